@@ -1,0 +1,7 @@
+"""The array type used in annotations."""
+
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]

@@ -1,0 +1,1 @@
+"""Readers and writers. Nothing here is public."""

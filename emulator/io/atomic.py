@@ -1,0 +1,43 @@
+"""Write beside the target, flush, rename: a kill or a full disk never leaves half a file."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from emulator.messages import EmulatorError
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Refuse a file that could not or must not be written, before any work is spent on it."""
+    if path.is_dir():
+        raise EmulatorError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not overwrite:
+        raise EmulatorError(
+            f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True)."
+        )
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise EmulatorError(f"Cannot write {path}: {folder} is no writable folder. Choose another.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside `path`, which takes its place if the block succeeds."""
+    target = path.resolve()  # through a link, as a plain write would go
+    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(target)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise EmulatorError(
+            f"Cannot write {path}: {cause}. Check the free space and the permissions there."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()

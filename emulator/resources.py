@@ -1,0 +1,149 @@
+"""The cores and memory that this job may use, and a thread pool that respects them."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from math import ceil, inf
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from emulator.messages import EmulatorError, byte_size
+
+T = TypeVar("T")
+R = TypeVar("R")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def _numbers(path: Path) -> list[int]:
+    """Read a cgroup file. One that is absent or says 'max' sets no limit."""
+    try:
+        return [int(word) for word in path.read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Yield this process's cgroup folders (v1 and v2) and their parents, whose limits also bind."""
+    with suppress(OSError, ValueError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(name.lstrip("/"))
+                yield from (CGROUP_ROOT / controllers / part for part in (own, *own.parents))
+
+
+def _setting(name: str) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def available_cores() -> int:
+    """Return the least of the affinity, the cgroup quota, Slurm's share and EMULATOR_THREADS."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [own or 1, _setting("SLURM_CPUS_PER_TASK"), _setting("EMULATOR_THREADS")]
+    for folder in _cgroups("cpu"):
+        quota = _numbers(folder / "cpu.max") or (
+            _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2:
+            limits.append(ceil(quota[0] / quota[1]))
+    return min(limit for limit in limits if limit > 0)
+
+
+def available_memory() -> float:
+    """Return the least of the machine's memory, the cgroup limit and Slurm's share, in bytes."""
+    limits: list[float] = [inf, _setting("SLURM_MEM_PER_NODE") * 2**20]
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for folder in _cgroups("memory"):
+        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    return min(limit for limit in limits if limit > 0)
+
+
+def check_memory(needed: float, what: str, way_out: str) -> None:
+    """Refuse at once what would otherwise end in swapping or a kill."""
+    memory = available_memory()
+    if needed > 0.9 * memory:
+        raise EmulatorError(
+            f"{what} needs {byte_size(needed)} of memory, and this job has {byte_size(memory)} "
+            f"in all. {way_out}"
+        )
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(
+        user_api="blas"
+    )  # finding the libraries takes milliseconds
+
+
+class _SerialBlas:
+    """Hold BLAS to one thread. The setting is global, so the last holder to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit = _blas().limit(limits=1)
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+    def forget_holders(self) -> None:
+        """A forked child has none of the threads that held the lock or the limit."""
+        if self._holders:
+            self._limit.restore_original_limits()
+        self._lock, self._holders = threading.Lock(), 0
+
+
+serial_blas = _SerialBlas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=serial_blas.forget_holders)
+
+
+class Pool:
+    """Threads for one piece of work. None outlives the `with` block, so a later fork is safe."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+            raise EmulatorError(f"threads must be a whole number from 1, not {threads!r}.")
+        self.threads = int(threads or available_cores())
+        self._executor = ThreadPoolExecutor(self.threads, "emulator")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Yield results in order, working only a little ahead so that memory stays bounded."""
+        if self.threads == 1:
+            yield from map(function, items)
+            return
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(self._executor.submit(function, item))
+            if len(pending) > 2 * self.threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def each(self, function: Callable[[T], object], items: Iterable[T]) -> None:
+        """Call `function` on every item for its effect."""
+        deque(self.map(function, items), maxlen=0)
