@@ -61,6 +61,16 @@ class Grid:
     def at_cells(self, name: str) -> Array:
         return self.at_points(name)[np.unravel_index(self.index, self.shape)]
 
+    def extent(self) -> str:
+        lat, lon = self.lat, self.lon
+        return (
+            f"latitudes {lat.min():g} to {lat.max():g}, longitudes {lon.min():g} to {lon.max():g}"
+        )
+
+    def mean(self, values: Array) -> Array:
+        """Average (..., cells) by area, in float64 and without BLAS, whose sums vary by thread."""
+        return np.asarray(np.einsum("...c,c->...", values, self.area / self.area.sum()))
+
     def scatter(self, values: Array) -> Array:
         """Turn (..., cells) into (..., *shape), with NaN where there is no data."""
         points = np.full((*values.shape[:-1], np.prod(self.shape)), np.nan, values.dtype)
@@ -121,7 +131,7 @@ def unit_vectors(lat: Array, lon: Array) -> Array:
 def nearest_places(
     lat: Array, lon: Array, wanted_lat: Array, wanted_lon: Array
 ) -> tuple[Array, Array]:
-    """Return, for each wanted place, the index of the nearest of (lat, lon) and its arc in degrees."""
+    """For each wanted place, return the nearest of (lat, lon) and its distance in degrees."""
     from scipy.spatial import KDTree
 
     def embed(north: Array, east: Array) -> Array:

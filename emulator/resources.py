@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from math import ceil, inf
+from math import ceil, inf, prod
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from emulator.arrays import Array
 from emulator.messages import EmulatorError, byte_size
 
 T = TypeVar("T")
@@ -124,12 +126,25 @@ class Pool:
             raise EmulatorError(f"threads must be a whole number from 1, not {threads!r}.")
         self.threads = int(threads or available_cores())
         self._executor = ThreadPoolExecutor(self.threads, "emulator")
+        self._buffers: dict[tuple[int, str], Array] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Drop the work that has not begun, wait for the rest, and free the scratch arrays."""
         self._executor.shutdown(cancel_futures=True)
+        self._buffers.clear()
+
+    def scratch(self, name: str, shape: tuple[int, ...], dtype: str = "f4") -> Array:
+        """Return the calling thread's own reusable array of that name."""
+        key, size = (threading.get_ident(), name), prod(shape)
+        if key not in self._buffers or self._buffers[key].size < size:
+            self._buffers[key] = np.empty(size, dtype)
+        return self._buffers[key][:size].reshape(shape)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Yield results in order, working only a little ahead so that memory stays bounded."""

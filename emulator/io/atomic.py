@@ -5,21 +5,40 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from emulator.messages import EmulatorError
 
 
-def check_target(path: Path, overwrite: bool) -> None:
+def check_target(path: Path, overwrite: bool, hint: str = "") -> None:
     """Refuse a file that could not or must not be written, before any work is spent on it."""
     if path.is_dir():
         raise EmulatorError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
         raise EmulatorError(
             f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True)."
+            + hint
         )
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise EmulatorError(f"Cannot write {path}: {folder} is no writable folder. Choose another.")
+
+
+def file_safe(text: str) -> str:
+    """Turn a user's text into part of a file name. Different texts stay different."""
+    return quote(text, safe="=,+")
+
+
+@contextmanager
+def cannot_write(path: Path) -> Iterator[None]:
+    """Report the system's refusals as errors that name the file."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise EmulatorError(
+            f"Cannot write {path}: {cause}. Check the free space and the permissions there."
+        ) from error
 
 
 @contextmanager
@@ -28,16 +47,20 @@ def replacing(path: Path) -> Iterator[Path]:
     target = path.resolve()  # through a link, as a plain write would go
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(target)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise EmulatorError(
-            f"Cannot write {path}: {cause}. Check the free space and the permissions there."
-        ) from error
+        with cannot_write(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(target)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_partials(folder: Path, names: set[str]) -> None:
+    """Remove what a killed writer of these files left behind."""
+    for partial in folder.glob(".*.partial"):
+        if partial.name[1:].rsplit(".", 2)[0] in names:
+            with suppress(OSError):
+                partial.unlink()

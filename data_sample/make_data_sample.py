@@ -1,0 +1,7 @@
+"""Write this folder's synthetic files again. The recipe is in the package, for `emulator demo`."""
+
+from pathlib import Path
+
+from emulator.synthetic import write_sample
+
+write_sample(Path(__file__).parent)

@@ -1,0 +1,27 @@
+"""The command line. Modules here import the rest of the package only once a command runs."""
+
+import click
+
+from emulator import __version__
+from emulator.cli.demo import demo
+from emulator.cli.generate import generate
+from emulator.cli.models import info, reduce, train
+
+CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+
+@click.group(commands=[train, reduce, info, generate, demo], context_settings=CONTEXT)
+@click.version_option(__version__, prog_name="climate-field-emulator")
+def main() -> None:
+    """Learn from a few climate-model runs, and generate new fields for any warming pathway.
+
+    \b
+    Example:
+      emulator train runs/*.nc -o model.h5
+      emulator generate model.h5 --driver pathway.csv --members 100 --seed 1 -o out
+    """
+
+
+def reduce_main() -> None:
+    """Run `emulator reduce` under its own name."""
+    reduce.main(**CONTEXT)  # type: ignore[call-overload]

@@ -1,0 +1,192 @@
+"""From components to values: weights for a member, then one tile of columns at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+from scipy.special import ndtri
+
+from emulator.arrays import Array
+from emulator.components import Header, Store, packed_tables, tiles
+from emulator.interp.linear import read_only
+from emulator.interp.tables import unpack_x
+from emulator.maths import eofs, multipliers, phases, response
+from emulator.maths.fields import finish_tile
+from emulator.messages import track
+from emulator.request import Field, Request
+from emulator.resources import Pool, serial_blas
+
+ALL = slice(None)
+BLOCK_BYTES = 128e6  # of values that a writer or a regional mean holds at a time
+
+
+class Noise:
+    """Draws a member's EOF weights (years, modes): whole numbers, as float32."""
+
+    def __init__(self, header: Header, request: Request, modes: Array) -> None:
+        self.request, self.step, self.modes = request, header.weight_step, modes.astype("f8")
+        self.runs = [run.samples for run in header.runs]
+        self.chains = multipliers.chains(self.runs, header.samples)
+
+    def __call__(self, member: int) -> Array:
+        request = self.request
+        if request.variability == "multipliers":
+            drawn = multipliers.draw(*self.chains, request.seed, member, request.years)
+            with serial_blas:
+                weights = drawn @ self.modes  # exact: every sum is a whole number below 2⁵³
+            weights /= multipliers.UNIT
+        else:
+            series = self.modes[np.array(self.runs)] * np.sqrt(len(self.modes))
+            random = multipliers.random_stream(request.seed, member)
+            weights = phases.randomise(series, request.variability == "shared-phases", random)
+        weights /= eofs.MODE_UNIT * self.step
+        return np.asarray(np.rint(weights, out=weights), "f4")
+
+
+class Generator:
+    """The part of an emulator that one request reads. It keeps no state between calls."""
+
+    def __init__(self, store: Store, request: Request) -> None:
+        header, driver = store.header, request.driver
+        operation = "generate" if driver else "residuals"
+        self.request = request
+        self.arrays = store.read(operation, request.variables, request.cells)
+        self.noise = Noise(header, request, self.arrays["modes"])
+        self.cells = self.arrays["loadings"].shape[2]
+        self.dry_scores = ndtri(np.arange(header.samples + 1) / header.samples).astype("f4")
+        self.terms = [
+            (header.terms(field.variable, driver.values) if driver else np.empty((0, 3))).astype(
+                "f4"
+            )
+            for field in request.fields
+        ]
+
+    def fill(
+        self,
+        pool: Pool,
+        weights: Sequence[Array],
+        outs: Mapping[int, Array],
+        places: Array,
+        years: slice = ALL,
+        first_cell: int = 0,
+    ) -> None:
+        """Write a member for each of `weights` into outs[field] (members, years, months, points).
+
+        The cells from `first_cell` on go to `places` among the points.
+        """
+        columns = list(product(outs, range(self.request.months), tiles(len(places))))
+        members, y = range(len(weights)), read_only(self.arrays["table_scores"])
+        # A tile is unpacked once for all members, unless that would leave threads idle.
+        groups = (
+            [members] if len(columns) >= 4 * pool.threads else [range(m, m + 1) for m in members]
+        )
+
+        def fill_tile(task: tuple[range, tuple[int, int, slice]]) -> None:
+            group, (field, month, tile) = task
+            cells = slice(first_cell + tile.start, first_cell + tile.stop)
+            loadings, constants, x = self._unpack(pool, field, month, cells)
+            ratio, width = self.request.fields[field].variable.kind == "ratio", len(loadings)
+            scratch = pool.scratch("segment", (width,), "i4"), pool.scratch("rows", (4, width))
+            for member in group:
+                out = outs[field][member]
+                products = pool.scratch("products", (len(out), width))
+                np.matmul(weights[member][years], loadings.T, out=products)  # exact in float32
+                terms, where = self.terms[field][years], read_only(places[tile])
+                finish_tile(products, constants, x, y, ratio, terms, out, month, where, *scratch)
+
+        with serial_blas:
+            pool.each(fill_tile, product(groups, columns))
+        for field, out in outs.items():
+            convert(out, self.request.fields[field], years)
+
+    def _unpack(self, pool: Pool, field: int, month: int, cells: slice) -> tuple[Array, ...]:
+        """Widen a tile into this thread's scratch: loadings, constants per column, tables."""
+        arrays, where = self.arrays, (field, month, cells)
+        packed = packed_tables(arrays, *where)
+        loadings = pool.scratch("loadings", arrays["loadings"][where].shape)
+        np.copyto(loadings, arrays["loadings"][where])
+        ratio = self.request.fields[field].variable.kind == "ratio"
+        x = unpack_x(packed, ratio, pool.scratch("x", packed.levels.shape))
+        columns = pool.scratch("columns", (6, len(x)))
+        np.multiply(arrays["loading_scale"][where][:, 0], self.noise.step, out=columns[0])
+        self.dry_scores.take(packed.dry[:, 0].astype(int), out=columns[1], mode="clip")
+        columns[2] = packed.dry[:, 1]
+        if self.request.driver:
+            columns[3:] = arrays["response"][where].T
+        return loadings, columns, x.ravel()
+
+    def ensemble(self, pool: Pool, members: Sequence[int]) -> list[Array]:
+        """Return each field as a new array (members, steps, *grid.shape), or its regional mean."""
+        request, grid = self.request, self.request.grid
+        shape = (len(members), request.steps, *(() if request.layout == "mean" else grid.shape))
+        results = [np.empty(shape, "f4") for _ in request.fields]
+        batch = int(
+            np.clip(BLOCK_BYTES / 4 / (len(request.years) * self.noise.modes.shape[1] * 4), 1, 64)
+        )
+        starts = range(0, len(members), batch)
+        for first in track(starts, "Batches of members") if len(starts) > 1 else starts:
+            some = slice(first, first + batch)
+            weights = list(pool.map(self.noise, members[some]))
+            outs = [
+                r[some].reshape(len(weights), len(request.years), request.months, -1)
+                for r in results
+            ]
+            if request.layout == "mean":
+                self._fill_means(pool, weights, outs)
+                continue
+            if grid.size < outs[0].shape[-1]:
+                pool.each(lambda out: out.fill(np.nan), (member for out in outs for member in out))
+            self.fill(pool, weights, dict(enumerate(outs)), grid.index)
+        return results
+
+    def _fill_means(self, pool: Pool, weights: Sequence[Array], outs: list[Array]) -> None:
+        for field, member in product(range(len(outs)), range(len(weights))):
+            for years, block in self.by_years(pool, weights[member], field):
+                outs[field][member, years, :, 0] = self.request.grid.mean(block)
+
+    def by_years(
+        self, pool: Pool, weights: Array, field: int, multiple: int = 1
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield one member's field as blocks (years, months, cells), in one reused buffer."""
+        total, months = len(self.request.years), self.request.months
+        span = max(1, int(BLOCK_BYTES / (4 * months * self.cells * multiple))) * multiple
+        buffer = np.empty((1, min(span, total), months, self.cells), "f4")
+        for first in range(0, total, span):
+            years, block = slice(first, min(first + span, total)), buffer[:, : total - first]
+            self.fill(pool, [weights], {field: block}, np.arange(self.cells), years)
+            yield years, block[0]
+
+    def by_cells(self, pool: Pool, weights: Array, field: int) -> Iterator[Array]:
+        """Yield one member's field as blocks (steps, cells), for consecutive spans of cells."""
+        request = self.request
+        span = max(1, int(BLOCK_BYTES / 4 / (4 * request.steps)))
+        for first in range(0, self.cells, span):
+            places = np.arange(min(span, self.cells - first))
+            block = np.empty((1, len(request.years), request.months, len(places)), "f4")
+            self.fill(pool, [weights], {field: block}, places, first_cell=first)
+            yield block.reshape(request.steps, -1)
+
+
+def convert(values: Array, field: Field, years: slice = ALL) -> None:
+    """Change values (..., years, months, points) to the field's units, in place."""
+    if field.scale is not None:
+        # NumPy works in float64 through a small buffer here, so each step rounds once.
+        np.multiply(values, field.scale[years, :, None], out=values, casting="same_kind")
+        np.add(values, np.float64(field.offset), out=values, casting="same_kind")
+
+
+def forced(store: Store, request: Request) -> list[Array]:
+    """Return each field's forced response (steps, *grid.shape), or its regional mean."""
+    assert request.driver is not None
+    grid, results = request.grid, []
+    coefficients = store.read("forced", request.variables, request.cells)["response"]
+    for field, by_month in zip(request.fields, coefficients, strict=True):
+        terms = store.header.terms(field.variable, request.driver.values)
+        values = np.empty((len(terms), request.months, grid.size), "f4")
+        for month, tile in product(range(request.months), tiles(grid.size)):
+            ratio = field.variable.kind == "ratio"
+            values[:, month, tile] = response.evaluate(by_month[month, tile], terms, ratio)
+        convert(values, field)
+        steps, mean = values.reshape(request.steps, -1), request.layout == "mean"
+        results.append(grid.mean(steps).astype("f4") if mean else grid.scatter(steps))
+    return results

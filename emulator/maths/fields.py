@@ -1,0 +1,51 @@
+"""The last step of generation, fused: scores to residuals to fields, while a tile is in cache."""
+
+import numpy as np
+
+from emulator.arrays import Array
+from emulator.interp.kernel import blend, index_even, kernel
+
+HALF, QUARTER, ZERO, ONE = map(np.float32, (0.5, 0.25, 0, 1))
+
+
+@kernel
+def finish_tile(
+    products: Array,  # (years, columns): weights times loadings, whole numbers
+    columns: Array,  # (6, columns): see below
+    x: Array,  # (columns * knots,)
+    y: Array,  # (knots,)
+    ratio: bool,
+    terms: Array,  # (years, 3) from Basis.terms, or (0, 3) for residuals alone
+    out: Array,  # (years, months, points)
+    month: int,
+    places: Array,  # (columns,): where among the points each column goes
+    segment: Array,  # the rest is scratch: (columns,) int32, and (4, columns) float32
+    scratch: Array,
+) -> None:
+    """Everything is float32 and elementwise, so no value depends on its neighbours in the tile."""
+    scale, dry_score, floor = columns[0], columns[1], columns[2]
+    mean, linear, quadratic = columns[3], columns[4], columns[5]
+    share, value, ends = scratch[0], scratch[1], scratch[2:].ravel()
+    for year in range(len(products)):
+        z = products[year]
+        for c in range(len(z)):
+            z[c] *= scale[c]
+        index_even(y, z, segment, share)
+        blend(x, len(y), segment, share, ends, value)
+        if ratio:
+            for c in range(len(z)):
+                wet = value[c] if value[c] > floor[c] else floor[c]
+                value[c] = wet if z[c] > dry_score[c] else ZERO
+        if len(terms):
+            offset, slope, curve = terms[year, 0], terms[year, 1], terms[year, 2]
+            if ratio:
+                for c in range(len(z)):
+                    u = ONE + (linear[c] * slope + quadratic[c] * curve)
+                    value[c] *= mean[c] * (u if u >= HALF else QUARTER / (ONE - u))
+            else:
+                for c in range(len(z)):  # the mean last, so that it is rounded to only once
+                    change = value[c] + (offset + linear[c] * slope + quadratic[c] * curve)
+                    value[c] = mean[c] + change
+        row = out[year, month]
+        for c in range(len(z)):
+            row[np.uint64(places[c])] = value[c]
