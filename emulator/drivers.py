@@ -46,12 +46,8 @@ def prepare_driver(
     _check_options(years, baseline, reference, smoothing, first_year)
     series = read_series(driver, select=select)
     span = _span(series, years, first_year)
-    stored = _stored_run(series.values, span, runs)
-    source = (
-        f"the training run {stored}"
-        if stored and stored == getattr(driver, "name", None)
-        else series.source
-    )
+    stored, name = _stored_runs(series.values, span, runs), getattr(driver, "name", None)
+    source = f"the training run {name}" if name in stored else series.source
     values = smooth(series.values, smoothing)
     notes = series.notes + (f"{source} was smoothed over {smoothing} years.",) * bool(smoothing)
     if reference is not None:
@@ -187,8 +183,9 @@ def _by_default(
     shared = [year for year in span if year in esm][:ALIGNED_YEARS]
     if not shared:
         raise EmulatorError(
-            f"{series.source} holds anomalies for {_text(span)} and shares no year with the training "
-            f"runs ({min(esm)}-{max(esm)}). Give its --baseline (baseline=), or {_REFERENCE}."
+            f"{series.source} holds anomalies for {_text(span)}, and the training runs "
+            f"({min(esm)}-{max(esm)}) share none of those years. Give its --baseline (baseline=), "
+            f"or {_REFERENCE}."
         )
     offset = float(np.mean([esm[year] - values[year - span.start] for year in shared]))
     said = (
@@ -200,23 +197,20 @@ def _by_default(
 
 def _esm_means(runs: Sequence[Run]) -> dict[int, float]:
     """Return the ESM's global mean in each year. A history that runs share counts once."""
-    years, samples, means = (
-        np.concatenate(parts)
-        for parts in zip(*((r.years, r.samples, r.global_mean) for r in runs), strict=True)
-    )
+    years = np.concatenate([run.years for run in runs])
+    samples = np.concatenate([run.samples for run in runs])
+    means = np.concatenate([run.global_mean for run in runs])
     weights = 1 / np.bincount(samples)[samples]
     distinct, position = np.unique(years, return_inverse=True)
     averages = np.bincount(position, means * weights) / np.bincount(position, weights)
     return dict(zip(distinct.tolist(), averages.tolist(), strict=True))
 
 
-def _stored_run(values: Array, span: range, runs: Sequence[Run]) -> str | None:
-    """Name the training run that these values come from, if any."""
-    for run in runs:
-        own = range(run.years[0], run.years[-1] + 1)
-        if _covers(own, span) and np.abs(_cut(run.global_mean, own, span) - values).max() < 1e-3:
-            return run.name
-    return None
+def _stored_runs(values: Array, span: range, runs: Sequence[Run]) -> list[str]:
+    """Name the training runs that have these very values."""
+    spans = [(run, range(run.years[0], run.years[-1] + 1)) for run in runs]
+    parts = {run.name: _cut(run.global_mean, own, span) for run, own in spans if _covers(own, span)}
+    return [name for name, part in parts.items() if np.abs(part - values).max() < 1e-3]
 
 
 def _warn_if_rough(source: str, values: Array) -> None:
@@ -232,17 +226,15 @@ def _warn_if_rough(source: str, values: Array) -> None:
 
 
 def _warn_if_outside(driver: Driver, runs: Sequence[Run]) -> None:
-    low, high = (
-        min(run.global_mean.min() for run in runs),
-        max(run.global_mean.max() for run in runs),
-    )
+    trained = np.concatenate([run.global_mean for run in runs])
+    low, high = trained.min(), trained.max()
     excess = np.maximum(low - driver.values, driver.values - high)
     if count := np.count_nonzero(excess > RANGE_SLACK):
         worst = int(excess.argmax())
         warn(
-            f"{driver.source} leaves the trained range, {low:.2f} to {high:.2f} K, in {count} of its "
-            f"years, and reaches {driver.values[worst]:.2f} K in {driver.years[worst]}. The response "
-            "is extrapolated there. Check --baseline (baseline=), or cut it with --years (years=)."
+            f"{driver.source} leaves the trained range, {low:.2f} to {high:.2f} K, in {count} of "
+            f"its years, and reaches {driver.values[worst]:.2f} K in {driver.years[worst]}. The "
+            "response is extrapolated there. Check the alignment, or cut it with --years (years=)."
         )
 
 

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,19 @@ from typing import Any
 from emulator.messages import EmulatorError, byte_size
 
 SIZE_LIMIT = 200_000_000  # bytes; 600 pathways of 750 years, one value a line, take 25 MB
-NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?", re.I | re.A)
+NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*|,\d+)?|[.,]\d+)([ed][+-]?\d+)?", re.I | re.A)
 MISSING = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "***"}
-_DATE = re.compile(r"\d+[-/.]\d+([-/.]\d+.*)?|(\d\d?[- ])?[a-z]{3,9}[- ](\d\d?, )?\d{4}", re.I)
+_DATE_OR_ANGLE = re.compile(
+    r"(\d+[-/.]\d+([-/.]\d+)?|(\d\d?[- ])?[a-z]{3,9}[- ](\d\d?, )?\d{4})([ t]\d+:[\d:.+z apm-]*)?"
+    r"|-?\d+([.,]\d+)? ?°? ?[nsew]?",
+    re.I,
+)
+_DAMAGED = re.compile(r"#.*|[+-]?inf\w*|.*\d[.,]\d\d+\W*", re.I)  # no heading looks like this
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=.?$")
 _UNIT = re.compile(r"[(\[].*|-?|k|kelvin|(°|deg\w*)[ _]?\w*|c|y|yrs?|years?|units?", re.I)
 _SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.I)
 _TYPOGRAPHY = str.maketrans("−–", "--", "\0\ufeff\u200b\x1a")
+_NETCDF = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
@@ -47,9 +53,18 @@ class Table:
             )
         return math.nan if value is None else value
 
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = [[cells[row] for row in rows] for cells in self.columns]
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
     def with_first_row_as_header(self) -> "Table":
-        header, columns = [c[0] for c in self.columns], [c[1:] for c in self.columns]
-        return replace(self, header=header, columns=columns, lines=self.lines[1:])
+        header = [cells[0] for cells in self.columns]
+        return replace(self.take(range(1, len(self.lines))), header=header)
+
+    def skips_lines(self) -> bool:
+        """Tell whether there are empty lines where a value could have stood."""
+        starts_late = self.lines[0] > 1 and not self.preamble.strip(' \n"')
+        return starts_late or self.lines[-1] - self.lines[0] >= len(self.lines)
 
 
 def number(cell: str) -> float | None:
@@ -79,7 +94,7 @@ def is_netcdf(path: Path) -> bool:
     if not (path.is_file() and os.access(path, os.R_OK)):  # a pipe can be read only once
         return False
     with path.open("rb") as file:
-        return file.read(4) in (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
+        return file.read(4) in _NETCDF
 
 
 def open_netcdf(path: Path) -> Any:
@@ -90,15 +105,13 @@ def open_netcdf(path: Path) -> Any:
         return xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False)
     except (OSError, ValueError) as error:
         raise EmulatorError(
-            f"{path.name} cannot be read as netCDF. It may be cut short."
+            f"{path.name} cannot be read as netCDF. Is it another format, or cut short?"
         ) from error
 
 
 def read_table(path: Path, *, single_column: bool = False) -> Table:
     """Read a table. With `single_column`, lines such as `286,15` may hold one number each."""
-    lines = (
-        _decode(path).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    )
+    lines = re.split(r"\r{0,2}\n|\r", _decode(path))
     try:
         delimiter = _delimiter(lines, single_column)
         rows = list(_split(lines, delimiter))
@@ -127,22 +140,22 @@ def _decode(path: Path) -> str:
             f"{path.name} is larger than {byte_size(SIZE_LIMIT)}, the limit for text files. "
             "Save only the rows that you need."
         )
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x93NUMPY")):
+    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x93NUMPY", *_NETCDF)):
         raise EmulatorError(f"{path.name} is a workbook or a binary file. Save its table as CSV.")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = data.decode("utf-32", "replace")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif data.count(0) > len(data) / 4:
-        text = data.decode(
-            "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be", "replace"
-        )
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:  # digits and delimiters are the same in every other code page
-            text = data.decode("cp1252", "replace")
+    text = data.decode(_encoding(data), "replace")
     return unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if data.count(0) > len(data) / 4:
+        return "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return "cp1252"  # digits and delimiters are the same in every other code page
+    return "utf-8"
 
 
 def _split(lines: list[str], delimiter: str) -> Iterator[Row]:
@@ -163,24 +176,25 @@ def _delimiter(lines: list[str], single_column: bool) -> str:
     """Choose the delimiter that leaves the most text in cells that are numbers."""
     lines = [line for line in lines if line.strip(" \t,;") and not _COMMENT.match(line.lstrip())]
     sample = lines[:: len(lines) // 50 + 1]
-    lone = sum(bool(re.fullmatch(r"\s*-?\d{1,3}(,\d+)?\s*", line)) for line in sample)
-    if single_column and lone > len(sample) / 2 and not re.fullmatch(r"\w+,\w+", lines[0]):
-        return ";"
-    if single_column and lone == len(sample):
+    lone = sum(
+        bool(re.fullmatch(r"\s*-?\d{1,3}(,\d+([eE][-+]\d+)?)?[\s;]*", line)) for line in sample
+    )
+    if single_column and lone > len(sample) / 2 and not re.match(r"(?i)\W*year\W*,", lines[0]):
         return ";"
 
-    def score(delimiter: str) -> tuple[int, int]:
+    def score(delimiter: str) -> tuple[bool, int]:
         rows = [cells for line in sample for _, cells in _split([line], delimiter)]
-        sizes = [(len(cell), len(row) > 1) for row in rows for cell in row if _is_datum(cell)]
-        return sum(size for size, split in sizes if split), sum(size for size, _ in sizes)
+        rows = [row for row in rows if any(map(_is_datum, row))]
+        splits = 2 * sum(len(row) > 1 for row in rows) >= len(rows)
+        return splits, sum(len(cell) for row in rows for cell in row if _is_datum(cell))
 
-    return max("\t;, ", key=score)
+    scores = {delimiter: score(delimiter) for delimiter in "\t;, "}
+    best = max(scores, key=scores.__getitem__)
+    return best if scores[best][0] or best != " " else "\t"
 
 
 def _is_datum(cell: str) -> bool:
-    return bool(
-        NUMBER.fullmatch(cell) or (_DATE.fullmatch(cell) and not re.search(r"[;\t]|,\S", cell))
-    )
+    return bool(NUMBER.fullmatch(cell) or _DATE_OR_ANGLE.fullmatch(cell))
 
 
 def _arrange(name: str, rows: list[Row], lines: list[str], delimiter: str) -> Table:
@@ -190,18 +204,19 @@ def _arrange(name: str, rows: list[Row], lines: list[str], delimiter: str) -> Ta
     notes = tuple(f"{name}, line {line} is not data and was left out." for line, _ in rows[end:])
     if not above:  # NumPy writes the header as a comment
         remarks = [line.strip().lstrip("#") for line in lines[: body[0][0] - 1] if "#" in line]
-        above = [row for row in _split(remarks[-1:], delimiter) if len(row[1]) == len(body[0][1])]
+        first, width = body[0][0], len(body[0][1])
+        above = [(first, c) for _, c in _split(remarks[-1:], delimiter) if len(c) == width]
     header = _header([cells for _, cells in above], body[0][1], delimiter)
     body = [row for row in body if row[1] != header]  # files that were joined repeat it
     width = max(len(header), *(len(cells) for _, cells in body))
-    expected = len(header) or len(body[0][1])
+    # A surplus comma is a decimal one, and a gap between spaces cannot be placed.
+    model = above[-1] if header else body[0]
+    most = max(len(header), len(model[1]), lines[model[0] - 1].count(",") + 1)
     for line, cells in body:
-        if len(cells) != expected and (
-            delimiter == " " or (delimiter == "," and len(cells) > expected)
-        ):
+        if (delimiter == "," and len(cells) > most) or (delimiter == " " and len(cells) != width):
             raise EmulatorError(
-                f"{name}, line {line} has {len(cells)} values where {expected} are expected. Give "
-                "each column a name and a value, and use semicolons between decimal commas."
+                f"{name}, line {line} has too {'many' if delimiter == ',' else 'few'} values. Give "
+                "each column a name and a value, and use semicolons beside decimal commas."
             )
     columns = [[cells[k] if k < len(cells) else "" for _, cells in body] for k in range(width)]
     header = header + [""] * (width - len(header))
@@ -221,19 +236,22 @@ def _extent(name: str, rows: list[list[str]]) -> tuple[int, int]:
     usual = max(patterns, key=lambda found: patterns.count(found) * len(found))
 
     def is_partly_data(row: list[str]) -> bool:
-        return bool(set(usual) & set(filled(row))) or row[0].lower() in MISSING - {"", "-"}
+        lone = len(row) == 1 and (row[0].lower() in MISSING or _DAMAGED.fullmatch(row[0]))
+        return bool(set(usual) & set(filled(row)) or (lone and usual == [0]))
+
+    def is_remark(row: list[str]) -> bool:
+        return usual != [0] and sum(map(bool, row)) == 1 and not is_partly_data(row)
 
     start = first = next(k for k, row in enumerate(rows) if set(usual) <= set(filled(row)))
     while start and is_partly_data(rows[start - 1]):
         start -= 1
-    has_header = start > 0 and len(rows[start - 1]) > usual[-1]
-    if not has_header and start < first and usual[0] not in filled(rows[start]):
-        start += rows[start][0].lower() not in MISSING - {""}  # a header such as year,0,1,2
+    full = [k for k in range(start) if len(rows[k]) == len(rows[first])]
+    if full and len(rows[start - 1]) == 1:
+        start = full[-1] + 1  # a row with only a name lies below the header: it is data
+    elif not (start and len(rows[start - 1]) > usual[-1]) and len(rows[start]) > 1:
+        start += usual[0] not in filled(rows[start])  # a header such as year,0,1,2
     end = len(rows)
-    while end > first + 1 and (
-        _SUMMARY.fullmatch(rows[end - 1][0])
-        or (usual[-1] > 0 and len(rows[end - 1]) == 1 and not is_partly_data(rows[end - 1]))
-    ):
+    while end > first + 1 and (_SUMMARY.fullmatch(rows[end - 1][0]) or is_remark(rows[end - 1])):
         end -= 1
     return start, end
 
@@ -252,5 +270,6 @@ def _header(above: list[list[str]], first: list[str], delimiter: str) -> list[st
         )
     if len(names) == len(first) - 1 and first[0] == "1" and delimiter != ",":
         return ["", *names]  # R writes no name above its row numbers
-    is_title = len(names) == 1 < len(first) or (delimiter == " " and len(names) != len(first))
+    is_short = len(names) == 1 < len(first) or 2 * len(names) < len(first)
+    is_title = is_short or (delimiter == " " and len(names) != len(first))
     return [] if is_title else names

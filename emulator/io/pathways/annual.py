@@ -11,6 +11,10 @@ from emulator.io.text import number
 from emulator.messages import EmulatorError
 
 ZERO_CELSIUS = 273.15
+TIME_NAME = re.compile(
+    r"(years?|yr|jahr|ann[ée]e|a[ñn]o|anno|jaar|år|rok|год|年|date|datum|time(bound|point)?s?)"
+    r"(_ce|_ad)?"
+)
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH_DAYS = np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 
@@ -50,8 +54,6 @@ def read_times(stamps: Sequence[str]) -> Array:
 
 
 def _time(stamp: str, day_first: bool) -> float:
-    if re.fullmatch(r"[12][., ']\d{3}", stamp):  # a year with a thousands mark
-        return float(stamp[0] + stamp[2:])
     if (year := number(re.sub(r"^(x|y|yr|year)[ _]?", "", stamp))) is not None and 0 <= year < 1e4:
         return year  # R and GAMS put a letter before the years in a header
     month: str | int
@@ -61,7 +63,7 @@ def _time(stamp: str, day_first: bool) -> float:
     elif match := re.fullmatch(r"(?:(\d\d?)[-/.])?(\d\d?)[-/.](\d{4})(?: .*)?", stamp):
         day, month, whole = match.groups() if day_first or not match[1] else match.group(2, 1, 3)
     elif match := re.fullmatch(
-        rf"(\d\d?)?[- ]?({'|'.join(MONTHS)})[a-z]*[- ](?:(\d\d?), )?(\d{{4}})", stamp
+        rf"(\d\d?)?[- ]?({'|'.join(MONTHS)})[a-z]*[- ](?:(\d\d?), )?(\d{{4}})(?: .*)?", stamp
     ):
         day, month, whole = match[1] or match[3], MONTHS.index(match[2]) + 1, match[4]
     else:
@@ -116,7 +118,7 @@ def _scale(record: Record, present: Array, source: str) -> tuple[bool, float]:
     # Warming starts near zero, however far it goes; no ESM's global mean is below 11 °C.
     if 8 <= values.min() < 11:
         raise EmulatorError(
-            f"{source} starts at {values.min():.1f}, which could be an anomaly or absolute °C. "
+            f"{source}: its lowest value, {values.min():.1f}, could be an anomaly or absolute °C. "
             "Give absolute values in K, or anomalies that include the earlier years."
         )
     return bool(values.min() >= 11), ZERO_CELSIUS if 11 <= values.min() < 150 else 0.0

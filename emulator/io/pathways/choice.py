@@ -11,9 +11,12 @@ from emulator.io.text import number, split_unit
 from emulator.messages import EmulatorError, listing
 
 Labels = dict[str, str]
+_NAMES = ("variable", "column")  # the labels that name a quantity
+BLENDED = 3
+UNKNOWN = 4
 UNFIT = 9  # the rank of what is used only if it is selected
 _QUANTITIES = (  # the first pattern that matches whole words of a name gives its rank
-    (3, r"gmst|blended|land ocean"),
+    (BLENDED, r"gmst|blended|land ocean"),
     (UNFIT, r"tgaveq|equilibrium|land|ocean|sst|nh|sh|co2|ch4|concentrations?|emissions?|forcing|"
             r"e?rf|heat|probability|uncertainty|sd|std|pr|precipitation"),
     (0, r"tas|tgav|gsat|surface air temperature"),
@@ -34,6 +37,11 @@ class Candidate:
     read: Callable[[], Record]
 
 
+def label_key(title: object) -> str:
+    key = split_unit(str(title))[0]
+    return "unit" if key == "units" else key
+
+
 @lru_cache(maxsize=4096)
 def fold(label: str) -> str | float:
     """Make labels equal that differ only in case or spacing, or as spellings of a number."""
@@ -46,7 +54,7 @@ def _quantity_rank(name: str) -> int:
     if re.fullmatch(_OTHER_UNIT, split_unit(name)[1], re.I):
         return UNFIT
     words = re.sub(r"[\W_]+", " ", name.casefold())
-    return next((rank for rank, rule in _QUANTITIES if re.search(rf"\b({rule})\b", words)), 4)
+    return next((rank for rank, rule in _QUANTITIES if re.search(rf"\b({rule})\b", words)), UNKNOWN)
 
 
 _RANKS: dict[str, Callable[[str], int]] = {  # of each label, only the lowest rank is kept
@@ -70,38 +78,36 @@ def choose(
     if not isinstance(select, Mapping | None):
         raise EmulatorError('--select (select=) takes labels and values, such as {"run_id": 0}.')
     candidates = [replace(c, labels=_with_percentile(c.labels)) for c in candidates]
-    wanted = _with_percentile(
-        {_key(name, candidates, k): str(v) for k, v in (select or {}).items()}
-    )
+    wanted = {_key(name, candidates, key): str(value) for key, value in (select or {}).items()}
     for key, value in wanted.items():
         candidates = _selected(name, candidates, key, value)
     each = None if each is None else _key(name, candidates, each)
+    groups: dict[str, list[Candidate]] = {label: [] for label in _values(candidates, each or "")}
     notes: list[str] = []
+    named = bool(wanted.keys() & _NAMES)
     for key in _RANKS:
-        if key != each and key not in wanted:
-            candidates = _preferred(
-                name, candidates, key, notes, insist=not wanted.keys() & {"variable", "column"}
-            )
-    groups: dict[str, list[Candidate]] = {}
+        if key not in (each, *wanted) and not (key == "percentile" and each in _NAMES):
+            candidates = _preferred(name, candidates, key, notes, insist=not named)
     for candidate in candidates:
-        groups.setdefault(candidate.labels.get(each or "", ""), []).append(candidate)
+        groups[candidate.labels.get(each or "", "")].append(candidate)
+    if empty := [label for label, group in groups.items() if not group]:
+        notes.append(f"{name}: no such series exists for {each} {listing(empty)}.")
     chosen = {}
     for label, group in groups.items():
         if len(group) > 1:
             raise _several(name, group)
-        picked = ", ".join(
-            f"{k}={v}" for k, v in (wanted | ({each: label} if each else {})).items()
-        )
-        chosen[label] = group[0].read(), f"{name} ({picked})" if picked else name, notes
+        picks = ", ".join(f"{k}={v}" for k, v in (wanted | ({each: label} if each else {})).items())
+        if group:
+            chosen[label] = group[0].read(), f"{name} ({picks})" if picks else name, notes
     return chosen
 
 
 def _with_percentile(labels: Labels) -> Labels:
-    """Move a percentile from the end of a long name to a label of its own."""
-    for key in ("variable", "column"):
+    """Give the percentile at the end of a long name a short label of its own."""
+    for key in _NAMES:
         if "percentile" not in labels and (match := _PERCENTILE.search(labels.get(key, ""))):
             percentile = (match[1] or match[2] or "50").removesuffix(".0")
-            return labels | {key: labels[key][: match.start()], "percentile": percentile}
+            return labels | {"percentile": percentile}
     return labels
 
 
@@ -114,8 +120,8 @@ def _keys(candidates: list[Candidate]) -> list[str]:
 
 
 def _key(name: str, candidates: list[Candidate], typed: str) -> str:
-    key, keys = split_unit(str(typed))[0], _keys(candidates)
-    for known in (key, {"variable": "column", "column": "variable", "units": "unit"}.get(key)):
+    key, keys = label_key(typed), _keys(candidates)
+    for known in (key, {"variable": "column", "column": "variable"}.get(key)):
         if known in keys:
             return known
     raise EmulatorError(
@@ -157,7 +163,7 @@ def _preferred(
             f"{name}: took {key} {listing(kept)} and set aside {listing(others)}. "
             "--select (select=) picks another."
         )
-    elif best == 3:
+    elif best == BLENDED:
         notes.append(f"{name}: {kept[0]} may blend in sea temperatures, which warm less than air.")
     return [c for c in candidates if ranks[c.labels.get(key, "")] == best]
 
@@ -170,7 +176,7 @@ def _several(name: str, group: list[Candidate]) -> EmulatorError:
     differing = {key: values for key in _keys(group) if len(values := _values(group, key)) > 1}
     if not differing:
         return EmulatorError(f"{name} holds {len(group)} series with the same labels. Rename them.")
-    key = max(differing, key=lambda key: len(differing[key]))
+    key = max(differing, key=lambda key: (len(differing[key]), -len(differing[key][0])))
     options = "; ".join(f"{key}: {listing(values)}" for key, values in differing.items())
     return EmulatorError(
         f"{name} holds {len(group)} series ({options}). Pick one, as with "

@@ -1,0 +1,182 @@
+"""Alignment, cutting and warnings, on runs whose global mean is known."""
+
+import logging
+
+import numpy as np
+import pytest
+import xarray as xr
+from shared_data import SHARED, needs_shared
+
+from emulator.drivers import prepare_driver
+from emulator.messages import EmulatorError, EmulatorWarning
+from emulator.samples import Run
+
+YEARS = np.arange(1850, 2101)
+BASELINE = (1850, 1900)
+NOISE = np.random.default_rng(0).normal(0, 0.1, len(YEARS))
+
+
+def warming(years):
+    return 3 * (np.maximum(np.asarray(years) - 1900, 0) / 200) ** 2
+
+
+def pathway(values=None, years=YEARS):
+    return dict(zip(years, warming(years) if values is None else values, strict=True))
+
+
+def run(name, means, years=YEARS, first_sample=0):
+    return Run(name, years, first_sample + np.arange(len(years)), means)
+
+
+# Two members, 0.5 K either side of 287 K, the second of which warms more.
+RUNS = [run("cool", 286.5 + warming(YEARS)), run("warm", 287.5 + 2 * warming(YEARS), YEARS, 251)]
+LATE = [run("late", np.linspace(287, 292, 86), np.arange(2015, 2101))]
+
+
+def prepare(driver, runs=RUNS, **options):
+    return prepare_driver(driver, runs, true_global_mean=True, **options)
+
+
+@pytest.mark.parametrize("zero", [0, 0.07, 13, 280])
+def test_baseline_aligns_anomalies_and_absolute_values_before_cutting(zero):
+    years = range(2050, 2061)
+    driver = prepare(pathway(zero + warming(YEARS)), baseline=BASELINE, years=years)
+    assert driver.years == years
+    np.testing.assert_allclose(driver.values, 287 + warming(years))
+    assert "1850-1900, 287.000 K" in driver.alignment
+
+
+def test_a_shared_history_counts_once():
+    runs = [*RUNS, run("warm too", RUNS[1].global_mean, YEARS, 251)]
+    assert prepare(pathway(), runs, baseline=BASELINE).values[0] == pytest.approx(287)
+
+
+def test_late_anomalies_are_already_relative(caplog):
+    years = np.arange(1995, 2101, 5)
+    driver = prepare(pathway(years=years), baseline=BASELINE)
+    np.testing.assert_allclose(driver.values, 287 + warming(range(1995, 2101)), atol=1e-3)
+    assert "already relative" in driver.alignment
+    assert "interpolated" in driver.notes[0]
+    assert caplog.messages == [*driver.notes, driver.alignment]
+
+
+def test_reference():
+    driver = prepare(pathway(), LATE, reference=287.25)
+    np.testing.assert_allclose(driver.values, 287.25 + warming(YEARS))
+
+
+def test_absolute_values_are_used_as_they_are(caplog):
+    caplog.set_level(logging.INFO, "emulator")
+    driver = prepare(pathway(287.2 + warming(YEARS)))
+    np.testing.assert_array_equal(driver.values, 287.2 + warming(YEARS))
+    assert caplog.record_tuples == [("emulator", logging.INFO, driver.alignment)]
+
+
+def test_anomalies_meet_the_esm_over_the_first_20_shared_years(caplog):
+    driver = prepare(pathway(), LATE, years=range(2060, 2101))
+    zero = LATE[0].global_mean[:20].mean() - warming(range(2015, 2035)).mean()
+    np.testing.assert_allclose(driver.values, zero + warming(driver.years))
+    assert "2015-2034" in driver.alignment
+    assert caplog.messages == [driver.alignment]
+
+
+def test_a_stored_run_is_exact_and_silent_even_if_rough(caplog):
+    rough = run("rough", 287 + warming(YEARS) + NOISE)
+    driver = prepare(xr.DataArray(rough.global_mean, {"year": YEARS}, name="rough"), [rough])
+    np.testing.assert_array_equal(driver.values, rough.global_mean)
+    assert (driver.source, driver.notes, caplog.messages) == ("the training run rough", (), [])
+
+
+def test_values_without_years():
+    values = 287 + warming(YEARS)
+    assert prepare(values, years=range(1850, 2101)).years == range(1850, 2101)
+    driver = prepare(values, first_year=1850, years=range(2000, 2010))
+    np.testing.assert_array_equal(driver.values, values[150:160])
+    for years in (None, range(2000, 2010)):
+        with pytest.raises(EmulatorError, match=r"251 values but no years.*--first-year"):
+            prepare(values, years=years)
+
+
+def test_variability_warns_and_smoothing_removes_it():
+    noisy = pathway(warming(YEARS) + NOISE * (YEARS < 1930))
+    with pytest.warns(EmulatorWarning, match=r"counted twice.*--smoothing 50 \(smoothing=50\)"):
+        prepare(noisy, baseline=BASELINE)
+    whole = prepare(noisy, baseline=BASELINE, smoothing=50)
+    np.testing.assert_allclose(whole.values, 287 + warming(YEARS), atol=0.07)
+    assert whole.values[:51].mean() == pytest.approx(287, abs=1e-9)
+    assert "smoothed over 50 years" in whole.notes[0]
+    part = prepare(noisy, baseline=BASELINE, smoothing=50, years=range(1900, 1910))
+    np.testing.assert_array_equal(part.values, whole.values[50:60])
+
+
+def test_eruptions_and_the_solar_cycle_are_not_weather():
+    since = np.maximum(YEARS[:, None] - [1883, 1902, 1963, 1974, 1982, 1991], 0)
+    dips = (0.2 * since * np.exp(1 - since / 1.5)).sum(1)
+    values = warming(YEARS) - dips + 0.03 * np.sin(YEARS * 2 * np.pi / 11)
+    np.testing.assert_allclose(prepare(pathway(values), reference=287).values, 287 + values)
+
+
+def test_leaving_the_trained_range_warns():
+    prepare({2000: 286.495, 2100: 293.505})
+    with pytest.warns(EmulatorWarning, match=r"286.50 to 293.50 K.*294.00 K in 2100"):
+        prepare({2000: 287, 2100: 294})
+    with pytest.warns(EmulatorWarning, match="286.40 K in 2000"):
+        prepare({2000: 286.4, 2100: 290})
+    prepare({2000: 287, 2100: 294}, years=range(2000, 2050))
+
+
+def test_a_regional_predictor_warns():
+    with pytest.warns(EmulatorWarning, match="not the global mean"):
+        prepare_driver(pathway(), RUNS, true_global_mean=False, baseline=BASELINE)
+
+
+@pytest.mark.parametrize(
+    ("driver", "options", "message"),
+    [
+        (pathway(), {"runs": LATE, "baseline": BASELINE}, r"2015-2100.*--reference \(reference=\)"),
+        (pathway(years=YEARS[30:]), {"baseline": BASELINE}, "1880-2100. does not cover"),
+        ({2000: 287, 2100: 290}, {"baseline": BASELINE}, "does not cover"),
+        ({2200: 3, 2300: 4}, {}, "share none"),
+        ({2000: 14, 2100: 17}, {"reference": 287}, "absolute temperatures"),
+        (pathway(), {"baseline": BASELINE, "reference": 287}, "not both"),
+        (pathway(), {"baseline": (1900, 1850)}, "in that order"),
+        (pathway(), {"baseline": "1850-1900"}, "in that order"),
+        (pathway(), {"baseline": (1850, np.nan)}, "in that order"),
+        (pathway(), {"reference": 14}, "add 273.15"),
+        (pathway(), {"reference": np.nan}, "nan cannot be"),
+        (pathway(), {"years": range(2050, 2102)}, "covers 1850-2100.*2050-2101"),
+        (pathway(), {"years": range(2000, 2100, 5)}, "consecutive"),
+        (pathway(), {"smoothing": 3}, "--smoothing"),
+        (pathway(), {"first_year": 1900}, "has its own years"),
+    ],
+)
+def test_refusals(driver, options, message):
+    with pytest.raises(EmulatorError, match=message):
+        prepare(driver, **options)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "first", "options"),
+    [
+        ("plain.csv", 1850, {}),
+        ("absolute_celsius.csv", 1850, {}),
+        ("spreadsheet_de.csv", 1850, {}),
+        ("one_per_line.txt", 1850, {"first_year": 1850}),
+        ("hector_v2.csv", 1746, {"years": range(1746, 2101)}),
+        ("hector_v3.csv", 1746, {"years": range(1746, 2101)}),
+        ("hector_fetchvars.csv", 1850, {}),
+        ("scmdata.csv", 1850, {"select": {"run_id": 0}}),
+        ("iamc_5yearly.csv", 1995, {}),
+        ("DAT_SURFACE_TEMP.OUT", 1850, {}),
+        ("fair.nc", 1850, {"select": {"config": "central"}}),
+    ],
+)
+def test_real_layouts_drive_alike(name, first, options):
+    path = SHARED / "data" / "pathways" / name
+    driver = prepare(path, baseline=BASELINE, **options)
+    assert driver.years == range(first, 2101)
+    np.testing.assert_allclose(driver.values, 287 + warming(driver.years), rtol=0, atol=0.002)
+    if "select" in options:
+        with pytest.raises(EmulatorError, match="holds 2 series"):
+            prepare(path, baseline=BASELINE)

@@ -1,0 +1,358 @@
+"""Every layout, however it was saved, gives the series that was written into it."""
+
+import contextlib
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from emulator.io import text
+from emulator.io.pathways import read_each, read_series
+from emulator.messages import EmulatorError
+
+YEARS = np.arange(2000, 2012)
+VALUES = np.round(0.031 * (YEARS - 2003) + 0.002 * (YEARS - 2000) ** 2, 3)
+PAIRS = list(zip(YEARS.tolist(), VALUES.tolist(), strict=True))
+GSAT = "AR6 climate diagnostics|Surface Temperature (GSAT)|MAGICCv7.5.3|"
+
+
+def long(header, *templates):
+    rows = (t.format(y=y, v=v, w=v + 1, n=y - 1999) for y, v in PAIRS for t in templates)
+    return "\n".join([header, *rows]).lstrip("\n") + "\n"
+
+
+def wide(header, stamp, *rows):
+    lines = [[header, *map(stamp.format, YEARS)]]
+    lines += [[labels, *map(str, VALUES + shift)] for labels, shift in rows]
+    return "\n".join(map(",".join, lines))
+
+
+MAGICC = '---- HEADER ----\nTHISFILE_FIRSTYEAR = 2000 ,\n THISFILE_UNITS = "K" ,\n /\n\n'
+LAYOUTS = {
+    "plain": long("year,tas", "{y},{v}"),
+    "no header": long("", "{y},{v}"),
+    "no header, reversed": long("", "{v},{y}"),
+    "unknown names": long("Zeit;Erwärmung", "{y};{v}"),
+    "numpy": long("# year land tas", "{y}.0e0 {w} {v}"),
+    "R": long('"year" "tas"', '"{n}" {y} {v}'),
+    "pandas": long(",year,ssp245", "{n},{y},{v}"),
+    "unnamed last column": long("tas,year,", "{v},{y},{n}"),
+    "spaces and units": long("year  land (K)  tas (K)", "{y}  {w}  {v}"),
+    "units row": long("year,land,tas\n-,K,degC", "{y},{w},{v}"),
+    "metadata": long("Rows,12\nDate,2024-01-31\n\nyear,tas", "{y},{v}") + "Total,9\nSource: us",
+    "remarks": long("year,tas,remark", "{y},{v},note {n}"),
+    "fenced": long("```csv\nsep=;\nyear;tas", "{y};{v}") + "```",
+    "joined files": long("year,tas", "{y},{v}") * 2,
+    "mid-year": long("time,tas", "{y}.5,{v}"),
+    "dates": long("date,tas", "31.12.{y}, {v}"),
+    "ISO dates": long("date,tas", "{y}-07-01, {v}"),
+    "thousands": long("year;tas", "{y};{v}").replace("\n2", "\n2."),
+    "history": long("scenario,year,tas", "ssp,{y},{v}").replace("ssp", "historical", 5),
+    "Hector": long(
+        "# Hector\nyear,run_name,spinup,component,variable,value,units",
+        "{y},a,1,temperature,Tgav,0,degC",
+        "{y},a,0,temperature,Tgaveq,{w},degC",
+        "{y},a,0,temperature,Tgav,{v},degC",
+        "{y},a,0,carbon,Ca,400,ppmv CO2",
+    ),
+    "fetchvars": long(
+        '"","scenario","year","variable","value","units"',
+        '"1{n}","a",{y},"gmst",{w},"degC"',
+        '"2{n}","a",{y},"land_tas",{w},"degC"',
+        '"3{n}","a",{y},"global_tas",{v},"degC"',
+    ),
+    "MAGICC": long(MAGICC + "  YEARS  NH-LAND  GLOBAL", "  {y}  {w:E}  {v:E}"),
+    "percentile columns": long("year,p5,p50,p95", "{y},{w},{v},{w}"),
+    "quantiles": long("quantile,year,value", "0.05,{y},{w}", "0.5,{y},{v}"),
+    "transposed": wide("Year", "{}", ("tas", 0)),
+    "scmdata": wide(
+        "region,run_id,unit,variable",
+        "{}-01-01 00:00:00",
+        ("World,0,K,Surface Air Ocean Blended Temperature Change", 1),
+        ("World|Land,0,K,Surface Air Temperature Change", 2),
+        ("World,0,K,Surface Air Temperature Change", 0),
+    ),
+    "IAMC": wide(
+        "Model,Variable,Unit",
+        "{}",
+        (f"IAM,{GSAT}5.0th Percentile,K", -1),
+        (f"IAM,{GSAT}50.0th Percentile,K", 0),
+        (f"IAM,{GSAT}95.0th Percentile,K", 1),
+        ("IAM,Emissions|CO2,Mt CO2/yr", 4000),
+    ),
+    "IAMC through R": wide("Model,Variable", "X{}", ("IAM,Temperature|Global Mean", 0)),
+}
+SEVERAL = {
+    "column": long("year,0,1", "{y},{v},{w}"),
+    "run_id": wide("run_id,variable", "{}", ("0,tas", 0), ("1,tas", 1)),
+    "scenario": long("scenario,year,tas", "0,{y},{v}", "1,{y},{w}"),
+    "draw": long("year,draw,tas,remark", "{y},0,{v},a{n}", "{y},1,{w},b{n}"),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content):
+        path = tmp_path / "pathway.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+def check(series, values=VALUES):
+    np.testing.assert_array_equal(series.years, YEARS)
+    np.testing.assert_allclose(series.values, values, atol=1e-9)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(save, layout):
+    series = read_series(save(LAYOUTS[layout]))
+    check(series)
+    assert (series.absolute, series.source) == (False, "pathway.csv")
+
+
+def resave(rng, rows):
+    """Write rows as some spreadsheet in some locale might."""
+    delimiter, mark = rng.choice(",;\t"), rng.choice(".,")
+    quote = '"' if mark == delimiter or rng.random() < 0.3 else ""
+    order = rng.sample(range(len(rows[0])), len(rows[0]))
+    body = rng.sample(rows[1:], len(rows) - 1)
+    body = [[c if "|" in c else c.replace(".", mark) for c in row] for row in body]
+    header = [rng.choice([str.upper, str.lower, str])(cell) for cell in rows[0]]
+    joint, end = delimiter + rng.choice(["", " "]), rng.choice(["", delimiter])
+    lines = [joint.join(quote + row[k] + quote for k in order) + end for row in [header, *body]]
+    lines.insert(rng.randrange(1, len(lines)), rng.choice(["", "  ", delimiter * 2]))
+    lines[:0] = rng.choice([[], ["Température, 2024; °C", ""], ["# 1.5 degrees"]])
+    encoding = rng.choice(["utf-8", "utf-8-sig", "cp1252", "mac-roman", "utf-16", "utf-16-be"])
+    return rng.choice(["\n", "\r\n", "\r", "\r\r\n"]).join(lines).encode(encoding)
+
+
+@pytest.mark.parametrize("layout", ["plain", "pandas", "fetchvars", "scmdata", "IAMC", "quantiles"])
+def test_any_way_of_saving_gives_the_same_series(save, layout):
+    rng = random.Random(layout)
+    rows = [line.replace('"', "").split(",") for line in LAYOUTS[layout].splitlines()]
+    for _ in range(60):
+        check(read_series(save(resave(rng, rows))))
+
+
+def test_damaged_files_give_a_series_or_an_emulator_error(save):
+    rng = random.Random(1)
+    for content in [*LAYOUTS.values(), *SEVERAL.values()] * 20:
+        damaged = bytearray(content.encode())
+        for _ in range(rng.randrange(1, 4)):
+            at = rng.randrange(len(damaged) + 1)
+            junk = bytes(rng.choices(b'0123456789,;.-"\n \t#e\xff\0', k=rng.randrange(3)))
+            damaged[at : at + rng.choice([0, 1, 5, 500])] = junk
+        with contextlib.suppress(EmulatorError):
+            series = read_series(save(bytes(damaged)))
+            assert np.isfinite(series.values).all()
+            assert series.years is None or (np.diff(series.years) == 1).all()
+
+
+def test_typed_characters(save):
+    series = read_series(save("year,tas\n２０００,−0.5\n2001,\u00a01.0D-1"))
+    assert (series.years.tolist(), series.values.tolist()) == ([2000, 2001], [-0.5, 0.1])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "286.15\n287\n288.5",
+        "286,15\n287\n288,5",
+        "Mean, K\n286,15\n287\n288,5",
+        "13\n13.85\n15.35",
+        "286,15;\n2,87E+02;\n288,5;",
+    ],
+)
+def test_one_value_per_line(save, content):
+    series = read_series(save(content))
+    assert series.years is None and series.absolute
+    np.testing.assert_allclose(series.values, [286.15, 287, 288.5])
+
+
+@pytest.mark.parametrize("content", ["286.1\n\n286.2\n286.3", "\n286.1\n286.2"])
+def test_an_empty_line_is_reported_where_it_could_shift_the_years(save, content):
+    assert "not counted as years" in read_series(save(content)).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "kelvin", "absolute"),
+    [([0, 12], [0, 12], False), ([13, 16], [286.15, 289.15], True), ([286, 289], [286, 289], True)],
+)
+def test_size_and_not_the_unit_tells_anomalies(save, values, kelvin, absolute):
+    series = read_series(save("year,tas (degC)\n2000,{}\n2001,{}".format(*values)))
+    assert series.absolute == absolute
+    np.testing.assert_allclose(series.values, kelvin)
+
+
+def test_gaps_are_interpolated_with_a_note(save):
+    series = read_series(save("year,tas\n1999,\n2000,1\n2001,n/a\n2004,2\n2006,4"))
+    np.testing.assert_allclose(series.values, [1, 1.25, 1.5, 1.75, 2, 3, 4])
+    assert series.years[0] == 2000
+    assert "4 of 7 years were interpolated" in series.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no table"),
+        ("year,tas\n", "no table"),
+        ("year\n2000\n2001", "no temperatures"),
+        ("year,tas\n2000,#DIV/0!\n2001,1\n2002,1", "line 2: '#DIV/0!' is not a number"),
+        ("year,tas\n2000,1\n2001,inf\n2002,1", "line 3: 'inf'"),
+        ("year,tas\nca 2000,1\n2001,1\n2002,1", "line 2: the time 'ca 2000'"),
+        ("year,tas\n36526,1\n36892,1", "line 2: the time"),
+        ("year,tas\n2000,0,5\n2001,0,6", "line 2 has too many values"),
+        ("year a tas\n2000 1 1\n2001 1\n2002 1 1", "line 3 has too few values"),
+        ("year,tas\n2000,1\n2001,-999\n2002,1", "line 3: -999"),
+        ("year,tas\n2000,287\n2001,0\n2002,287", "line 3: 0"),
+        ("year,tas\n2000,1\n2001,1\n2001,2", "line 4: a second, different value for 2001"),
+        ("year,tas\n2000,9\n2001,9.5", "anomaly or absolute"),
+        ("year,tas (°F)\n2000,1\n2001,2", "no global-mean air temperature"),
+        ("year,co2\n2000,280\n2001,290", "--select column=co2"),
+        ("year,land_tas\n2000,1\n2001,2", "--select column=land_tas"),
+        (LAYOUTS["MAGICC"].replace('"K"', '"W/m2"'), "its unit is W/m2"),
+        ("Model,2000,2005,2010*\nIAM,1,2,3", "'2010\\*' is not a year"),
+        ("NaN\n286.1\n286.2", "line 1: the value is missing"),
+        ("#REF!\n286.1\n286.2", "line 1: '#REF!'"),
+        ("about 286.05\n286.1\n286.2", "line 1: 'about"),
+        ("date,tas\n2000-01,1\n2000-04,1\n2000-07,1", "not all 12 months of 2000"),
+        (b"PK\3\4workbook", "Save its table as CSV"),
+        (b"CDF\1cut", "cannot be read as netCDF"),
+    ],
+)
+def test_refusals_name_the_file_and_the_cause(save, content, message):
+    with pytest.raises(EmulatorError, match=f"^pathway.csv.*{message}"):
+        read_series(save(content))
+
+
+def test_only_local_files_of_a_sane_size(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(text.SIZE_LIMIT + 1)
+    for source, message in [
+        (tmp_path / "huge.csv", "larger than 200.0 MB"),
+        (tmp_path / "absent.csv", "no file"),
+        (tmp_path, "no file"),
+        (f"file://{tmp_path}/huge.csv", "not a local file"),
+        (1.5, "not this float"),
+    ]:
+        with pytest.raises(EmulatorError, match=message):
+            read_series(source)
+
+
+@pytest.mark.parametrize("key", SEVERAL)
+def test_several_series_are_listed_and_can_be_picked(save, key):
+    path = save(SEVERAL[key])
+    with pytest.raises(EmulatorError, match=f"2 series .{key}: 0, 1.*--select {key}=0"):
+        read_series(path)
+    for value in (1, "1", 1.0):
+        check(read_series(path, select={key: value}), VALUES + 1)
+    each = read_each(path, key)
+    assert list(each) == ["0", "1"]
+    check(each["0"])
+    check(each["1"], VALUES + 1)
+    assert each["1"].source == f"pathway.csv ({key}=1)"
+    with pytest.raises(EmulatorError, match="can pick: 0, 1"):
+        read_series(path, select={key: 2})
+    with pytest.raises(EmulatorError, match=f"no label 'colour'.*{key}"):
+        read_each(path, "colour")
+
+
+def test_rules_leave_a_note_and_select_overrides_them(save):
+    path = save(LAYOUTS["IAMC"])
+    assert "took percentile 50 and set aside 5, 95" in read_series(path).notes[-1]
+    check(read_series(path, select={"percentile": 95}), VALUES + 1)
+    check(read_series(path, select={"Variable": f"{GSAT}5.0th Percentile"}), VALUES - 1)
+    check(read_series(path, select={"variable": "MAGICCv7.5.3"}))
+    assert list(read_each(path, "percentile")) == ["5", "50", "95"]
+    check(read_series(save(LAYOUTS["Hector"]), select={"variable": "tgaveq"}), VALUES + 1)
+    check(read_series(save(LAYOUTS["MAGICC"]), select={"column": "NH-LAND"}), VALUES + 1)
+
+
+def test_each_says_which_labels_have_no_temperature(save):
+    each = read_each(save(wide("scenario,variable", "{}", ("a,tas", 0), ("b,co2", 1))), "scenario")
+    assert list(each) == ["a"]
+    assert "scenario b" in each["a"].notes[-1]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    ["%Y-%m-%d", "%Y-%m", "%Y%m", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%Y;%m", "%Y;%b", "decimal"],
+)
+def test_months_are_weighted_by_their_days(save, stamp):
+    dates = pd.date_range("1999-12", "2002-02", freq="MS")
+    lines = ["year;month;tas" if ";" in stamp else "time;tas"]
+    for date in dates:
+        decimal = f"{date.year + (date.month - 1) / 12:.2f}"
+        value = date.year - 2000 + 3.6525 * (date.month == 1)
+        lines.append(f"{date.strftime(stamp).replace('decimal', decimal)};{value}")
+    series = read_series(save("\n".join(lines)))
+    assert series.years.tolist() == [2000, 2001]
+    np.testing.assert_allclose(series.values, [0.31, 1.31])
+    assert "partial years were dropped" in series.notes[0]
+
+
+def test_objects_in_memory():
+    dates = pd.to_datetime([f"{year}-12-31" for year in YEARS])
+    noleap = xr.date_range("2000", periods=12, freq="YS", calendar="noleap", use_cftime=True)
+    for source in [
+        dict(PAIRS),
+        pd.Series(VALUES, YEARS),
+        pd.Series(VALUES, dates),
+        pd.Series(VALUES, dates.to_period("Y")),
+        pd.DataFrame({"Year": YEARS, "tas": VALUES, "co2": 400.5}),
+        pd.DataFrame([VALUES], ["ssp245"], YEARS),
+        xr.DataArray(VALUES, {"year": YEARS}, name="land_r1"),
+        xr.DataArray(VALUES, {"time": dates}, attrs={"units": "K since 1850"}),
+        xr.Dataset({"tas": ("time", VALUES), "pr": ("time", VALUES + 1)}, {"time": noleap}),
+    ]:
+        check(read_series(source))
+    assert read_series(pd.Series(VALUES)).years is None
+    series = read_series(dict(PAIRS))
+    assert read_series(series) is series
+
+
+@pytest.mark.parametrize(
+    ("times", "attrs"),
+    [
+        (YEARS, {}),
+        (YEARS - 1661, {"units": "years since 1661-1-1"}),
+        (np.arange(12) * 12 + 3, {"units": "months since 1999-12-01"}),
+        (np.arange(12) * 360 + 359, {"units": "days since 2000-01-01", "calendar": "360_day"}),
+    ],
+)
+def test_netcdf_time_axes(tmp_path, times, attrs):
+    tas = xr.DataArray(VALUES, {"time": ("time", times, attrs)}, ["time"], "tas")
+    tas.expand_dims(lat=[0.0], lon=[0.0]).to_netcdf(tmp_path / "mean.nc")
+    check(read_series(tmp_path / "mean.nc"))
+
+
+def test_bounds_count_before_stamps(tmp_path):
+    edges = np.arange(145) * 30
+    attrs = {"units": "days since 2000-01-01", "calendar": "360_day", "bounds": "edges"}
+    months = (VALUES[:, None] + np.arange(12) - 5.5).ravel() + 287
+    variables = {"tas": ("time", months), "edges": (("time", "two"), np.c_[edges[:-1], edges[1:]])}
+    xr.Dataset(variables, {"time": ("time", edges[1:], attrs)}).to_netcdf(tmp_path / "cesm.nc")
+    check(read_series(tmp_path / "cesm.nc"), VALUES + 287)
+
+
+def test_fair(tmp_path):
+    edges = np.arange(13.0)[:, None, None] * [[0.1], [0.2]] * [1, 0.5]
+    coords = {"timebound": np.arange(2000.0, 2013), "config": ["low", "high"], "layer": [0, 1]}
+    temperature = xr.DataArray(edges, coords)
+    xr.Dataset({"forcing": temperature + 1, "temperature": temperature}).to_netcdf(
+        tmp_path / "f.nc"
+    )
+    with pytest.raises(EmulatorError, match="config: low, high"):
+        read_series(tmp_path / "f.nc")
+    middles = np.arange(12) + 0.5
+    check(read_each(tmp_path / "f.nc", "config")["high"], 0.2 * middles)
+    check(read_series(tmp_path / "f.nc", select={"config": "low", "layer": 1}), 0.05 * middles)
+
+
+def test_a_field_is_not_a_pathway():
+    with pytest.raises(EmulatorError, match="global mean"):
+        read_series(xr.DataArray(np.ones((12, 2)), {"year": YEARS, "lat": [0, 1]}))

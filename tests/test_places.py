@@ -1,0 +1,204 @@
+"""Lists and masks find the cells that they name, in any order and convention."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from emulator.grid import Coordinate, Grid
+from emulator.io.places import locate, mask_points
+from emulator.messages import EmulatorError
+
+
+def regular(lat, lon, missing=()):
+    coords = {"lat": Coordinate(("lat",), lat), "lon": Coordinate(("lon",), lon)}
+    index = np.delete(np.arange(lat.size * lon.size), list(missing))
+    shape = (lat.size, lon.size)
+    return Grid(("lat", "lon"), shape, coords, "lat", "lon", index, np.ones(len(index)))
+
+
+LAT, LON = np.arange(-74.875, 90, 30), np.arange(10.125, 360, 30)
+GRID = regular(LAT, LON, missing=[0])
+PLACES = [(45.125, 280.125), (-14.875, 10.125), (45.125, 280.125), (-74.875, 40.125)]
+CELLS = [56, 23, 56, 0]
+MASK = xr.DataArray(np.random.default_rng(0).random(GRID.shape) < 0.5, {"lat": LAT, "lon": LON})
+
+
+def table(header, template):
+    rows = (
+        template.format(n=n, lat=lat, lon=lon, west=lon - 360 * (lon > 180), south=-lat)
+        for n, (lat, lon) in enumerate(PLACES, 1)
+    )
+    return "\n".join([header, *rows])
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, encoding="utf-8"):
+        (tmp_path / "cells.csv").write_text(content, encoding)
+        return tmp_path / "cells.csv"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        (table("lat,lon", "{lat},{lon}"), None),
+        (table("Longitude (°E),Latitude (°N),lat_index", "{west},{lat},{n}"), None),
+        (table("x\ty", "{west}\t{lat}"), None),
+        (table("lat (°S),lon", "{south},{lon}"), None),
+        (table("lat,lon", "{lat:.2f},{lon:.1f}"), None),
+        (table("", "{lon},{lat}"), None),
+        (table("", "{lat} {lon}"), None),
+        (table("", "{n},{lon},{lat}"), [1, 2, 3, 4]),
+        (table("", "{n},{west},{lat},7,3"), [1, 2, 3, 4]),
+        (table("", "{n:e},{west:e},{lat:e},7,3"), [1, 2, 3, 4]),
+        (table("Gauges\n\nname;lon;lat;ID", "a;{lon};{lat};00{n}"), ["001", "002", "003", "004"]),
+        (table("station,lat,lng", '"Ås, {n}",{lat},{lon}'), ["Ås, 1", "Ås, 2", "Ås, 3", "Ås, 4"]),
+        ("lat,lon\n45.125N,79.875W\n14.875°S,10.125°E\n45.125 n,79.875 w\n74.875S,40.125E", None),
+    ],
+)
+def test_lists_keep_their_order_and_ids(save, content, ids):
+    cells, listed = locate(GRID, save(content))
+    assert cells.tolist() == CELLS
+    assert list(zip(listed.lat, listed.lon, strict=True)) == PLACES
+    if ids is None:
+        assert "id" not in listed.coords
+    else:
+        assert listed.coords["id"].values.tolist() == ids
+        assert listed.coords["id"].values.dtype.kind == np.array(ids).dtype.kind
+
+
+def test_lists_in_memory():
+    frame = pd.DataFrame(PLACES, pd.Index([9, 8, 7, 6], name="id"), ["lat", "lon"])
+    for source in (PLACES, np.array(PLACES, "f4"), iter(PLACES), frame):
+        assert locate(GRID, source)[0].tolist() == CELLS
+    ids = locate(GRID, frame)[1].coords["id"].values
+    assert (ids.tolist(), ids.dtype) == ([9, 8, 7, 6], "int32")
+
+
+def test_any_way_of_saving_gives_the_same_cells(save):
+    rng = random.Random(0)
+    for _ in range(100):
+        cells = rng.choices(range(GRID.size), k=rng.randrange(1, 9))
+        delimiter, mark = rng.choice([",.", ";.", ";,", "\t,", " .", " ,"])
+        rows = [["id", "LAT", "Lon"]]
+        for k in cells:
+            lon = GRID.lon[k] - rng.choice([0, 360])
+            rows.append([rng.choice(["7", "A7"]), str(GRID.lat[k]), str(lon)])
+        order = rng.sample(range(3), 3)
+        lines = [delimiter.join(row[k] for k in order).replace(".", mark) for row in rows]
+        path = save(rng.choice(["\n", "\r\n"]).join(lines), rng.choice(["utf-8-sig", "utf-16"]))
+        assert locate(GRID, path)[0].tolist() == cells
+
+
+def test_a_whole_xanthos_list(save):
+    grid = regular(np.arange(89.75, -90, -0.5), np.arange(0.25, 360, 0.5))
+    cells = np.random.default_rng(0).choice(grid.size, 67_420, replace=False)
+    places = zip(((grid.lon + 180) % 360 - 180)[cells], grid.lat[cells], strict=True)
+    lines = (f"{n},{lon},{lat},1,1" for n, (lon, lat) in enumerate(places, 1))
+    np.testing.assert_array_equal(locate(grid, save("\n".join(lines)))[0], cells)
+
+
+def test_places_without_data_are_listed_or_moved(caplog):
+    places = [(45.125, 10.125), (-74.875, 10.125), (46.125, 10.125)]
+    listing = r"2 of 3.*\(-74.875, 10.125\) in pair 2, \(46.125.*--nearest \(nearest=True\)"
+    with pytest.raises(EmulatorError, match=listing):
+        locate(GRID, places)
+    assert locate(GRID, places[::2], nearest=True)[0].tolist() == [47, 47]
+    assert "1 of 2 places" in caplog.text and "111 km" in caplog.text
+
+
+def test_rounding_must_be_unambiguous_even_among_points_without_data():
+    grid = regular(np.array([10.06, 10.14, 10.33]), np.array([20.0]), missing=[0])
+    assert locate(grid, [(10.3, 20)])[0].tolist() == [1]
+    for lat in (10.1, 10.31):
+        with pytest.raises(EmulatorError, match="no cell with data"):
+            locate(grid, [(lat, 20)])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("45.125,10.125\n15.125,40.125", "line 1.*names them"),
+        ("1,45.125,280.125,3", "line 1.*names them"),
+        ("a,b\n45.125,10.125", "one column named lat"),
+        ("lat,lon\n280.125,45.125", "line 2: '280.125' is not a latitude"),
+        ("lat,lon\n45.125,\n45.125,10.125", "line 2: '' is not a longitude"),
+        ("name,lat,lon\nRome,,\nOslo,45.125,280.125", "line 2: '' is not a latitude"),
+        ("lat,lon\n45,125,10,125", "line 2 has too many values"),
+    ],
+)
+def test_ambiguous_lists_are_refused(save, content, message):
+    with pytest.raises(EmulatorError, match=f"^cells.csv.*{message}"):
+        locate(GRID, save(content))
+
+
+@pytest.mark.parametrize("cells", [[], (45.125, 10.125), [(1, 2, 3)], 5])
+def test_other_objects_are_refused(cells):
+    with pytest.raises(EmulatorError, match="pairs"):
+        locate(GRID, cells)
+
+
+def test_masks_match_by_coordinates(tmp_path):
+    turned = MASK.assign_coords(lon=(LON + 180) % 360 - 180).sortby("lon").sortby("lat", False).T
+    turned.rename(lat="latitude").astype("i1").to_dataset(name="x").to_netcdf(tmp_path / "m.nc")
+    for mask in [
+        MASK,
+        turned,
+        tmp_path / "m.nc",
+        MASK.where(MASK).expand_dims(time=[0]),
+        MASK.assign_coords(lat=LAT.round(2)),
+        MASK.drop_vars(["lat", "lon"]).T,
+        MASK.values,
+        np.ma.masked_array(np.ones(GRID.shape), ~MASK.values),
+    ]:
+        points = mask_points(GRID, mask)
+        assert points.dtype == bool
+        np.testing.assert_array_equal(points, MASK)
+
+
+def test_a_mask_may_cover_less_or_more_than_the_grid():
+    expected = np.zeros(GRID.shape, bool)
+    expected[1:4, [11, 0, 1]] = MASK.values[1:4, [11, 0, 1]]
+    np.testing.assert_array_equal(mask_points(GRID, MASK[1:4, [11, 0, 1]]), expected)
+    np.testing.assert_array_equal(mask_points(regular(LAT[2:], LON[:5]), MASK), MASK[2:, :5])
+    cells = GRID.listed(np.array(CELLS))
+    np.testing.assert_array_equal(mask_points(cells, MASK), MASK.values.ravel()[np.add(CELLS, 1)])
+
+
+def test_a_curvilinear_mask():
+    lat, lon = LAT[:, None] + LON / 100, LON + LAT[:, None] / 100
+    coords = {"lat": Coordinate(("y", "x"), lat), "lon": Coordinate(("y", "x"), lon)}
+    grid = replace(GRID, dims=("y", "x"), coords=coords)
+    places = {"nav_lat": (("j", "i"), lat), "nav_lon": (("j", "i"), lon)}
+    mask = xr.DataArray(MASK.values, places, ["j", "i"])
+    np.testing.assert_array_equal(mask_points(grid, mask.T[::-1]), MASK)
+
+
+FINER = {"lat": np.arange(-74.875, 90, 15), "lon": np.arange(10.125, 360, 15)}
+
+
+@pytest.mark.parametrize(
+    ("mask", "message"),
+    [
+        (MASK.assign_coords(lon=LON + 1), "another grid"),
+        (MASK[:, ::2], "another grid"),
+        (MASK.reindex(FINER, method="nearest"), "another grid"),
+        (MASK * 0.4, "fractions"),
+        (MASK * np.arange(12), r"region codes \(2, 3"),
+        (MASK * 0, "marks no cell"),
+        (MASK[:0], "no points"),
+        (MASK.expand_dims(region=2), "several masks, along region"),
+        (xr.Dataset({"a": MASK, "b": MASK}), "holds a, b"),
+        (MASK.rename(lat="y", lon="x"), "no latitude"),
+        (MASK.values.T, r"shape \(12, 6\)"),
+    ],
+)
+def test_unfit_masks_are_refused(mask, message):
+    with pytest.raises(EmulatorError, match=message):
+        mask_points(GRID, mask)
