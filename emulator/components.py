@@ -266,7 +266,8 @@ class InMemory(Store):
         everything = list(range(len(array)))
         variables = everything if variables is None else list(variables)
         if cells is not None and by_cell(name):
-            return array[np.ix_(np.array(variables), np.arange(array.shape[1]), cells)]
+            where = np.ix_(np.array(variables), np.arange(array.shape[1]), cells)
+            return np.asarray(array[where])
         return array if variables == everything else array[variables]
 
 

@@ -102,12 +102,12 @@ def _write(
 
 
 def write_sample(folder: Path) -> None:
-    """Write a history and two scenarios, a second member under held_out/, and pathway.csv."""
+    """Write training/ (a history, two scenarios), held_out/ (another member) and pathway.csv."""
     years = np.concatenate([HISTORY, FUTURE])
     for member, scenario in ((1, "ssp126"), (1, "ssp585"), (2, "ssp245")):
         random = np.random.default_rng([member, int(scenario[3:])])
         fields, label = _climate(_warming(years, scenario), random), f"r{member}i1p1f1"
-        place = folder / "held_out" if member == 2 else folder
+        place = folder / ("held_out" if member == 2 else "training")
         _write(place, scenario, label, FUTURE, {n: v[len(HISTORY) :] for n, v in fields.items()})
         if scenario == "ssp585":
             _write(

@@ -1,6 +1,5 @@
 """The whole workflow on made-up data."""
 
-import shlex
 from contextlib import chdir
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from emulator.cli import base
 from emulator.messages import EmulatorError
 
 STEPS = [
-    "train data -o full.h5 --keep-training-data",
+    "train data/training -o full.h5 --keep-training-data",
     "reduce full.h5 -o model.h5",
     "generate model.h5 --driver data/pathway.csv --baseline 1850-1900"
     " --members 10 --seed 1 -o members",
@@ -37,4 +36,7 @@ def demo(output: Path, overwrite: bool) -> None:
     with chdir(output):
         for step in STEPS:
             click.secho(f"\n$ emulator {step}", bold=True)
-            main([*shlex.split(step), "--overwrite"], standalone_mode=False)
+            name, *arguments = [*step.split(), "--overwrite"]
+            command = main.commands[name]
+            with command.make_context(name, arguments) as context:
+                click.Command.invoke(command, context)  # this command already does the reporting
