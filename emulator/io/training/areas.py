@@ -84,7 +84,7 @@ def _tangents(vectors: Array) -> list[Array]:
     for axis in (0, 1):
         chords = np.moveaxis(np.diff(vectors, axis=axis), axis, 0)
         half = np.clip(np.linalg.norm(chords, axis=-1, keepdims=True) / 2, 1e-12, 1)
-        direction = np.gradient(vectors, axis=axis)
+        direction = np.gradient(vectors, axis=axis, edge_order=2 if len(chords) > 1 else 1)
         direction -= vectors * np.vecdot(direction, vectors)[..., None]
         arcs = np.pad(2 * np.arcsin(half), [(1, 1), (0, 0), (0, 0)], "edge")
         length = np.moveaxis(arcs[1:] + arcs[:-1], 0, axis) / 2

@@ -23,6 +23,7 @@ MEMBER_AXIS = r"number|members?|member_id|reali[sz]ation|ens|ensemble(_member)?|
 EXPERIMENT_AXIS = r"scenario|scen|ssp|rcp|experiment(_id)?"
 AREA_NAMES = ("areacella", "cell_area", "cellarea", "area")
 NO_VALUE = 1e19  # the usual float fills (1e20, 9.97e36) are missing even where undeclared
+NUMBER = r"[-+]?\d+\.?\d*([eE][-+]?\d+)?"  # some files give their fill value as text
 DEFAULT_FILLS = {"i2": -32_767, "i4": -2_147_483_647}
 
 
@@ -60,13 +61,14 @@ class Field:
 
     def present(self, stored: Array) -> Array:
         """Mark the stored values that are not missing."""
-        fills = [*self.attrs.get("_FillValue", []), *self.attrs.get("missing_value", [])]
+        stated = [*self.attrs.get("_FillValue", []), *self.attrs.get("missing_value", [])]
+        fills = [float(fill) for fill in stated if re.fullmatch(NUMBER, str(fill))]
         if stored.dtype.kind == "f":
             present = (stored < np.float32(NO_VALUE)) & (stored > np.float32(-NO_VALUE))
         else:
             present = np.ones(stored.shape, bool)
             fills = fills or [DEFAULT_FILLS.get(stored.dtype.str[1:], np.nan)]
-        for fill in {float(fill) for fill in fills if abs(float(fill)) < NO_VALUE}:
+        for fill in {fill for fill in fills if abs(fill) < NO_VALUE}:
             # A float32 fill of -999.9 beside float64 values, or the reverse, must still match.
             present &= (stored.astype("f4") if stored.dtype.kind == "f" else stored) != fill
         return np.asarray(present)
@@ -149,6 +151,7 @@ def _members(whole: Field, request: Request) -> Iterator[Field]:
 def gridded(source: Source, request: Request) -> Iterator[tuple[str, str, Grid]]:
     """Yield the name, time coordinate and grid of each variable that varies in time and space."""
     described = {source.bounds(name) for name in source.names}
+    described |= {area_variable(source)} - set(request.variables)
     for name in source.names:
         links = (source.text(name, key) for key in ("coordinates", "ancillary_variables"))
         described.update(" ".join(links).split())
@@ -166,7 +169,8 @@ def gridded(source: Source, request: Request) -> Iterator[tuple[str, str, Grid]]
 
 def scan(source: Source, request: Request) -> tuple[list[Field], set[str]]:
     """Return the wanted fields of a file, and the names of all that it offers."""
-    fields, offered, times = [], set(), {}
+    fields: list[Field] = []
+    offered, times = set(), {}
     with source.reading():
         for name, time, grid in gridded(source, request):
             offered.add(name)

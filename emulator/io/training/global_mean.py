@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
+from numbers import Real
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-import xarray as xr
 
 from emulator.arrays import Array
 from emulator.io.training.fields import gridded
@@ -73,9 +73,9 @@ def _read_series(item: object, request: Request) -> Mean:
 
 def _read(given: object, request: Request) -> list[Mean]:
     """Read series one by one, and fields together, as they may be the pieces of a run."""
-    several = isinstance(given, list | tuple) and not all(np.isreal(p) is True for p in given)
     items: list[object] = []
-    for part in given if several and isinstance(given, list | tuple) else [given]:
+    several = isinstance(given, list | tuple) and not all(isinstance(p, Real) for p in given)
+    for part in cast(list[object], given) if several else [given]:
         items += expand(part) if isinstance(part, str | os.PathLike) else [part]
     fields = [item for item in items if _is_field(item)]
     means = [_read_series(item, request) for item in items if all(item is not f for f in fields)]
@@ -127,7 +127,8 @@ def _during(means: list[Mean], run: str, years: range) -> Mean:
 
 def given_means(given: object, plan: Plan, request: Request) -> list[Mean]:
     """Return the user's series for each run."""
-    if isinstance(given, Mapping) and not isinstance(given, xr.Dataset):
+    by_run = isinstance(given, dict) and all(isinstance(key, str) for key in given)
+    if isinstance(given, dict) and by_run:
         if set(given) != set(plan.runs):
             raise EmulatorError(
                 f"{GLOBAL_MEAN} names {listing(sorted(map(str, given)))}, but the runs are "
@@ -143,9 +144,9 @@ def given_means(given: object, plan: Plan, request: Request) -> list[Mean]:
         named = from_name(chosen[-1].name).experiment
         if named and identity.experiment not in ("", named) and not is_history(identity.experiment):
             warn(
-                f"The global mean of {named} ({chosen[-1].name}) is used for run {run}. See {BY_RUN}."
+                f"{chosen[-1].name} is the global mean of {named}, not of run {run}. See {BY_RUN}."
             )
-        elif len(plan.runs) > 1 and len(offered) == 1 and not isinstance(given, Mapping):
+        elif len(plan.runs) > 1 and len(offered) == 1 and not by_run:
             request.note(chosen[0].name, "serves as the global mean of every run.")
         means.append(_during(chosen, run, line.years))
     return means

@@ -161,7 +161,7 @@ class MatrixReader:
         sample_at = {}
         with Pool(min(Pool(self.request.threads).threads, READERS)) as pool:
             for lines, slab in track(pool.map(self._slab, slabs), "Reading", len(slabs)):
-                fresh = []
+                fresh: list[Array] = []
                 for year, values in zip(lines[0].years, slab, strict=True):
                     sample = _find_equal(matrix, by_year.setdefault(year, []), values, slack)
                     if sample is None:

@@ -56,14 +56,11 @@ def from_name(name: str) -> Identity:
         esm = "" if is_history(cmip[1]) else cmip[1]
         return Identity(esm, tidy_experiment(experiment), cmip[3])
     experiment = _word(SCENARIO, name) or _word(IDEALISED, name) or _word(HISTORY, name)
-    isimip3 = re.match(
-        rf"([a-z]+-[^_]+|[a-z]+\d[^_]*)_{MEMBER}_[^_]+_{re.escape(experiment)}_", name
-    )
-    isimip2 = re.match(
-        rf"[^_]+_(?:[^_]+_)?([^_]+-[^_]+)_(?:ewembi_)?{re.escape(experiment)}_", name
-    )
-    esm = isimip3 or isimip2 if experiment else None
-    return Identity(esm[1] if esm else "", tidy_experiment(experiment), _word(MEMBER, name).lower())
+    model, word = r"([a-z][^_]*-[a-z\d][^_]*[a-z][^_]*|miroc\d|canesm\d)", re.escape(experiment)
+    isimip = rf"{model}_{MEMBER}_[^_]+_{word}_|[^_]+_(?:[^_]+_)?{model}_(?:ewembi_)?{word}_"
+    found = re.match(isimip, name, re.I) if experiment else None
+    esm = found[1] or found[2] if found else ""
+    return Identity(esm, tidy_experiment(experiment), _word(MEMBER, name).lower())
 
 
 def from_attributes(attrs: Mapping[str, Any]) -> Identity:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 
 from emulator.arrays import Array
 from emulator.calendars import step_days
@@ -23,7 +24,7 @@ from emulator.io.training.variables import (
     settle_variable,
     with_units,
 )
-from emulator.messages import EmulatorError, listing, track
+from emulator.messages import EmulatorError, listing, track, warn
 from emulator.samples import Run, Samples
 from emulator.units import conversion, is_temperature
 
@@ -47,15 +48,14 @@ class Plan:
 
 
 def list_groups(sources: object) -> Groups:
-    import xarray as xr
-
     if isinstance(sources, Mapping) and not isinstance(sources, xr.Dataset):
         return {str(name): expand(part) for name, part in sources.items()}
     return {None: expand(sources)}
 
 
 def _gather(groups: Groups, request: Request) -> tuple[dict[str, Pieces], list[Source], set[str]]:
-    runs, sources, offered = {}, [], set()
+    runs: dict[str, Pieces] = {}
+    sources, offered = [], set[str]()
     for run, items in groups.items():
         fields = []
         for item in track(items, "Opening"):
@@ -67,15 +67,21 @@ def _gather(groups: Groups, request: Request) -> tuple[dict[str, Pieces], list[S
             raise EmulatorError(f"Run {run} has no file with the variables to train on.")
         runs |= find_runs(fields, request) if run is None else runs_by_hand(run, fields)
     if not offered:
-        files = listing(sorted(source.name for source in sources), 3) or "an empty list"
+        files = listing(sorted({source.name for source in sources}), 3) or "an empty list"
         raise EmulatorError(
             f"Found no variable over time, latitude and longitude in {files}. If the coordinates "
             f"have unusual names, give them with {option('axes', 'lat=NAME')}."
         )
+    _check_names(request, offered, sources)
+    return dict(sorted(runs.items())), sorted(sources, key=lambda source: source.name), offered
+
+
+def _check_names(request: Request, offered: set[str], sources: list[Source]) -> None:
+    """Refuse an option that would have no effect, as it is probably misspelt."""
     known = offered.union(*(source.names for source in sources))
     named = {
         "variables": set(request.variables) - offered,
-        "temperature": {request.temperature} - {None} - offered,
+        "temperature": {request.temperature or ""} - {"", *offered},
         "kinds": set(request.kinds) - offered,
         "units": set(request.units) - known,
         "axes": set(request.axes.values()) - known.union(*(s.data.sizes for s in sources)),
@@ -83,14 +89,21 @@ def _gather(groups: Groups, request: Request) -> tuple[dict[str, Pieces], list[S
     for name, unknown in named.items():
         if unknown:
             raise EmulatorError(
-                f"{option(name)} names {listing(sorted(map(str, unknown)))}, which no file has. "
+                f"{option(name)} names {listing(sorted(unknown))}, which no file has. "
                 f"The variables are {listing(sorted(offered), 20)}."
             )
-    return dict(sorted(runs.items())), sorted(sources, key=lambda source: source.name), offered
 
 
 def _named(fields: list[Field], name: str) -> list[Field]:
     return [field for field in fields if field.name == name]
+
+
+def _note_calendars(fields: list[Field], request: Request) -> None:
+    kept = fields[0].time.calendar
+    for field in fields:
+        own = field.time.calendar
+        if own != kept and {own, kept} != {"standard", "proleptic_gregorian"}:
+            request.note(field.source.name, f"its calendar is {own}; output uses {kept}.")
 
 
 def make_plan(groups: Groups, request: Request) -> Plan:
@@ -107,14 +120,7 @@ def make_plan(groups: Groups, request: Request) -> Plan:
     fields = list(dict.fromkeys(field for line in lines for field in line.fields))
     files = tuple(sorted({field.source.name for field in fields} - {IN_MEMORY}))
     check_enough(sum(len(run[0].years) for run in runs.values()), listing(files or runs, 3))
-    calendar = fields[0].time.calendar
-    for field in fields:
-        if field.time.calendar.replace("proleptic_gregorian", "standard") != calendar.replace(
-            "proleptic_gregorian", "standard"
-        ):
-            request.note(
-                field.source.name, f"its calendar is {field.time.calendar}; output uses {calendar}."
-            )
+    _note_calendars(fields, request)
     units = {name: common_units(_named(fields, name)) for name in names}
     if temperature in units and not is_temperature(units[temperature]):
         raise EmulatorError(
@@ -153,6 +159,11 @@ def read_plan(plan: Plan, request: Request) -> Samples:
         mean = _annual_means(means[held], line.years, units, calendar)
         runs.append(Run(name, np.array(line.years, "i8"), held, mean))
     whole = bool(grid.area.sum() > WHOLE_GLOBE * SPHERE)
+    if whole and units == "degC" and abs(means.mean()) < 4:
+        warn(
+            f"{plan.temperature} has a global mean of {means.mean():.2f} degC, so it seems to hold "
+            "anomalies. Training takes it as absolute: add the climatology back first."
+        )
     return Samples(
         values, tuple(variables), tuple(runs), grid, calendar, whole, plan.esm, plan.files, ()
     )

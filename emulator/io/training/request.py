@@ -33,7 +33,7 @@ class Request:
     remarks: dict[str, set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        choices = {
+        choices: dict[str, tuple[list[str | None], tuple[str, ...]]] = {
             "frequency": ([self.frequency], ("annual", "monthly")),
             "stamps": ([self.stamps], ("start", "end")),
             "kinds": (list(self.kinds.values()), ("additive", "ratio")),

@@ -45,7 +45,9 @@ def _stem(field: Field) -> str:
     """Return a file's name without its variable and dates, which its run's other files share."""
     if not field.source.path:
         return ""
-    stem = re.sub(r"(?<![a-z\d])\d{4,12}([-_]\d{4,12})?(?![a-z\d])", "", field.source.path.stem)
+    stem = re.sub(
+        r"(?<![a-z\d])(\d{4,12}[-_]|(?!0))\d{4,12}(?![a-z\d])", "", field.source.path.stem
+    )
     words = [re.escape(name) for name in field.source.names if len(field.source.dims(name)) > 1]
     variable = rf"(?<![a-z\d])({'|'.join([*words, TEMPERATURE, PRECIPITATION])})(?![a-z\d])"
     return re.sub(r"[._ ]+", "_", re.sub(variable, "", stem, flags=re.I)).strip("_-")
@@ -96,7 +98,7 @@ def _follows(fields: list[Field], history: list[Field]) -> bool:
 
 def find_runs(fields: list[Field], request: Request) -> dict[str, Pieces]:
     """Group fields by experiment and member, and lead each history into its scenarios."""
-    groups = {}
+    groups: dict[tuple[str, str], list[Field]] = {}
     for (experiment, member), group in grouped(fields, lambda f: f.identity[1:]).items():
         named = {experiment: group} if experiment else _name_unlabelled(group, request)
         groups |= {(name, member): part for name, part in named.items()}

@@ -4,13 +4,14 @@ import glob
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
+from xarray.backends import NetCDF4DataStore
 
 from emulator.arrays import Array
 from emulator.messages import EmulatorError, require
@@ -18,7 +19,7 @@ from emulator.messages import EmulatorError, require
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
 # Decoding moves these from a variable's attributes to its encoding.
-LINKS = ("bounds", "coordinates", "grid_mapping", "cell_measures", "calendar")
+LINKS = ("bounds", "coordinates", "grid_mapping", "cell_measures", "calendar", "units")
 IN_MEMORY = "the xarray Dataset"
 
 Item = Path | xr.Dataset | xr.DataArray
@@ -29,7 +30,7 @@ class Source:
     name: str  # without folders
     path: Path | None
     data: xr.Dataset
-    owned: bool  # we opened it, so we close it
+    close: Callable[[], None] = lambda: None  # only what we opened; xarray reopens it on demand
 
     def attrs(self, name: str) -> dict[str, Any]:
         variable = self.data.variables[name]
@@ -50,11 +51,9 @@ class Source:
 
     def bounds(self, name: str) -> str | None:
         """Name the variable that holds a coordinate's bounds."""
+        names = (self.text(name, "bounds"), f"{name}_bnds", f"{name}_bounds")
         dims = set(self.dims(name))
-        for found in (self.text(name, "bounds"), f"{name}_bnds", f"{name}_bounds"):
-            if found in self.data.variables and dims < set(self.dims(found)):
-                return found if len(self.dims(found)) == len(dims) + 1 else None
-        return None
+        return next((n for n in names if n in self.data and dims < set(self.dims(n))), None)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -63,18 +62,11 @@ class Source:
             try:
                 yield
             finally:
-                if self.owned:
-                    self.data.close()  # xarray reopens it on demand
+                self.close()
 
 
 # xarray locks each call to netCDF4; this keeps one thread from closing what another is reading.
 _one_reader = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_one_reader.acquire,
-        after_in_parent=_one_reader.release,
-        after_in_child=lambda: globals().update(_one_reader=threading.RLock()),
-    )
 
 
 @contextmanager
@@ -143,16 +135,17 @@ def open_source(item: Item) -> Source:
         origin = Path(str(item.encoding["source"])) if item.encoding.get("source") else None
         if isinstance(item, xr.DataArray):
             item = item.to_dataset(name=item.name or "unnamed")
-        return Source(origin.name if origin else IN_MEMORY, origin, item, owned=False)
+        return Source(origin.name if origin else IN_MEMORY, origin, item)
     with _one_reader, _naming_errors(item.name):
         if item.is_dir():
             require("zarr", "zarr")
             data = xr.open_dataset(item, engine="zarr", decode_cf=False, consolidated=False)
-        else:
-            data = xr.open_dataset(item, engine="netcdf4", decode_cf=False, cache=False)
-            data.close()
-            with item.open("rb") as file:
-                # The library reads the missing end of a netCDF3 file as zeros.
-                if file.read(3) == b"CDF" and item.stat().st_size < data.nbytes:
-                    raise OSError("it is shorter than its header says")
-    return Source(item.name, item, data, owned=True)
+            return Source(item.name, item, data)
+        store = NetCDF4DataStore.open(str(item.absolute()))  # type: ignore[no-untyped-call]
+        with closing(store):
+            data = xr.open_dataset(store, engine="store", decode_cf=False, cache=False)
+        with item.open("rb") as file:
+            # The library reads the missing end of a netCDF3 file as zeros.
+            if file.read(3) == b"CDF" and item.stat().st_size < data.nbytes:
+                raise OSError("it is shorter than its header says")
+        return Source(item.name, item, data, store.close)

@@ -49,8 +49,11 @@ def _plain(attrs: dict[str, Any]) -> dict[str, Any]:
 
 def _coordinate(source: Source, name: str, order: tuple[str, ...]) -> Coordinate:
     """Copy a variable, with the grid's dimensions first and characters joined into strings."""
-    dims = (*(d for d in order if d in source.dims(name)), *(set(source.dims(name)) - set(order)))
-    values = np.array(source.data.variables[name].transpose(*dims).values, order="C")
+    own = [dim for dim in source.dims(name) if dim not in order]
+    # Joining or resampling with xarray repeats bounds along time, as their first dimension.
+    variable = source.data.variables[name].isel(dict.fromkeys(own[:-1], 0))
+    dims = (*(dim for dim in order if dim in variable.dims), *own[-1:])
+    values = np.array(variable.transpose(*dims).values, order="C")
     attrs = source.attrs(name)
     if values.dtype == "S1" and dims and dims[-1] not in order:
         dims, values = dims[:-1], values.view(f"S{values.shape[-1]}")[..., 0]
@@ -106,7 +109,7 @@ def _dimension_order(source: Source, lat: str, lon: str) -> tuple[str, ...]:
 
 
 def find_grid(source: Source, variable: str, time_dim: str, request: Request) -> Grid | None:
-    """Return a variable's grid, as yet without cells, or None if it has no latitude or longitude."""
+    """Return a variable's grid, as yet without cells, if it has a latitude and a longitude."""
     free = set(source.dims(variable)) - {time_dim}
     mapping = source.text(variable, "grid_mapping").split(":")[0]
     mapping = mapping if mapping in source.names else ""

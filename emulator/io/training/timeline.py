@@ -115,7 +115,7 @@ def _whole_years(line: Timeline, place: str, request: Request) -> Timeline:
         periods = periods[(held >= days) | ((days == 29) & (held == 28))]  # leap days may be cut
     for gap in np.flatnonzero(np.diff(periods) > 1)[:1]:
         first, last = (periods[gap : gap + 2] + np.array([1, -1])) * (12 // per_year)
-        sides = np.searchsorted(line.month, [first, last + 1]) - [1, 0]
+        sides = np.searchsorted(line.month, [first, last + 1]) - np.array([1, 0])
         files = dict.fromkeys(line.fields[piece].source.name for piece in line.piece[sides])
         span = " to ".join(dict.fromkeys(_date(month, line.step) for month in (first, last)))
         raise EmulatorError(

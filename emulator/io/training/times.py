@@ -124,7 +124,7 @@ def _days(source: Source, name: str, units: str, calendar: str) -> tuple[Array, 
             year, month, day, hour, minute = (int(part or 0) for part in since.groups()[1:])
             start = f"{year:04d}-{max(month, 1):02d}-01"
             if length and length >= 30:  # the quarter day absorbs rounding in fractional years
-                return numbers * length + min(max(day, 1), 30) - 0.75, start, "360_day"
+                return numbers * length + max(day - 1, 0) * 29 / 31 + 0.25, start, "360_day"
             if length:
                 days = numbers * length + max(day, 1) - 1 + hour / 24 + minute * MINUTE
                 return days, start, calendar or _guess_calendar(days)
@@ -136,6 +136,8 @@ def _days(source: Source, name: str, units: str, calendar: str) -> tuple[Array, 
 
 
 def _month_and_day(days: Array, start: str, calendar: str) -> tuple[Array, Array]:
+    if start.startswith(("0000", "-")) and calendar == "standard":
+        calendar = "proleptic_gregorian"  # the standard one has no year 0
     dates = cftime.num2date(days + MINUTE, f"days since {start}", calendar)
     parts = np.array([(d.year, d.month, d.day, d.hour * 60 + d.minute) for d in dates])
     return parts[:, 0] * 12 + parts[:, 1] - 1, parts[:, 2] - 1 + parts[:, 3] * MINUTE
@@ -147,6 +149,8 @@ def _edges(source: Source, name: str, units: str, calendar: str, start: str) -> 
     if not bounds or source.data.variables[bounds].size != 2 * source.data.variables[name].size:
         return None
     own = source.text(bounds, "units").lower()
+    if source.data.variables[bounds].dtype.kind in "iuf" and not own + units:
+        return None
     try:
         days, own_start, counting = _days(
             source, bounds, own if "since" in own else units, calendar
@@ -162,51 +166,55 @@ def _edges(source: Source, name: str, units: str, calendar: str, start: str) -> 
 
 
 def _stamped_at_end(source: Source, name: str, month: Array, day: Array, request: Request) -> bool:
-    """Without bounds, the first of a month may stand for that month or, as in CESM, the last."""
-    if request.stamps or len(month) < 12 or np.any(day > 0.5) or np.any(np.diff(month) != 1):
+    """Without bounds, the 1st may stand for the step that it starts or, as in CESM, ends."""
+    if request.stamps or len(month) < 2 or np.any(day > 0.5):
         return request.stamps == "end"
-    at_end = bool(month[0] % 12 == 1 and month[-1] % 12 == 0)
-    if at_end or source.text(name, "bounds"):
+    first, last = month[[0, -1]]
+    named = re.search(rf"{first // 12 - 1:04d}\d*[-_]{last // 12 - 1:04d}", source.name)
+    monthly = np.all(np.diff(month) == 1)
+    at_end = bool(last % 12 == 0 and (first % 12 == 1 if monthly else named))
+    if at_end or (monthly and source.text(name, "bounds")):
         taken, other = ("end", "start") if at_end else ("start", "end")
         request.note(
             source.name,
-            f"there are no time bounds, so each stamp is taken as the {taken} of its month. "
+            f"there are no time bounds, so each stamp is taken as the {taken} of its step. "
             f"If that is wrong, use {option('stamps', other)}.",
         )
     return at_end
 
 
+def _calendar(source: Source, name: str, stated: str, guess: str, request: Request) -> str:
+    """Choose the data's calendar, which need not be the one that its times are counted in."""
+    if _holds_cftime(source, name):
+        return canonical_calendar(guess, source.name)
+    if stated or source.data.variables[name].dtype.kind == "M":
+        return stated or "standard"
+    request.note(source.name, f"no calendar is stated; took {guess}. See {option('calendar')}.")
+    return guess
+
+
+def _spacing(days: Array, widths: Array | None) -> float | None:
+    gaps = np.diff(np.unique(days))
+    typical = gaps if len(gaps) else widths
+    return None if typical is None else float(np.quantile(typical, 0.5, method="lower"))
+
+
 def read_time(source: Source, name: str, request: Request) -> TimeAxis:
     units = (request.units.get(name) or source.text(name, "units")).lower()
     stated = request.calendar or source.text(name, "calendar") or source.text(name, "calendar_type")
-    calendar = canonical_calendar(stated, source.name) if stated else ""
+    stated = canonical_calendar(stated, source.name) if stated else ""
     if not source.data.variables[name].size:
         raise EmulatorError(f"{source.name} holds no time steps. Leave it out.")
-    days, start, counting = _days(source, name, units, calendar)
-    if not np.isfinite(days).all():
-        raise EmulatorError(
-            f"{source.name}: {name} has missing values. Repair or replace the file."
-        )
-    if _holds_cftime(source, name):
-        calendar = canonical_calendar(counting, source.name)
-    elif not calendar and source.data.variables[name].dtype.kind == "M":
-        calendar = "standard"
-    elif not calendar:
-        calendar = "standard" if re.match("y|a|mo|c|$", units) else counting
-        request.note(
-            source.name, f"no calendar is stated; took {calendar}. See {option('calendar')}."
-        )
-
+    days, start, counting = _days(source, name, units, stated)
     edges = _edges(source, name, units, counting, start)
-    widths = None if edges is None else np.abs(edges[:, 1] - edges[:, 0])
-    if edges is not None and widths is not None:
-        if np.any(np.abs(edges.mean(1) - days) > widths + 1):
+    widths = None if edges is None else np.ptp(edges, axis=1)
+    if edges is not None:
+        if np.any(np.abs(edges.mean(1) - days) > np.ptp(edges, axis=1) + 1):
             request.note(source.name, "the time stamps lie outside their bounds; used the bounds.")
         days = edges.mean(1)
-    position = np.argsort(days, kind="stable")
-    gaps = np.diff(np.unique(days))
-    typical = gaps if len(gaps) else widths
-    spacing = None if typical is None else float(np.quantile(typical, 0.5, method="lower"))
+    if not np.isfinite(days).all():
+        raise EmulatorError(f"{source.name}: {name} has missing values. Repair or replace it.")
+    position, spacing = np.argsort(days, kind="stable"), _spacing(days, widths)
     if widths is not None and spacing and spacing > 27:
         # Averaging a run that starts in December leaves a first "year" of one month.
         whole = widths[position] > np.median(widths) - (20 if spacing > 300 else 3.5)
@@ -216,4 +224,6 @@ def read_time(source: Source, name: str, request: Request) -> TimeAxis:
     month, day = _month_and_day(days[position], start, counting)
     if edges is None and _stamped_at_end(source, name, month, day, request):
         month, day = _month_and_day(days[position] - min(spacing or 1, 28) / 2, start, counting)
+    in_months = re.match("y|a|mo|c|$", units) and not _holds_cftime(source, name)
+    calendar = _calendar(source, name, stated, "standard" if in_months else counting, request)
     return TimeAxis(position, month, day, spacing, calendar)

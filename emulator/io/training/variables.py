@@ -43,9 +43,7 @@ def find_temperature(fields: list[Field], request: Request) -> str | None:
     for names in (air, air & common, common & set(warm), set(warm)):
         if len(names) == 1:
             if not names <= air | common:
-                request.note(
-                    min(names), f"taken as the air temperature. See {option('temperature')}."
-                )
+                request.note(min(names), f"taken as the temperature. See {option('temperature')}.")
             return min(names)
     return None
 
@@ -65,10 +63,11 @@ def with_units(field: Field, request: Request) -> Field:
     if field.units in AMOUNTS and _is_precipitation(field):
         if abs(spacing - 1) < 0.01:
             return replace(field, units=f"{field.units} day-1")
+        example = f"{field.name}={field.units}/day"
         request.note(
             field.name,
             f"the units {field.units!r} name no period, so values are averaged, never summed, and "
-            f"cannot be converted. To name it, use {option('units', f'{field.name}={field.units}/day')}.",
+            f"cannot be converted. To name it, use {option('units', example)}.",
         )
     return field
 
@@ -132,9 +131,10 @@ def settle_variable(
     name, kind = field.name, _kind(field, values, request)
     if kind == "ratio" and (low := values.min()) < 0:
         if -low > 1e-3 * values.max():
+            remedy = option("kinds", f"{name}=additive")
             raise EmulatorError(
-                f"{lowest.source.name}: {name} goes down to {low:.4g} {units}, but a ratio variable "
-                f"cannot be negative. If this one can, use {option('kinds', f'{name}=additive')}."
+                f"{lowest.source.name}: {name} goes down to {low:.4g} {units}, but a ratio "
+                f"variable cannot be negative. If this one can, use {remedy}."
             )
         np.maximum(values, 0, out=values)
         request.note(name, f"tiny negative values (down to {low:.2g}) were set to 0.")

@@ -1,0 +1,188 @@
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+from netcdf_fixtures import LAT, LON, area_mean, make_run, matrix, noted, time_axis, write
+from numpy.testing import assert_allclose, assert_array_equal
+
+from emulator.io.training import read_samples
+from emulator.messages import EmulatorError, EmulatorWarning
+
+RUN = make_run()
+COSINE = np.repeat(np.cos(np.radians(LAT)), len(LON))
+
+
+def assert_weights(samples, expected, rtol=1e-9):
+    area = samples.grid.area
+    assert_allclose(area / area.sum(), np.ravel(expected) / np.sum(expected), rtol, 1e-15)
+
+
+def on_points(dims, lat, lon):
+    """A run of tas on points given by their latitudes and longitudes."""
+    run = time_axis(range(2000, 2012))
+    tas = np.random.default_rng(0).normal(285, 1, (12, *np.shape(lat))).astype("f4")
+    run["tas"] = ("time", *dims), tas, {"units": "K"}
+    return run.assign_coords(lat=(dims, lat), lon=(dims, lon))
+
+
+def test_dimension_order_names_and_length_one_dimensions(tmp_path):
+    run = RUN.expand_dims(height=[2.0]).transpose("lon", "height", "lat", "time")
+    run = run.rename(lat="lat_2", lon="Longitude", time="t")
+    run.lat_2.attrs, run.Longitude.attrs = {}, {"valid_max": np.float32(360)}
+    samples = read_samples(write(run, tmp_path / "run.nc"))
+    assert_array_equal(samples.values, matrix(RUN))
+    assert samples.grid.dims == ("lat_2", "Longitude")
+    assert json.loads(json.dumps(samples.grid.coords["Longitude"].attrs)) == {
+        "valid_max": 360,
+        "standard_name": "longitude",
+        "units": "degrees_east",
+    }
+
+
+def test_unusual_axes_are_named_by_the_option():
+    run = RUN.rename(lat="a", lon="b")
+    run.a.attrs, run.b.attrs = {}, {}
+    with pytest.raises(EmulatorError, match=r"no latitude and longitude for tas.*--axes"):
+        read_samples(run)
+    assert_array_equal(read_samples(run, axes={"lat": "a", "lon": "b"}).values, matrix(RUN))
+
+
+def test_levels_are_refused_unless_they_are_members():
+    run = xr.concat([RUN, make_run(member="r2")], "draw")
+    with pytest.raises(EmulatorError, match=r"draw of length 2.*--axes member=draw"):
+        read_samples(run)
+    samples = read_samples(run, axes={"member": "draw"})
+    assert [run.name for run in samples.runs] == ["ssp585_member0", "ssp585_member1"]
+    assert_array_equal(samples.values[12:], matrix(make_run(member="r2")))
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda run: run.isel(lat=slice(None, None, -1)),
+        lambda run: run.assign_coords(lon=(run.lon + 180) % 360 - 180).sortby("lon"),
+        lambda run: run.assign_coords(lat=run.lat + 0.004, lon=run.lon - 0.004),
+        lambda run: run.stack(cell=("lon", "lat")),
+    ],
+)
+def test_files_are_lined_up_with_the_first(resave):
+    poles = {"lat": np.linspace(-90, 90, 5)}
+    first, second = make_run("ssp126", **poles), make_run(**poles)
+    samples = read_samples([resave(second), first])
+    assert_array_equal(samples.values, np.concatenate([matrix(first), matrix(second)]))
+    assert_array_equal(samples.grid.coords["lon"].values, LON)
+
+
+@pytest.mark.parametrize("lon", [LON + 0.5, LON[:5]])
+def test_different_grids_are_refused(lon, tmp_path):
+    write(RUN, tmp_path / "a.nc"), write(make_run("ssp126", lon=lon), tmp_path / "b.nc")
+    with pytest.raises(EmulatorError, match=r"a.nc \(4 x 6.*different grid from b.nc"):
+        read_samples(tmp_path)
+
+
+@pytest.mark.parametrize("lat", [LAT, np.linspace(90, -90, 7)])
+def test_an_even_grid_has_cosine_weights(lat):
+    run = make_run(lat=lat)
+    samples = read_samples(run)
+    assert_weights(samples, np.repeat(np.cos(np.radians(lat)), 6))
+    assert_allclose(samples.runs[0].global_mean, area_mean(run), rtol=1e-13)
+    assert samples.true_global_mean
+
+
+def test_a_region_across_the_meridian_is_regional_and_evenly_weighted():
+    with pytest.warns(EmulatorWarning, match="not the global mean.*--global-mean"):
+        samples = read_samples(make_run(lon=np.array([0.0, 10, 20, 330, 340, 350])))
+    assert_weights(samples, COSINE)
+    assert not samples.true_global_mean
+
+
+@pytest.mark.parametrize("along_time", [False, True])
+def test_bounds_give_the_areas(along_time):
+    edges = np.array([-90.0, -60, 0, 30, 90])
+    run = RUN.assign(lat_bnds=(("lat", "bnds"), np.column_stack([edges[:-1], edges[1:]])))
+    run["lon_bnds"] = ("lon", "bnds"), np.column_stack([LON - 30, LON + 30]) % 360
+    if along_time:
+        run["lat_bnds"] = run.lat_bnds.expand_dims(time=run.time)
+    samples = read_samples(run.assign_coords(time=RUN.time))
+    assert_weights(samples, np.repeat(np.diff(np.sin(np.radians(edges))), 6))
+    assert samples.grid.coords["lat"].attrs["bounds"] == "lat_bnds"
+    assert samples.grid.coords["lat_bnds"].values.shape == (4, 2)
+
+
+def test_stated_areas_come_first(tmp_path):
+    area = xr.DataArray(np.arange(1.0, 25).reshape(4, 6), RUN.tas[0].drop_vars("time").coords)
+    run = RUN.assign(size=area, tas=RUN.tas.assign_attrs(cell_measures="area: size"))
+    assert_weights(read_samples(run), area.values)
+    write(RUN, tmp_path / "run.nc")
+    write(area[::-1].T.to_dataset(name="areacella"), tmp_path / "areacella_fx.nc")
+    samples = read_samples(tmp_path)
+    assert_weights(samples, area.values)
+    assert samples.true_global_mean and samples.notes == ()
+
+
+def test_curvilinear_grids_in_either_order():
+    lat, lon = np.meshgrid(LAT, LON, indexing="ij")
+    run = on_points(("y", "x"), lat, lon + lat / 50)
+    for source in (run, run.transpose("x", "time", "y")):
+        samples = read_samples(source)
+        assert samples.grid.dims == ("y", "x")
+        assert_array_equal(samples.values, matrix(run, names=["tas"]))
+        assert_weights(samples, COSINE, 0.05)
+
+
+def test_a_rotated_grid_gains_true_coordinates_and_keeps_its_mapping():
+    run = make_run(lat=np.array([-1.0, 0, 1]), lon=np.array([-1.0, 0, 1]))[["tas"]]
+    run = run.rename(lat="rlat", lon="rlon")
+    run.rlat.attrs = {"standard_name": "grid_latitude"}
+    run.rlon.attrs = {"standard_name": "grid_longitude"}
+    pole = {"grid_north_pole_latitude": 39.25, "grid_north_pole_longitude": -162.0}
+    run["pole"] = (), b"", pole | {"grid_mapping_name": "rotated_latitude_longitude"}
+    run.tas.attrs["grid_mapping"] = "pole"
+    grid = read_samples(run, held_out=True).grid
+    assert_allclose([grid.lat[4], grid.lon[4], grid.lat[7]], [50.75, 18, 51.75])
+    assert grid.lon[5] == pytest.approx(18 + 1 / np.cos(np.radians(50.75)), abs=0.01)
+    assert set(grid.coords) == {"lat", "lon", "rlat", "rlon", "pole"}
+    assert grid.coords["pole"].attrs == run.pole.attrs
+
+
+def test_an_unstructured_grid_in_radians_with_corners():
+    corners_lon = np.array([[0, 30, 0], [30, 180, 0], [180, 270, 0], [270, 360, 0]] * 2)
+    corners_lat = np.repeat([[0, 0, 90], [0, 0, -90]], 4, axis=0)
+    lat, lon = corners_lat.mean(1), corners_lon[:, :2].mean(1)
+    run = on_points(("cell",), np.radians(lat), np.radians(lon)).rename(lat="clat", lon="clon")
+    for name, corners in (("clat", corners_lat), ("clon", corners_lon)):
+        run[name].attrs = {"units": "radian", "bounds": f"{name}_vertices"}
+        run[f"{name}_vertices"] = ("cell", "nv"), np.radians(corners)
+    samples = read_samples(run)
+    assert_weights(samples, [30, 150, 90, 90] * 2)
+    assert_allclose(samples.grid.lat, lat)
+
+
+def test_points_that_cover_the_globe_are_global_without_bounds():
+    lat, lon = np.degrees(np.arcsin(np.linspace(-0.995, 0.995, 200))), np.arange(200) * 137.5 % 360
+    assert read_samples(on_points(("i",), lat, lon)).true_global_mean
+    assert not read_samples(on_points(("i",), lat[50:], lon[50:]), held_out=True).true_global_mean
+
+
+def test_a_list_of_grid_cells_has_their_areas():
+    cells = RUN.stack(cell=("lat", "lon")).isel(cell=slice(3, 17))
+    assert_weights(read_samples(cells, held_out=True), COSINE[3:17])
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF4"])
+def test_stations_keep_their_names_and_weigh_the_same(form, tmp_path):
+    names = ["Oslo", "Quito", "Perth"]
+    run = on_points(("station",), [59.9, -0.2, -31.9], [10.7, -78.5, 115.9])
+    path = write(run.assign_coords(name=("station", names)), tmp_path / "s.nc", format=form)
+    samples = read_samples(path, held_out=True)
+    assert samples.grid.coords["name"].values.tolist() == names
+    assert samples.grid.coords["name"].values.dtype.kind == "U"
+    assert_weights(samples, [1, 1, 1])
+    assert noted(samples, "weigh the same")
+
+
+def test_a_single_place():
+    samples = read_samples(RUN.isel(lat=1, lon=2), held_out=True)
+    assert_array_equal(samples.values, matrix(RUN)[..., [8]])
+    assert (samples.grid.lat[0], samples.grid.lon[0]) == (-22.5, 120)

@@ -1,0 +1,210 @@
+import numpy as np
+import pytest
+import xarray as xr
+from netcdf_fixtures import area_mean, make_run, matrix, noted, restamped, write
+from numpy.testing import assert_allclose, assert_array_equal
+
+from emulator.calendars import CALENDARS, step_days
+from emulator.io.training import read_samples
+from emulator.messages import EmulatorError
+
+YEARS = range(2015, 2027)
+ANNUAL, MONTHLY = make_run(), make_run(step="month")
+DAYS = {"units": "days since 2015-01-01"}
+
+
+def assert_reads_as(samples, run, months=1, years=YEARS):
+    assert_array_equal(samples.runs[0].years, years)
+    assert_array_equal(samples.values, matrix(run, months))
+
+
+@pytest.mark.parametrize("calendar", CALENDARS)
+@pytest.mark.parametrize("first", [850, 2290])
+def test_every_calendar_in_any_century_decoded_or_not(calendar, first):
+    years = range(first, first + 12)
+    run = make_run(years=years, step="month", calendar=calendar, bounds=True)
+    decoded = xr.decode_cf(run, decode_times=xr.coders.CFDatetimeCoder(use_cftime=True))
+    days = step_days(years, 12, calendar)
+    for samples in map(read_samples, (run, decoded)):
+        assert_reads_as(samples, run, 12, years)
+        assert (samples.calendar, samples.notes) == (calendar, ())
+        expected = np.average(area_mean(run).reshape(12, 12), 1, days)
+        assert_allclose(samples.runs[0].global_mean, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "calendar"),
+    [("365_day", "noleap"), ("NO_LEAP", "noleap"), ("360", "360_day"), ("Gregorian", "standard")],
+)
+def test_loose_calendar_spellings(spelling, calendar):
+    run = make_run(step="month", calendar=calendar)
+    run.time.attrs["calendar"] = spelling
+    assert read_samples(run).calendar == calendar
+
+
+def test_an_unknown_calendar_is_settled_by_the_option():
+    run = restamped(MONTHLY, MONTHLY.time.values, **DAYS, calendar="martian")
+    with pytest.raises(EmulatorError, match=r"'martian'.*--calendar"):
+        read_samples(run)
+    assert_reads_as(read_samples(run, calendar="noleap"), MONTHLY, 12)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
+def test_a_missing_calendar_is_told_from_the_steps(calendar):
+    years = range(1850, 1950)  # long enough for a wrong calendar to shift the months
+    run = make_run(years=years, step="month", calendar=calendar)
+    del run.time.attrs["calendar"]
+    samples = read_samples(run)
+    assert_reads_as(samples, run, 12, years)
+    assert samples.calendar == calendar and noted(samples, "no calendar", calendar)
+
+
+@pytest.mark.parametrize(
+    ("values", "units"),
+    [
+        (np.arange(12) + 354, "years since 1661-1-1 00:00:00"),
+        (np.arange(12) + 0.5, "Years since 2015-01-01"),
+        (np.arange(12) * 12 + 6, "months since 2015-01"),
+        (np.array(YEARS), ""),
+        (np.array(YEARS) * 365 + 182, "days since 0000-01-01"),
+        (np.array(YEARS) + 0.5, "year"),
+        (np.array(YEARS) * 10_000 + 701.5, "day as %Y%m%d.%f"),
+        (np.arange(12) * 365 + 364.9, "days since 2015-01-01T00:00:00Z"),
+    ],
+)
+def test_annual_axes(values, units):
+    run = restamped(ANNUAL, values, units=units, calendar="noleap")
+    assert_reads_as(read_samples(run), ANNUAL)
+
+
+@pytest.mark.parametrize(
+    ("values", "units"),
+    [
+        (np.arange(144), "months since 2015-01-15"),
+        (np.arange(144), "months since 2015-01-31"),
+        (np.arange(144) + 12.5, "months since 2014-01-01"),
+        ((2015 + np.arange(144) / 12).astype("f4"), "years"),
+        (MONTHLY.time.values * 86_400, "seconds since 2015-01-01"),
+        (xr.date_range("2015", periods=144, freq="MS").values, None),
+        (xr.date_range("2015", periods=144, freq="ME").values, None),
+    ],
+)
+def test_monthly_axes(values, units):
+    attrs = {"units": units, "calendar": "noleap"} if units else {}
+    assert_reads_as(read_samples(restamped(MONTHLY, values, **attrs)), MONTHLY, 12)
+
+
+def test_a_time_axis_of_step_numbers_is_refused():
+    run = restamped(ANNUAL, np.arange(12))
+    with pytest.raises(EmulatorError, match=r"no dates.*--units time="):
+        read_samples(run)
+    assert_reads_as(read_samples(run, units={"time": "years since 2015-01-01"}), ANNUAL)
+
+
+def end_stamped(step, calendar="noleap"):
+    run = make_run(step=step, bounds=True, calendar=calendar)
+    return restamped(run, run.time_bnds.values[:, 1], **run.time.attrs)
+
+
+@pytest.mark.parametrize(("step", "months"), [("month", 12), ("year", 1)])
+def test_bounds_come_before_stamps(step, months):
+    run = end_stamped(step, "standard")
+    unlinked = restamped(run, run.time.values, **DAYS, calendar="standard")
+    for source in (run, xr.decode_cf(run), xr.decode_cf(unlinked)):
+        samples = read_samples(source)
+        assert_reads_as(samples, run, months)
+        assert samples.notes == ()
+
+
+def test_end_stamps_without_bounds(tmp_path):
+    monthly, annual = (end_stamped(step).drop_vars("time_bnds") for step in ("month", "year"))
+    samples = read_samples(monthly)
+    assert_reads_as(samples, monthly, 12)
+    assert noted(samples, "end of its step", "--stamps start")
+    assert read_samples(monthly, stamps="start").runs[0].years[0] == 2016
+    assert_reads_as(read_samples(annual, stamps="end"), annual)
+    assert_reads_as(read_samples(write(annual, tmp_path / "run_2015-2026.nc")), annual)
+
+
+def test_partial_years_are_dropped():
+    samples = read_samples(MONTHLY.isel(time=slice(11, -1)))
+    assert_reads_as(samples, MONTHLY.isel(time=slice(12, -12)), 12, YEARS[1:-1])
+    assert noted(samples, "partial years 2015, 2026")
+
+
+def test_an_annual_mean_of_part_of_a_year_is_dropped():
+    run = make_run(bounds=True)
+    run.time_bnds[0, 0] = 334
+    assert_reads_as(read_samples(run), run.isel(time=slice(1, None)), 1, YEARS[1:])
+
+
+def test_pieces_join_by_date_and_the_earlier_wins_a_seam():
+    later = MONTHLY.isel(time=slice(70, None)).copy(deep=True)
+    later.tas[0] += 5
+    samples = read_samples([later.isel(time=slice(None, None, -1)), MONTHLY.isel(time=slice(71))])
+    assert_reads_as(samples, MONTHLY, 12)
+    assert noted(samples, "2020-11", "earlier")
+
+
+def test_one_step_in_each_piece():
+    assert_reads_as(read_samples([ANNUAL.isel(time=[step]) for step in range(12)]), ANNUAL)
+
+
+def test_a_long_overlap_must_be_a_copy():
+    later = ANNUAL.isel(time=slice(4, None)).copy(deep=True)
+    assert_reads_as(read_samples([ANNUAL.isel(time=slice(9)), later]), ANNUAL)
+    later.tas[4] += 1
+    with pytest.raises(EmulatorError, match=r"2019 to 2023, with different values.*--run"):
+        read_samples([ANNUAL.isel(time=slice(9)), later])
+
+
+@pytest.mark.parametrize(
+    ("step", "missing", "date"),
+    [("year", [5, 6], "2020 to 2021"), ("month", [62], "2020-03"), ("day", [400], "2016-02")],
+)
+def test_gaps_are_refused(step, missing, date, tmp_path):
+    path = write(make_run(step=step).drop_isel(time=missing), tmp_path / "holed.nc")
+    with pytest.raises(EmulatorError, match=rf"gap.*ssp585_r1i1p1f1.*{date} is missing.*holed.nc"):
+        read_samples(path)
+
+
+@pytest.mark.parametrize(("frequency", "rule"), [(None, "MS"), ("annual", "YS")])
+def test_days_are_averaged(frequency, rule, monkeypatch):
+    monkeypatch.setattr("emulator.io.training.matrix.SLAB_VALUES", 24 * 100)  # splits months
+    run = make_run(step="day", calendar="standard")
+    expected = xr.decode_cf(run).astype("f8").resample(time=rule).mean()
+    samples = read_samples(run, frequency=frequency)
+    assert_allclose(samples.values, matrix(expected, 1 if frequency else 12), rtol=1e-7)
+    assert noted(samples, "daily values were averaged")
+
+
+def test_half_days_are_averaged_and_leap_days_may_be_cut():
+    run = xr.decode_cf(make_run(step="day", calendar="standard"))
+    run = run.sel(time=run.time.dt.strftime("%m%d") != "0229")
+    night = run.assign_coords(time=run.time - np.timedelta64(12, "h"))
+    expected = matrix(run.astype("f8").resample(time="MS").mean(), 12)
+    assert_allclose(read_samples(xr.concat([run, night], "time")).values, expected, rtol=1e-7)
+
+
+def test_months_are_averaged_by_their_days():
+    days = step_days(YEARS, 12, "noleap")[0]
+    expected = np.average(matrix(MONTHLY, 12), 2, days, keepdims=True)
+    assert_allclose(read_samples(MONTHLY, frequency="annual").values, expected, rtol=1e-7)
+
+
+def test_annual_beside_monthly_needs_the_frequency():
+    runs = [MONTHLY, make_run("ssp126")]
+    with pytest.raises(EmulatorError, match="--frequency annual"):
+        read_samples(runs)
+    assert read_samples(runs, frequency="annual").values.shape == (24, 2, 1, 24)
+    with pytest.raises(EmulatorError, match="is annual"):
+        read_samples(ANNUAL, frequency="monthly")
+
+
+def test_seasons_and_short_records_are_refused():
+    with pytest.raises(EmulatorError, match="days apart"):
+        read_samples(MONTHLY.isel(time=slice(None, None, 3)))
+    with pytest.raises(EmulatorError, match=r"9 distinct whole years.*at least 10"):
+        read_samples(ANNUAL.isel(time=slice(9)))
+    with pytest.raises(EmulatorError, match="6 distinct"):
+        read_samples(dict.fromkeys("ab", ANNUAL.isel(time=slice(6))))
