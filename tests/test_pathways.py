@@ -49,6 +49,7 @@ LAYOUTS = {
     "dates": long("date,tas", "31.12.{y}, {v}"),
     "ISO dates": long("date,tas", "{y}-07-01, {v}"),
     "thousands": long("year;tas", "{y};{v}").replace("\n2", "\n2."),
+    "spaced thousands": long("", "{y};{v}").replace("20", "2\u00a00", 1).replace("\n2", "\n2 "),
     "history": long("scenario,year,tas", "ssp,{y},{v}").replace("ssp", "historical", 5),
     "Hector": long(
         "# Hector\nyear,run_name,spinup,component,variable,value,units",
@@ -164,6 +165,7 @@ def test_typed_characters(save):
         "286,15\n287\n288,5",
         "Mean, K\n286,15\n287\n288,5",
         "13\n13.85\n15.35",
+        "286.15,\n287.0,\n288.5,",
         "286,15;\n2,87E+02;\n288,5;",
     ],
 )

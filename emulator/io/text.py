@@ -185,7 +185,7 @@ def _delimiter(lines: list[str], single_column: bool) -> str:
     def score(delimiter: str) -> tuple[bool, int]:
         rows = [cells for line in sample for _, cells in _split([line], delimiter)]
         rows = [row for row in rows if any(map(_is_datum, row))]
-        splits = 2 * sum(len(row) > 1 for row in rows) >= len(rows)
+        splits = 2 * sum(len(row) > 1 for row in rows) >= len(rows) > 0
         return splits, sum(len(cell) for row in rows for cell in row if _is_datum(cell))
 
     scores = {delimiter: score(delimiter) for delimiter in "\t;, "}

@@ -54,6 +54,8 @@ def read_times(stamps: Sequence[str]) -> Array:
 
 
 def _time(stamp: str, day_first: bool) -> float:
+    if re.fullmatch(r"[12][ ']\d{3}", stamp):
+        return float(stamp[0] + stamp[2:])
     if (year := number(re.sub(r"^(x|y|yr|year)[ _]?", "", stamp))) is not None and 0 <= year < 1e4:
         return year  # R and GAMS put a letter before the years in a header
     month: str | int

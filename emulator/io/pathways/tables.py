@@ -12,7 +12,7 @@ from emulator.io.pathways.choice import Candidate, fold, label_key
 from emulator.io.text import MISSING, Table, number
 from emulator.messages import EmulatorError
 
-_THOUSANDS = re.compile(r"^([12])[., '](?=\d{3}$)")  # a year, as a spreadsheet may format it
+_THOUSANDS = re.compile(r"^([12])[.,](?=\d{3}$)")  # 1.850 is a year only under that heading
 _LABEL = re.compile(
     r"variable|unit|region|layer|percentile|quantile|scenario|(climate_)?model|config|"
     r"run(_id|_name)?|(ensemble_)?member|reali[sz]ation"
