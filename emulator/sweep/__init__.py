@@ -1,0 +1,1 @@
+"""A study as one folder of `emulator` commands: spec → jobs → folder → runner."""
