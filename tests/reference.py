@@ -1,0 +1,147 @@
+"""The method, slowly and obviously: one column at a time, in float64, with nothing packed."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.stats import norm, rankdata
+
+RHO = 0.87
+
+
+def smooth(series, span):
+    steps, fitted = np.arange(len(series)), []
+    for step in steps:
+        distance = np.abs(steps - step)
+        reach = np.sort(distance)[:span][-1]
+        weight = np.clip(1 - (distance / reach) ** 3, 0, None) ** 3
+        fitted.append(np.polyfit(steps - step, series, 1, w=np.sqrt(weight))[1])
+    return np.array(fitted)
+
+
+def links(runs):
+    """Return {sample: its predecessor}. Runs are lists of samples, of up to 256."""
+    found = {}
+    for run in runs:
+        for earlier, later in pairwise(run):
+            if earlier not in found.values():
+                found[later] = earlier
+    return found
+
+
+def fit_response(values, g, predecessors, ratio):
+    """Return one column's forced response, as a function of the global mean in K."""
+    n, mean = len(values), values.mean()
+    if ratio and (mean == 0 or values.sum() ** 2 / (values**2).sum() < 20):
+        return lambda driver: np.full(len(driver), mean)
+    target = values / mean if ratio else values
+    q, r = np.linalg.qr(np.vander(g - g.mean(), 3, increasing=True))
+    b = q.T @ target
+    left = target - q @ b
+    lagged = np.mean([left[later] * left[earlier] for later, earlier in predecessors.items()])
+    memory = np.clip(lagged / np.mean(left**2), 0, 0.8)
+    error = (left**2).sum() / (n - 3) * (1 + memory) / (1 - memory)
+    for term in (1, 2) if ratio else (2,):
+        b[term] *= max(0, 1 - error / b[term] ** 2)
+    trust = np.ptp(g) ** 2 / (np.ptp(g) ** 2 + 1.5**2)
+    slope_outside = trust * b[1] / r[1, 1] + (1 - trust) * (0 if ratio else 1)
+
+    def response(driver):
+        edge = np.clip(driver, g.min(), g.max())
+        u = np.vander(edge - g.mean(), 3, increasing=True) @ np.linalg.solve(r, b)
+        u += slope_outside * (driver - edge)
+        return mean * np.array([v if v >= 0.5 else 0.25 / (1 - v) for v in u]) if ratio else u
+
+    return response
+
+
+def fit_table(residuals, knots, ratio):
+    """Return one column's residual as a function of its normal score."""
+    n = len(residuals)
+    scores = norm.ppf((np.arange(n) + 0.5) / n)
+    y, step = np.linspace(scores[0], scores[-1], knots - 2, retstep=True)
+    x, outer = np.interp(y, scores, np.sort(residuals)), knots // 4
+    x = np.r_[x[0] - (x[outer] - x[0]) / outer, x, x[-1] + (x[-1] - x[-1 - outer]) / outer]
+    y = np.r_[y[0] - step, y, y[-1] + step]
+    x = np.maximum(x, 0) if ratio else x
+
+    def table(z):
+        below = np.minimum(z - y[0], 0) * (x[1] - x[0]) / step
+        above = np.maximum(z - y[-1], 0) * (x[-1] - x[-2]) / step
+        return np.interp(z, y, x) + below + above
+
+    if not ratio:
+        return table
+    dry = np.count_nonzero(residuals == 0)
+    floor = residuals[residuals > 0].min() if dry else 0
+
+    def with_dry_rule(z):
+        return np.where(z <= norm.ppf(dry / n), 0, np.maximum(table(z), floor))
+
+    z = np.linspace(-6, 6, 6001)
+    mean = np.average(with_dry_rule(z), weights=norm.pdf(z))
+    return lambda z: with_dry_rule(z) / mean
+
+
+def multipliers(predecessors, samples, seed, member, years):
+    """Return ξ (years, samples), from a recursion that starts far earlier than it need."""
+    heads = [sample for sample in range(samples) if sample not in predecessors]
+    r, first = 2 * RHO / (1 + RHO**2), years[0] - 300
+    blocks = {
+        block: np.random.Generator(
+            np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(member, block)))
+        ).standard_normal((32, samples + len(heads)))
+        for block in range(first // 32, years[-1] // 32 + 1)
+    }
+    later, earlier = list(predecessors), list(predecessors.values())
+    now, before, found = np.zeros(samples), np.zeros(samples), {}
+    for year in range(first, years[-1] + 1):
+        noise = blocks[year // 32][year % 32]
+        new, old = noise[:samples].copy(), np.empty(samples)
+        old[heads] = r * noise[heads] + np.sqrt(1 - r**2) * noise[samples:]
+        new[later] *= np.sqrt((1 - r**2) * (1 - RHO**4))
+        new[later] += 2 * RHO * now[earlier] - RHO**2 * before[earlier]
+        old[later] = now[earlier]
+        found[year] = now = new
+        before = old
+    return np.array([found[year] for year in years])
+
+
+@dataclass
+class Column:
+    ratio: bool
+    response: object
+    residuals: np.ndarray
+    scores: np.ndarray
+    table: object
+
+
+class Model:
+    """values: (samples, columns). runs: lists of samples. means: each run's raw global mean."""
+
+    def __init__(self, values, ratios, runs, means, knots=64, smoothing=50):
+        self.samples, self.predecessors = len(values), links(runs)
+        held, smoothed = np.concatenate(runs), np.concatenate([smooth(m, smoothing) for m in means])
+        self.g = np.array([smoothed[held == sample].mean() for sample in range(self.samples)])
+        self.columns = [self._fit(*pair, knots) for pair in zip(values.T, ratios, strict=True)]
+
+    def _fit(self, values, ratio, knots):
+        n, response = self.samples, fit_response(values, self.g, self.predecessors, ratio)
+        fitted = response(self.g)
+        residuals = values / fitted if ratio else (values - fitted) * np.sqrt(n / (n - 2))
+        # Ranks and ties are those of float32, the precision of the data.
+        scores = norm.ppf((rankdata(residuals.astype("f4")) - 0.5) / n)
+        scores = (scores - scores.mean()) / scores.std()
+        return Column(ratio, response, residuals, scores, fit_table(residuals, knots, ratio))
+
+    def forced(self, driver):
+        return np.transpose([column.response(driver) for column in self.columns])
+
+    def residuals(self, seed, member, years):
+        # (ξU)L = ξUUᵀZ/√n = ξZ/√n: the EOFs are only a way to store the scores.
+        xi = multipliers(self.predecessors, self.samples, seed, member, years)
+        return np.transpose([c.table(xi @ c.scores / np.sqrt(self.samples)) for c in self.columns])
+
+    def generate(self, driver, seed, member, years):
+        forced, residuals = self.forced(driver), self.residuals(seed, member, years)
+        return np.where([c.ratio for c in self.columns], forced * residuals, forced + residuals)
