@@ -183,10 +183,14 @@ def mask_points(grid: Grid, mask: Any) -> Array:
 
 
 def _axis_name(name: str, variables: Any, axis: str) -> str:
-    for key, variable in variables.items():
+    # Names first: a mask made as `lat > 30` inherits the attributes of latitude.
+    for key in variables:
+        if _AXES[axis].fullmatch(str(key).lower()):
+            return str(key)
+    for key, variable in sorted(variables.items(), key=lambda item: item[1].ndim):
         unit = re.sub("degrees?_?", "", str(variable.attrs.get("units")).lower())
         described = variable.attrs.get("standard_name") == axis or unit in _DIRECTIONS[axis]
-        if _AXES[axis].fullmatch(str(key).lower()) or (described and not _BOUNDS.search(str(key))):
+        if described and not _BOUNDS.search(str(key)):
             return str(key)
     raise EmulatorError(f"{name} has no {axis}. Give it coordinates named lat and lon.")
 

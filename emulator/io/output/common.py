@@ -1,6 +1,7 @@
 """What the writers share: what may be replaced or resumed, the CF frame, and chunks of the grid."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ from emulator.request import Field, Request, recipe
 from emulator.resources import Pool
 
 MANTISSA_BITS = 23
+AXES = {  # which CF tools cannot tell from their units
+    "grid_latitude": "Y", "projection_y_coordinate": "Y",
+    "grid_longitude": "X", "projection_x_coordinate": "X",
+}  # fmt: skip
+NETCDF_NAME = re.compile(r"\w[^/\\\x00-\x1f\x7f]*(?<! )")  # in Zarr a slash would be a path
 
 
 @dataclass(frozen=True)
@@ -123,9 +129,17 @@ def frame(request: Request) -> xr.Dataset:
     attrs = {"units": units, "calendar": request.calendar, "bounds": "time_bnds"}
     variables["time"] = xr.Variable("time", bounds.mean(1), labels.TIME | attrs)
     variables["time_bnds"] = xr.Variable(("time", pair), bounds)
+    for name in (field.variable.name for field in request.fields):
+        if not NETCDF_NAME.fullmatch(name) or name in (*variables, "member", "finished"):
+            raise EmulatorError(
+                f"A netCDF file or Zarr store cannot hold a variable named {name!r}. Rename it in "
+                "the training data, or write --format npy."
+            )
     for name, variable in variables.items():
         if variable.dtype == "i8" and np.abs(variable.values).max() < 2**31:
             variables[name] = variable = variable.astype("i4")  # CF 1.8 has no int64
+        if variable.dims == (name,) and variable.attrs.get("standard_name") in AXES:
+            variable.attrs["axis"] = AXES[variable.attrs["standard_name"]]
         variable.encoding = {"_FillValue": None}
     return xr.Dataset(variables)
 

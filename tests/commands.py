@@ -1,0 +1,41 @@
+"""Run the command line, in this process where that will do: a new one takes seconds to compile."""
+
+import shlex
+import subprocess
+import sys
+import time
+
+from click.testing import CliRunner
+
+from emulator.cli import main
+
+
+def invoke(line, *more):
+    return CliRunner().invoke(main, [*shlex.split(line), *map(str, more)], catch_exceptions=False)
+
+
+def run(line, *more):
+    """Return what a command prints, which must succeed."""
+    result = invoke(line, *more)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def refused(line, *more):
+    """Return the one message of a command that must fail."""
+    result = invoke(line, *more)
+    assert result.exit_code != 0, result.output
+    assert result.stderr.count("Error:") == 1
+    return " ".join(result.stderr.split())
+
+
+def start(line, **options):
+    command = [sys.executable, "-m", "emulator", *shlex.split(line)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_until(condition, patience=120):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)

@@ -1,0 +1,164 @@
+"""Lazy ensembles and clusters give the bits of the serial path."""
+
+import os
+import pickle
+import signal
+import threading
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+from commands import refused, run, wait_until
+from distributed import Client, LocalCluster
+
+import emulator
+from emulator import EmulatorError, lazy
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(lazy, "CHUNK_BYTES", 100_000)
+    monkeypatch.setattr(lazy, "ALL_MEMBERS_BYTES", 150_000)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local:
+        with Client(local, set_as_default=False) as client:
+            yield client
+
+
+def kill_a_worker_once(client, condition):
+    """Return a started thread, which kills a worker process as soon as the condition holds."""
+    client.wait_for_workers(2)
+    victim = min(client.run(os.getpid).values())
+
+    def kill():
+        wait_until(condition)
+        os.kill(victim, signal.SIGKILL)
+
+    thread = threading.Thread(target=kill)
+    thread.start()
+    return thread
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"layout": "cells", "units": {"pr": "mm/year", "tas": "degC"}},
+        {"region": (-30, 60, 300, 90), "variables": "pr"},
+        {"cells": [(85.5, 40.5), (-85.5, 4.5)], "nearest": True},
+        {"variability": "shared-phases"},
+    ],
+)
+def test_lazy_fields_equal_eager_ones(annual, options):
+    arguments = annual.runs["low"], [9, 2, 5, 6, 7, 0, 11], 3
+    found = annual.generate(*arguments, lazy=True, **options)
+    xr.testing.assert_identical(found.compute(), annual.generate(*arguments, **options))
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_lazy_residuals_are_chunked_by_member_and_block_of_cells(monthly):
+    found = monthly.residuals(range(2000, 2020), 40, 1, lazy=True)
+    members, time, lat, lon = map(len, found.pr.chunks)
+    assert members > 1 and time == 1 and lat * lon > 1
+    eager = monthly.residuals(range(2000, 2020), 40, 1)
+    xr.testing.assert_identical(found.compute(), eager)
+    xr.testing.assert_equal(
+        found.pr.sum("member").isnull().compute(), eager.pr.sum("member").isnull()
+    )
+    np.testing.assert_array_equal(
+        found.pr.quantile(0.05, "member", skipna=False),
+        eager.pr.quantile(0.05, "member", skipna=False),
+    )
+
+
+def test_different_requests_do_not_share_tasks(annual):
+    high, low = annual.runs["high"], annual.runs["low"]
+    requests = [
+        (high, 2, 1, {}), (low, 2, 1, {}), (high, 2, 2, {}), (high, [2, 3], 1, {}),
+        (high, 2, 1, {"units": {"tas": "degC"}}), (high, 2, 1, {"layout": "cells"}),
+    ]  # fmt: skip
+    together = dask.compute(*(annual.generate(*r[:3], lazy=True, **r[3]) for r in requests))
+    for found, request in zip(together, requests, strict=True):
+        xr.testing.assert_identical(found, annual.generate(*request[:3], **request[3]))
+
+
+def test_one_place_reads_only_its_block(annual, small_chunks, monkeypatch):
+    blocks, values = [], lazy._values
+    monkeypatch.setattr(lazy, "_values", lambda *a: blocks.append(a[-1].size) or values(*a))
+    ensemble = annual.generate(annual.runs["high"], 30, 1, lazy=True)
+    assert ensemble.pr.isel(lat=3, lon=1).compute().notnull().all()
+    assert sum(blocks) < 20 * 40 / 5
+
+
+def test_the_graph_holds_the_model_once(annual, small_chunks):
+    graph = annual.reduce().generate(annual.runs["high"], 30, 1, lazy=True).__dask_graph__()
+    model = sum(annual.reduce().sizes().values())
+    assert len(graph) > 50
+    assert sum(len(pickle.dumps(task)) > model / 2 for task in dict(graph).values()) == 1
+
+
+def test_an_opened_model_travels_by_path_and_is_checked(annual, tmp_path):
+    annual.save(tmp_path / "model.h5")
+    with emulator.open(tmp_path / "model.h5") as opened:
+        found = opened.generate(annual.runs["high"], 2, 1, lazy=True)
+    assert len(pickle.dumps(found)) < sum(annual.reduce().sizes().values()) / 4
+    xr.testing.assert_identical(found.compute(), annual.generate(annual.runs["high"], 2, 1))
+    annual.reduce(knots=32).save(tmp_path / "model.h5", overwrite=True)
+    with pytest.raises(EmulatorError, match=r"model\.h5 has changed"):
+        found.compute()
+
+
+@pytest.mark.xdist_group("cluster")
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_cluster_computes_the_same_though_a_worker_dies(
+    annual, cluster, tmp_path, from_file, small_chunks
+):
+    annual.save(tmp_path / "model.h5")
+    with emulator.open(tmp_path / "model.h5") as opened:
+        found = (opened if from_file else annual).generate(annual.runs["high"], 20, 1, lazy=True)
+    scheduler = cluster.cluster.scheduler
+    before = scheduler.n_tasks
+    killer = kill_a_worker_once(
+        cluster,
+        lambda: (
+            scheduler.n_tasks > before
+            and sum(len(w.has_what) for w in list(scheduler.workers.values())) > 12
+        ),
+    )
+    found = found.compute(scheduler=cluster)
+    killer.join()
+    xr.testing.assert_identical(found, annual.generate(annual.runs["high"], 20, 1))
+
+
+@pytest.mark.xdist_group("cluster")
+@pytest.mark.parametrize("name", ["out", "out.zarr"])
+def test_a_cluster_writes_the_same_though_a_worker_dies(
+    annual, cluster, tmp_path, monkeypatch, name
+):
+    monkeypatch.chdir(tmp_path)
+    annual.save("model.h5")
+    line = "generate model.h5 --run high --members 40 --seed 1"
+    run(f"{line} -o serial_{name}")
+    killer = kill_a_worker_once(
+        cluster, Path(name, "member_0005.nc" if name == "out" else "finished/5").exists
+    )
+    run(f"{line} -o {name} --scheduler", cluster.scheduler.address)
+    killer.join()
+    serial, found = (
+        {p.relative_to(root): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+        for root in (Path(f"serial_{name}"), Path(name))
+    )
+    assert found == serial
+
+
+def test_a_scheduler_that_does_not_answer_is_named(annual, tmp_path):
+    annual.save(tmp_path / "model.h5")
+    words = tmp_path / "model.h5", "-o", tmp_path / "out", "--scheduler", "carrier-pigeon://x"
+    assert "carrier-pigeon://x" in refused("generate --run high", *words)

@@ -1,0 +1,154 @@
+"""Existing output is never lost or mixed, and an interrupted ensemble can be finished."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from commands import refused, run, start, wait_until
+
+from emulator.generation import Generator
+
+LINE = "generate model.h5 --run high --seed 1"
+OUTPUTS = ["out", "out.zarr", "out --format npy"]
+
+
+@pytest.fixture(autouse=True)
+def folder(annual, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    annual.save("model.h5")
+
+
+def contents(output):
+    root = Path(output.split()[0])
+    return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
+
+
+def fail_in_member(monkeypatch, member, error):
+    """Let the member's first variable be written, and stop at its second."""
+    fill = Generator.fill
+
+    def failing(self, pool, weights, outs, *rest, **options):
+        if 1 in outs and np.array_equal(weights[0], self.noise(member)):
+            raise error
+        fill(self, pool, weights, outs, *rest, **options)
+
+    monkeypatch.setattr(Generator, "fill", failing)
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_output_is_replaced_only_with_overwrite(output):
+    run(f"{LINE} --members 2 -o {output}")
+    before = contents(output)
+    assert "--overwrite" in refused(f"{LINE} --members 2 --seed 2 -o {output}")
+    assert contents(output) == before
+    run(f"{LINE} --members 2 --seed 2 -o {output} --overwrite")
+    assert contents(output).keys() == before.keys()
+    assert contents(output) != before
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
+def test_resuming_gives_the_bytes_of_an_uninterrupted_run(output, error, monkeypatch):
+    run(f"{LINE} --members 4 -o whole_{output}")
+    whole = contents(f"whole_{output}")
+    with monkeypatch.context() as patch:
+        fail_in_member(patch, 2, error)
+        if isinstance(error, OSError):
+            assert "No space left" in refused(f"{LINE} --members 4 --threads 1 -o {output}")
+        else:
+            with pytest.raises(AssertionError, match="Aborted"):
+                run(f"{LINE} --members 4 --threads 1 -o {output}")
+    left = contents(output)
+    assert left.items() < whole.items()
+    assert not [name for name in left if "0002" in name or "/2" in name]
+    said = run(f"{LINE} --members 4 -o {output} --resume")
+    assert "Skipping 2 finished members" in said
+    assert "Wrote 2 members" in said
+    assert contents(output) == whole
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("model.h5 --run high --seed 2", "seed 1, not 2"),
+        ("model.h5 --run low --seed 1", "driver"),
+        ("other.h5 --run high --seed 1", "model"),
+        ("model.h5 --run high --seed 1 --units tas=degC", "variables"),
+        ("model.h5 --run high --seed 1 --region 0,90,0,360", "cells"),
+        ("model.h5 --run high --seed 1 --keep-bits 8", "keep_bits"),
+    ],
+)
+def test_resume_refuses_another_ensemble(annual, output, change, named):
+    annual.reduce(knots=32).save("other.h5")
+    run(f"{LINE} -o {output}")
+    before = contents(output)
+    message = refused(f"generate {change} -o {output} --resume")
+    assert "another ensemble" in message
+    assert named in message
+    assert contents(output) == before
+
+
+def test_jobs_share_a_folder_and_own_only_their_members():
+    run(f"{LINE} --members 4 -o whole")
+    Path("out").mkdir()
+    foreign = {"notes.txt": b"mine", ".member_0009.nc.0a1b2c3d.partial": b"under way"}
+    for name, data in (foreign | {".member_0002.nc.0a1b2c3d.partial": b"killed"}).items():
+        Path("out", name).write_bytes(data)
+    run(f"{LINE} --members 2-3 -o out")
+    run(f"{LINE} --members 0-1 -o out --resume")
+    assert contents("out") == contents("whole") | foreign
+
+
+def test_resume_does_not_count_a_file_that_was_cut_short():
+    run(f"{LINE} -o out")
+    os.truncate("out/member_0000.nc", Path("out/member_0000.nc").stat().st_size - 100)
+    assert "member_0000.nc is not readable" in refused(f"{LINE} -o out --resume")
+
+
+def test_overwrite_spares_a_store_that_is_not_ours():
+    xr.Dataset({"precious": ("x", [1.0])}).to_zarr("out.zarr", zarr_format=2)
+    before = contents("out.zarr")
+    assert "no store of ours" in refused(f"{LINE} -o out.zarr --overwrite")
+    assert contents("out.zarr") == before
+
+
+def test_a_zarr_store_is_resumed_only_with_the_same_members():
+    run(f"{LINE} --members 2 -o out.zarr")
+    assert "members" in refused(f"{LINE} --members 2-3 -o out.zarr --resume")
+
+
+@pytest.mark.parametrize("flags", ["", "--compression 0"])
+def test_a_damaged_zarr_chunk_fails_its_checksum(flags):
+    run(f"{LINE} -o out.zarr {flags}")
+    chunk = Path("out.zarr/pr/0.0.0.0")
+    data = bytearray(chunk.read_bytes())
+    data[len(data) // 8] ^= 1
+    chunk.write_bytes(data)
+    with pytest.raises(RuntimeError, match="checksum|corrupt"):
+        xr.load_dataset("out.zarr", engine="zarr")
+
+
+@pytest.mark.parametrize(("name", "stop"), [("out", signal.SIGINT), ("out.zarr", signal.SIGTERM)])
+def test_a_signal_stops_the_run_and_leaves_only_whole_members(annual, name, stop):
+    with start(f"{LINE} --members 20000 --threads 2 -o {name}") as process:
+        wait_until(Path(name, "member_0003.nc" if name == "out" else "finished/3").exists)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    if name == "out":
+        members = [int(path.name.removeprefix("member_")[:-3]) for path in Path(name).iterdir()]
+        last = xr.load_dataset(f"out/member_{max(members):04d}.nc")
+    else:
+        members = [int(path.name) for path in Path(name, "finished").glob("[0-9]*")]
+        chunks = {path.name.split(".")[0] for path in Path(name).glob("tas/[0-9]*")}
+        assert chunks == set(map(str, members))
+        last = xr.open_dataset(name, engine="zarr").sel(member=max(members))
+    assert len(members) < 20_000
+    np.testing.assert_array_equal(
+        last.pr, annual.generate(annual.runs["high"], [max(members)], 1).pr[0]
+    )
