@@ -1,0 +1,106 @@
+"""The forced response: its shape, its rules for dry columns, and what it does beyond the data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+import xarray as xr
+from climates import BASE, RAIN, RAIN_SLOPE, RAIN_SPREAD, climate, pattern, series
+from numpy.testing import assert_allclose, assert_array_equal
+from shared_data import SHARED, needs_shared
+
+import emulator
+from emulator.maths import response
+from emulator.maths.smoothing import smooth
+
+G = BASE + np.linspace(0, 3, 100)
+WARMING = G - BASE
+
+
+def fit(columns, ratio=False, quadratic=True, g=G):
+    """Return the coefficients, and the response as a function of the global mean."""
+    basis, values = response.Basis.fit(g), np.atleast_2d(columns).T.astype("f4")
+    found = response.fit(values, basis.terms(g), np.arange(len(g)) - 1, ratio, quadratic)
+    return found, lambda at, prior=0: response.evaluate(found, basis.terms(at, prior), ratio)
+
+
+@pytest.mark.parametrize(("years", "span"), [(120, 50), (120, 31), (20, 50), (12, 5)])
+def test_smoothing_is_a_local_line_with_tricube_weights(years, span):
+    values = np.random.default_rng(0).normal(BASE, 1, years)
+    assert_allclose(smooth(values, span), reference.smooth(values, span), rtol=0, atol=1e-9)
+    assert_array_equal(smooth(values, 0), values)
+
+
+def test_a_clear_curve_is_kept_unless_a_line_is_asked_for():
+    values = 5 + 2 * WARMING - 0.5 * WARMING**2
+    assert_allclose(fit(values)[1](G)[:, 0], values, atol=1e-5)
+    line = np.polyval(np.polyfit(WARMING, values, 1), WARMING)
+    assert_allclose(fit(values, quadratic=False)[1](G)[:, 0], line, atol=1e-5)
+
+
+def test_a_curve_that_is_only_noise_is_mostly_dropped():
+    found, _ = fit(np.random.default_rng(1).normal(size=(2000, len(G))))
+    assert (found[:, 1] != 0).all()
+    assert (found[:, 2] == 0).mean() == pytest.approx(0.69, abs=0.04)  # P(|t| < 1)
+
+
+def test_a_drying_response_stays_positive():
+    _, at = fit(1 - 0.33 * WARMING, ratio=True)
+    values = at(BASE + np.linspace(0, 50, 5001))[:, 0]
+    assert values.min() > 0
+    assert -0.0034 < np.diff(values).min() <= np.diff(values).max() < 0  # and does not jump
+
+
+@pytest.mark.parametrize(
+    ("wet_years", "has_trend"), [(0, False), (1, False), (19, False), (21, True)]
+)
+def test_a_sparse_column_gets_a_constant_response(wet_years, has_trend):
+    values = (np.arange(len(G)) >= len(G) - wet_years) * RAIN
+    found = fit(values, ratio=True)[1](BASE + np.linspace(-2, 8, 11))
+    assert (np.ptp(found) > 0) == has_trend
+    assert has_trend or found[0, 0] == pytest.approx(values.mean(), rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("prior", [0, 1])
+def test_beyond_the_trained_range_the_slope_leans_on_its_prior(prior):
+    values = 2 * WARMING + WARMING**2
+    found = fit(values)[1](BASE + np.array([-2.0, 0, 3, 5]), prior)[:, 0]
+    trust = 3**2 / (3**2 + 1.5**2)
+    slope = trust * np.polyfit(WARMING, values, 1)[0] + (1 - trust) * prior
+    assert_allclose(found, [-2 * slope, 0, 15, 15 + 2 * slope], atol=1e-5)
+
+
+def test_two_levels_of_warming_give_a_line():
+    g = np.repeat([BASE, BASE + 2.3], [40, 60])
+    found, _ = fit(1.5 * g + np.random.default_rng(2).normal(0, 0.01, 100), g=g)
+    assert_allclose(found[0, 1:], [1.5, 0], rtol=0.01)
+
+
+def test_a_control_run_warms_with_the_globe_and_keeps_its_rain():
+    emu = climate(40, (2, 3), warming={"control": 0}).train()
+    with pytest.warns(emulator.EmulatorWarning, match="extrapolated"):
+        forced = emu.forced(series([BASE, BASE + 2]))
+    assert_allclose(forced.tas.diff("time"), 2, atol=1e-4)
+    assert_array_equal(forced.pr.diff("time"), 0)
+
+
+def test_the_known_pattern_is_recovered(annual):
+    forced = annual.forced(series([BASE + 0.5, BASE + 3.5]))
+    per_kelvin = forced.diff("time").squeeze() / 3
+    assert_allclose(per_kelvin.tas.mean("lon"), pattern(forced.lat), atol=0.2)
+    rain_slope = RAIN * np.exp(RAIN_SPREAD**2 / 2) * RAIN_SLOPE
+    assert 0.4 * rain_slope < per_kelvin.pr.mean() < rain_slope  # shrunk, as it is weak
+
+
+@needs_shared
+def test_a_line_in_the_unsmoothed_mean_is_fldgens_pattern():
+    files = (SHARED / "data" / "cesm2-annual").glob("tas_*_r1i1p1f1_*.nc")
+    emu = emulator.train(list(files), response="linear", smoothing=0)
+    trained = xr.concat(emu.runs.values(), "year")
+    g = np.linspace(float(trained.min()), float(trained.max()), 20)
+    fldgen = pd.read_csv(SHARED / "skill" / "fldgen_pattern.csv")
+    found = emu.forced(series(g)).tas.sel(
+        lat=xr.DataArray(fldgen.lat), lon=xr.DataArray(fldgen.lon), method="nearest"
+    )
+    expected = g[:, None] * fldgen.slope.values + fldgen.intercept.values
+    assert np.abs(found.values - expected).max() < 0.001
