@@ -7,11 +7,14 @@ from emulator.cli.demo import demo
 from emulator.cli.generate import generate
 from emulator.cli.models import info, reduce, train
 from emulator.cli.sweep import sweep
+from emulator.cli.validate import validate
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
-@click.group(commands=[train, reduce, info, generate, sweep, demo], context_settings=CONTEXT)
+@click.group(
+    commands=[train, reduce, info, generate, validate, sweep, demo], context_settings=CONTEXT
+)
 @click.version_option(__version__, prog_name="climate-field-emulator")
 def main() -> None:
     """Learn from a few climate-model runs, and generate new fields for any warming pathway.
