@@ -53,7 +53,7 @@ def _plan(spec: Spec, home: Path, root: Path) -> tuple[list[Job], dict[str, Path
 
     @cache
     def find(text: str, original: Path | None) -> dict[str, Path]:
-        if original and original.exists():
+        if original:
             found = {str(Path(text, name)): original / name for name in files_of(".", original)}
         else:
             found = {name: home / name for name in files_of(text, home)}

@@ -16,7 +16,7 @@ from emulator.messages import EmulatorError, listing, warn
 from emulator.sweep.spec import Row, check_known
 
 FORMAT = 1
-OWN = ("manifest.json", "array.sh", "jobs", "logs", "state", "outdated", "kept")
+OWN = ("manifest.json", "array.sh", "files", "jobs", "logs", "state", "outdated", "kept")
 STATES = ("done", "running", "failed", "outdated", "pending")
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
@@ -28,13 +29,15 @@ def make_job(spec: Spec, row: Row, home: Path) -> tuple[Job, dict[str, Path]]:
         with chdir(home):  # some flags take a file if there is one, and text if not
             options = _parse(command)
             output, reads = options.pop("output", None), _reads(dict(options))
-        literal = [text for text in reads if not any(map(Path(text).is_relative_to, originals))]
+        literal = [_inside(path) for path in reads if not _holder(path, originals)]
         job = Job(_name(row), row, command, [*originals, *literal])
         if output is None or options.get("dry_run"):
             return job, originals
         job = replace(job, outputs=[_inside(output)], retry_flags=["--overwrite"])
         if command[0] == "generate":
-            options["driver"] = options["driver"] and _original(options["driver"], originals, home)
+            if driver := options["driver"]:  # --each reads it, and there is no copy yet
+                place = _holder(driver, originals) or ""
+                options["driver"] = originals.get(place, home) / driver.relative_to(place)
             job = _with_members(job, output, options)
     except click.UsageError as error:
         raise EmulatorError(error.format_message()) from error
@@ -53,12 +56,12 @@ def _place(key: str, pattern: str, row: Row) -> str:
     """Say where a match is copied. Its fixed folders are dropped, so it may come from anywhere."""
     parts = Path(pattern).parts
     first = next((i for i, part in enumerate(parts) if NAME.search(part)), -1)
-    return str(Path("inputs", key, *(fill(part, row) for part in parts[first:])))
+    return str(Path("files", key, *(fill(part, row) for part in parts[first:])))
 
 
-def _original(path: Path, originals: dict[str, Path], home: Path) -> Path:
-    place = next(filter(path.is_relative_to, originals), None)
-    return originals[place] / path.relative_to(place) if place else home / path
+def _holder(path: Path, places: Iterable[str]) -> str | None:
+    """Return the entry of [files] that a path is, or lies in."""
+    return None if ".." in path.parts else next(filter(path.is_relative_to, places), None)
 
 
 def _parse(command: list[str]) -> dict[str, Any]:
@@ -72,11 +75,12 @@ def _parse(command: list[str]) -> dict[str, Any]:
     return options
 
 
-def _reads(options: dict[str, Any]) -> list[str]:
-    groups = [[value for value in options.values() if isinstance(value, Path)]]
-    if "files" in options:
-        groups += [gather_sources(options), options["global_mean"] or []]
-    return list(dict.fromkeys(map(_inside, _leaves(groups))))
+def _reads(options: dict[str, Any]) -> list[Path]:
+    paths = [value for value in options.values() if isinstance(value, Path)]
+    if "files" in options:  # climate-model files are text, as they may be globs
+        sources = gather_sources(options)
+        paths += map(Path, _leaves([sources, options["global_mean"] or []]))
+    return list(dict.fromkeys(paths))
 
 
 def _leaves(tree: Any) -> list[Any]:
@@ -86,15 +90,14 @@ def _leaves(tree: Any) -> list[Any]:
     return [leaf for branch in branches for leaf in _leaves(branch)]
 
 
-def _inside(text: str | Path) -> str:
-    path = Path(text)
+def _inside(path: Path) -> str:
     if path.is_absolute() or ".." in path.parts or str(path).startswith("~") or not path.parts:
         raise EmulatorError(
-            f"{text} is not a path inside the sweep's folder. Give a relative one without '..'; "
+            f"{path} is not a path inside the sweep's folder. Give a relative one without '..'; "
             "an input from elsewhere goes under [files]."
         )
     if path.parts[0] in OWN:
-        raise EmulatorError(f"The sweep keeps its own files in {path.parts[0]}. Rename {text}.")
+        raise EmulatorError(f"The sweep keeps its own files in {path.parts[0]}. Rename {path}.")
     return str(path)
 
 
@@ -109,6 +112,8 @@ def _with_members(job: Job, output: Path, options: dict[str, Any]) -> Job:
     if options["layout"] == "mean":
         return job
     ids = range(ids) if isinstance(ids := options["members"], int) else ids
+    if not ids or ids[1_000_000:]:
+        raise EmulatorError("Give a job 1 to 1,000,000 --members. A lone number is a count.")
     spans = [[ids.start, ids.stop]] if isinstance(ids, range) else [[i, i + 1] for i in ids]
     if kind != "zarr":
         job = replace(job, members=spans, ending=".json" if kind == "npy" else ".nc")

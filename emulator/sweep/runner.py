@@ -34,7 +34,7 @@ def run(
         chosen = sweep.select(where, names)
         jobs = [job for job in chosen if sweep.status(job)[0] != "done"]
         workers = max(1, min(workers or available_cores(), len(jobs)))
-        log.info(f"{len(chosen) - len(jobs)} done before, {len(jobs)} to run, {workers} at a time.")
+        log.info(f"{len(chosen) - len(jobs)} done before, {len(jobs)} to run.")
         return _Runner(sweep, held, max(1, available_cores() // workers)).run(jobs, workers)
 
 
@@ -113,7 +113,8 @@ class _Runner:
                 record.done = True
                 shutil.rmtree(sweep.root / "outdated" / job.name, ignore_errors=True)
             sweep.save(job.name, record)
-        self._report(job, record.message)
+            _, failure = sweep.state(job)  # inputs may have changed, or outputs gone, meanwhile
+        self._report(job, failure)
         for line in text.splitlines():
             if line.startswith("Warning: "):  # few people read the log of a job that is done
                 warn(line.removeprefix("Warning: "))

@@ -3,7 +3,7 @@
 import glob
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ def fill(template: str, row: Mapping[str, str]) -> str:
     return NAME.sub(lambda name: row[name[1]], template)
 
 
-def check_known(names: Any, row: Mapping[str, str]) -> None:
+def check_known(names: Iterable[str], row: Mapping[str, str]) -> None:
     if unknown := [name for name in names if name not in row]:
         raise EmulatorError(
             f"There is no parameter {unknown[0]!r}. The parameters are: {listing(row) or 'none'}."
@@ -65,7 +65,7 @@ def label(row: Row) -> str:
     return " ".join(f"{name}={value}" for name, value in row.items()) or "the job"
 
 
-def _checked(table: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:
+def _checked(table: dict[str, Any], kinds: Mapping[str, type]) -> dict[str, Any]:
     for key, value in table.items():
         if key not in kinds:
             raise EmulatorError(f"{key!r} is not a setting here. Use: {listing(kinds)}.")
