@@ -28,17 +28,17 @@ def make_job(spec: Spec, row: Row, home: Path) -> tuple[Job, dict[str, Path]]:
     try:
         with chdir(home):  # some flags take a file if there is one, and text if not
             options = _parse(command)
-            output, reads = options.pop("output", None), _reads(dict(options))
+            outputs, reads = _leaves(options.pop("output", None) or []), _reads(dict(options))
         literal = [_inside(path) for path in reads if not _holder(path, originals)]
         job = Job(_name(row), row, command, [*originals, *literal])
-        if output is None or options.get("dry_run"):
+        if not outputs or options.get("dry_run"):
             return job, originals
-        job = replace(job, outputs=[_inside(output)], retry_flags=["--overwrite"])
+        job = replace(job, outputs=list(map(_inside, outputs)), retry_flags=["--overwrite"])
         if command[0] == "generate":
             if driver := options["driver"]:  # --each reads it, and there is no copy yet
                 place = _holder(driver, originals) or ""
                 options["driver"] = originals.get(place, home) / driver.relative_to(place)
-            job = _with_members(job, output, options)
+            job = _with_members(job, outputs[0], options)
     except click.UsageError as error:
         raise EmulatorError(error.format_message()) from error
     return job, originals
@@ -84,7 +84,7 @@ def _reads(options: dict[str, Any]) -> list[Path]:
 
 
 def _leaves(tree: Any) -> list[Any]:
-    if not isinstance(tree, list | dict):
+    if not isinstance(tree, list | tuple | dict):
         return [tree]
     branches = tree.values() if isinstance(tree, dict) else tree
     return [leaf for branch in branches for leaf in _leaves(branch)]
