@@ -155,10 +155,16 @@ main()
     assert attempts == [1, 2]
 
 
-def test_sigterm_stops_the_jobs_too():
+def test_an_interrupted_runner_stops_its_jobs(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
     create(SPEC)
-    assert run_with("import os, time; os.kill(os.getppid(), 15); time.sleep(60)") == 1
+    monkeypatch.setattr(runner, "EMULATOR", [sys.executable, "-c", "import time; time.sleep(30)"])
+    monkeypatch.setattr(runner, "time", SimpleNamespace(sleep=interrupt))
+    sweep("run", "study", status=1)
     assert states() == ["failed", "pending", "pending", "pending"]
+    assert "signal 15" in report()[0]["message"]
 
 
 def test_a_job_that_outlives_its_runner_still_counts_as_running():
