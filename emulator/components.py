@@ -21,7 +21,7 @@ from emulator.messages import EmulatorError
 from emulator.samples import Run, Variable
 from emulator.units import is_temperature
 
-VERSIONS = {"packing": 1, "algorithm": 1}
+STORED_TILE = 512  # cells in a block of the file and of the hash: tuning must not change it
 PROBES = 8  # cells whose values fingerprint a sample
 COLUMN = ("variable", "month", "cell")
 Tile = tuple[int, int, slice]  # variable, month, cells
@@ -106,6 +106,9 @@ class Header:
     true_global_mean: bool
     probes: list[list[float]]  # latitude and longitude of the cells in the fingerprints
     provenance: dict[str, Any]  # esm, files, notes, package_version: not part of the hash
+    # An emulator keeps those that it was trained with. The defaults are the newest.
+    packing_version: int = 1
+    algorithm_version: int = 1
 
     def shape(self, name: str) -> tuple[int, ...]:
         sizes = {
@@ -137,7 +140,6 @@ class Header:
         grid = self.grid
         return {
             **vars(self),
-            **{f"{part}_version": version for part, version in VERSIONS.items()},
             "variables": [asdict(variable) for variable in self.variables],
             "settings": asdict(self.settings),
             "basis": asdict(self.basis),
@@ -176,14 +178,14 @@ def packed_tables(arrays: dict[str, Array], *where: int | slice) -> Packed:
     return Packed(*(arrays[name][where] for name in TABLE_ARRAYS))
 
 
-def tiles(cells: int) -> list[slice]:
-    return [slice(first, min(first + TILE, cells)) for first in range(0, cells, TILE)]
+def tiles(cells: int, width: int = TILE) -> list[slice]:
+    return [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
 
 
 def blocks(name: str, array: Array) -> Iterator[Array]:
     """Yield the pieces that are stored and checked one by one: a variable's tile, or the whole."""
     if by_cell(name):
-        yield from (part[:, tile] for part in array for tile in tiles(array.shape[2]))
+        yield from (part[:, tile] for part in array for tile in tiles(array.shape[2], STORED_TILE))
     else:
         yield array
 

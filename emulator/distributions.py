@@ -12,8 +12,7 @@ from emulator.components import Header, Store, Tile, packed_tables, sample_means
 from emulator.grid import SAME_PLACE, Grid, nearest_places
 from emulator.interp.tables import Tables, plotting_positions, unpack
 from emulator.maths import response
-from emulator.messages import EmulatorError
-from emulator.request import choose_variables
+from emulator.messages import EmulatorError, listing
 from emulator.samples import Variable
 
 TABLE_ERRORS = (
@@ -31,23 +30,18 @@ def residual_units(variable: Variable) -> str:
 def cdf(store: Store, residuals: xr.Dataset | xr.DataArray) -> xr.Dataset:
     if not isinstance(residuals, xr.Dataset | xr.DataArray):
         raise EmulatorError("cdf takes a Dataset of residuals, such as emu.residuals(...) returns.")
-    residuals = _as_dataset(residuals)
-    results = _look_up(store, "cdf", Tables.cdf, residuals)
-    for variable in store.header.variables:
-        if variable.name not in results:
-            continue
+    fields = _own_fields(residuals, store.header)
+    for variable, field in fields.items():
         expected = residual_units(variable)
-        attrs = residuals[variable.name].attrs
-        if attrs.get("units", expected) != expected or "standard_name" in attrs:
+        if field.attrs.get("units", expected) != expected or "standard_name" in field.attrs:
             raise EmulatorError(
                 f"{variable.name} is labelled as a full field, or not in '{expected}'. cdf takes "
                 "residuals: fields minus emu.forced(...), or divided by it for a ratio variable. "
                 "If these are residuals, drop their attributes with .drop_attrs()."
             )
-        results[variable.name].attrs = {
-            "long_name": f"probability of {variable.name}",
-            "units": "1",
-        }
+    results = _look_up(store, "cdf", Tables.cdf, fields)
+    for name, result in results.items():
+        result.attrs = {"long_name": f"probability of {name}", "units": "1"}
     return results
 
 
@@ -60,29 +54,41 @@ def quantile(store: Store, p: Any) -> xr.Dataset:
         p = xr.DataArray(levels, {"quantile": levels} if levels.ndim else None)
     if isinstance(p, xr.DataArray) and p.name not in [v.name for v in header.variables]:
         p = xr.Dataset({variable.name: p for variable in header.variables})
-    p = _as_dataset(p)
-    if any(((field < 0) | (field > 1)).any() for field in p.values()):
+    fields = _own_fields(p, header)
+    if any(((field < 0) | (field > 1)).any() for field in fields.values()):
         raise EmulatorError("Probabilities lie between 0 and 1: give 0.05 for the 5th percentile.")
-    results = _look_up(store, "quantile", Tables.quantile, p)
-    for variable in header.variables:
-        if variable.name in results:
-            attrs = labels.variable_attrs(variable, residual_units(variable), residual=True)
-            results[variable.name].attrs = attrs
+    results = _look_up(store, "quantile", Tables.quantile, fields)
+    for variable in fields:
+        attrs = labels.variable_attrs(variable, residual_units(variable), residual=True)
+        results[variable.name].attrs = attrs
     return results
 
 
-def _as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
-    return data if isinstance(data, xr.Dataset) else data.to_dataset(name=data.name or "no name")
+def _own_fields(data: xr.Dataset | xr.DataArray, header: Header) -> dict[Variable, xr.DataArray]:
+    """Pick out the emulator's variables. A file brings others along, such as bounds."""
+    data = data if isinstance(data, xr.Dataset) else data.to_dataset(name=data.name or "no name")
+    fields = {v: data[v.name] for v in header.variables if v.name in data.data_vars}
+    if not fields:
+        raise EmulatorError(
+            f"The emulator has the variables {listing(v.name for v in header.variables)}, but the "
+            f"data holds {listing(data.data_vars) or 'none'}. Rename them to match."
+        )
+    return fields
 
 
 def _look_up(
-    store: Store, operation: str, direction: Callable[[Tables, Array], Array], data: xr.Dataset
+    store: Store,
+    operation: str,
+    direction: Callable[[Tables, Array], Array],
+    fields: dict[Variable, xr.DataArray],
 ) -> xr.Dataset:
     """Send each value through the table of its variable, month and place."""
     header, results = store.header, {}
-    for index in choose_variables(header, [str(name) for name in data.data_vars]):
-        variable = header.variables[index]
-        field = _spread(data[variable.name], header)
+    for variable, given in fields.items():
+        index, field = header.variables.index(variable), _spread(given, header)
+        if not field.size:
+            results[variable.name] = field.astype("f8")
+            continue
         space, cells = _find_cells(field, header.grid)
         ordered = field.transpose(..., *space)
         values, known = ordered.values.reshape(-1, len(cells)), cells >= 0
@@ -103,6 +109,11 @@ def _spread(field: xr.DataArray, header: Header) -> xr.DataArray:
     if {grid.lat_name, grid.lon_name, "lat", "lon", "cell", *grid.dims}.isdisjoint(
         {*field.coords, *field.dims}
     ):
+        if "area: mean" in field.attrs.get("cell_methods", ""):
+            raise EmulatorError(
+                f"{field.name} is a mean over an area, and the tables describe single cells. "
+                "Ask for the layout 'grid' or 'cells'."
+            )
         sizes: Any = dict(zip(grid.dims, grid.shape, strict=True))
         field = field.expand_dims(sizes, list(range(field.ndim, field.ndim + len(sizes))))
         field = field.drop_vars(grid.dims, errors="ignore").assign_coords(labels.grid_coords(grid))
@@ -117,17 +128,27 @@ def _find_cells(field: xr.DataArray, grid: Grid) -> tuple[tuple[Any, ...], Array
     if not set(names) <= set(field.coords):
         raise EmulatorError(f"{field.name} needs the coordinates {names[0]} and {names[1]}.")
     lat, lon = xr.broadcast(*(field[name].reset_coords(drop=True) for name in names))
-    own = [grid.at_points(name).ravel() for name in (grid.lat_name, grid.lon_name)]
-    wanted = [lat.values.ravel(), lon.values.ravel()]
-    cell_at = np.full(len(own[0]), -1)
+    wanted = np.array([lat.values.ravel(), lon.values.ravel()], "f8")
+    own = np.array([grid.at_points(name).ravel() for name in (grid.lat_name, grid.lon_name)])
+    cell_at = np.full(own.shape[1], -1)
     cell_at[grid.index] = np.arange(grid.size)
-    if np.array_equal(own, wanted, equal_nan=True):
+    if np.array_equal(wanted, own):
         return lat.dims, cell_at
-    points, distance = nearest_places(own[0], own[1], wanted[0], wanted[1])
-    if (worst := distance.argmax()) >= 0 and distance[worst] > SAME_PLACE:
+    if np.array_equal(wanted, own[:, grid.index]):
+        return lat.dims, np.arange(grid.size)
+    points, distance = nearest_places(*own, *np.nan_to_num(wanted, posinf=0, neginf=0))
+    if (lost := (distance > SAME_PLACE) | ~np.isfinite(wanted).all(0)).any():
+        north, east = wanted[:, lost.argmax()]
         raise EmulatorError(
-            f"{field.name} has a value at ({wanted[0][worst]:g}, {wanted[1][worst]:g}), which is "
-            "not on the emulator's grid. Regrid it, or select the emulator's own cells."
+            f"{field.name} has a value at ({north:g}, {east:g}), which is not on the emulator's "
+            "grid. Regrid it, or select the emulator's own cells."
+        )
+    _, place, count = np.unique(own[0] + 1j * own[1], return_inverse=True, return_counts=True)
+    if (shared := count[place[points]] > 1).any():
+        north, east = wanted[:, shared.argmax()]
+        raise EmulatorError(
+            f"The emulator has several cells at ({north:g}, {east:g}), which only their order "
+            f"tells apart. Pass {field.name} on the whole grid, and select afterwards."
         )
     return lat.dims, cell_at[points]
 

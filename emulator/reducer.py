@@ -33,7 +33,7 @@ def strip(
     cells, grid = choose_region(header.grid, region)
     arrays = {name: store.take(name, chosen, cells) for name in essential_arrays()}
     whole = cells is None and len(chosen) == len(header.variables)
-    known = {name: sums for name, sums in store.checksums.items() if whole and name in arrays}
+    known = {name: store.checksums[name] for name in arrays if whole and name in store.checksums}
     kept = tuple(header.variables[index] for index in chosen)
     return InMemory(replace(header, variables=kept, grid=grid), arrays, known)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 from emulator.arrays import Array
 from emulator.components import (
     ARRAYS,
-    VERSIONS,
+    STORED_TILE,
+    Header,
     InMemory,
     Store,
     blocks,
@@ -22,7 +24,6 @@ from emulator.components import (
     storable,
     tiles,
 )
-from emulator.interp.kernel import TILE
 from emulator.io import hdf5
 from emulator.io.atomic import replacing
 from emulator.io.model_checks import (
@@ -80,7 +81,7 @@ def write(store: Store, path: Path) -> None:
 
 def _write_tiles(file: h5py.File, name: str, array: Array, pool: Pool) -> None:
     variables, months, cells, depth = array.shape
-    chunk = (1, months, min(TILE, cells), depth)
+    chunk = (1, months, min(STORED_TILE, cells), depth)
     dataset = file.create_dataset(
         name, array.shape, stored_type(name), chunks=chunk, compression="gzip", shuffle=True
     )
@@ -89,7 +90,7 @@ def _write_tiles(file: h5py.File, name: str, array: Array, pool: Pool) -> None:
         padding = [(0, 0), (0, chunk[2] - block.shape[1]), (0, 0)]
         return hdf5.deflate(np.pad(encode(name, block), padding))
 
-    corners = [(v, 0, tile.start, 0) for v in range(variables) for tile in tiles(cells)]
+    corners = product(range(variables), [0], range(0, cells, STORED_TILE), [0])
     for corner, data in zip(corners, pool.map(pack, blocks(name, array)), strict=True):
         dataset.id.write_direct_chunk(corner, data)
 
@@ -119,14 +120,14 @@ class ModelFile(Store):
         text = checked_dataset(file, "header", "S1")[...].tobytes()
         need(checksum(text) == _text(file, "header_checksum"), "the header fails its checksum")
         content = json.loads(text)
+        _refuse_newer(self.path, "packing", content["packing_version"], Header.packing_version)
+        _refuse_newer(self.path, "algorithm", content["algorithm_version"], Header.algorithm_version)
         self.checksums = content.pop("checksums")
         grid = {
             name: self._verified(name, 0, checked_dataset(file, name)[...])
             for name in self.checksums
             if name.startswith("grid_")
         }
-        for part, known in VERSIONS.items():
-            _refuse_newer(self.path, part, content.pop(f"{part}_version"), known)
         self.header = header_from_json(content, grid)
         self.names = tuple(name for name in ARRAYS if name in self.checksums)
         check_complete(self.names)
@@ -197,13 +198,13 @@ class ModelFile(Store):
         self, name: str, dataset: h5py.Dataset, variables: Sequence[int], cells: Array
     ) -> Array:
         _, months, total, depth = dataset.shape
-        shape, spans = (len(variables), months, len(cells), depth), tiles(total)
+        shape, spans = (len(variables), months, len(cells), depth), tiles(total, STORED_TILE)
         way_out = "Use emulator.open, and ask for a region or for fewer variables."
         check_memory(prod(shape) * dataset.dtype.itemsize, f"Reading {self.path}", way_out)
         out = np.empty(shape, ARRAYS[name].dtype)
         order = np.argsort(cells, kind="stable")
-        touched, starts = np.unique(cells[order] // TILE, return_index=True)
-        groups = list(zip(touched.tolist(), np.split(order, starts[1:]), strict=True))
+        touched, starts = np.unique(cells[order] // STORED_TILE, return_index=True)
+        groups = list(zip(touched.tolist(), np.split(order, starts)[1:], strict=True))
 
         def read(task: tuple[int, int, Array]) -> None:
             position, tile, places = task
@@ -211,7 +212,7 @@ class ModelFile(Store):
             block = self._verified(
                 name, variables[position] * len(spans) + tile, decode(name, stored)
             )
-            out[position][:, places] = block[:, cells[places] % TILE]
+            out[position][:, places] = block[:, cells[places] % STORED_TILE]
 
         with Pool(None if out.nbytes > 8e6 else 1) as pool:
             pool.each(read, ((i, *group) for i in range(len(variables)) for group in groups))

@@ -1,0 +1,232 @@
+"""What the reducer drops, what it keeps, and how far it moves the members."""
+
+import gc
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+from climates import BASE, climate, series
+
+import emulator
+from emulator import Emulator, EmulatorError, components, model
+from emulator.components import OPERATIONS, InMemory, Operation, arrays_read_by
+from emulator.maths import eofs
+
+DRIVER, YEARS = series(BASE + np.linspace(0, 3, 40)), (1901, 2100)
+DIAGNOSTICS = ["training_data", "training_residuals", "table_error"]
+CALLS = {
+    "generate": lambda emu: emu.generate(DRIVER, seed=1),
+    "residuals": lambda emu: emu.residuals((2015, 2020), seed=1),
+    "forced": lambda emu: emu.forced(DRIVER),
+    "cdf": lambda emu: emu.cdf(emu.quantile(0.4)),
+    "quantile": lambda emu: emu.quantile(0.4),
+    "recognise_training_years": lambda emu: emu._store.read("recognise_training_years"),
+    "training_data": Emulator.training_data,
+    "training_residuals": Emulator.training_residuals,
+    "table_error": Emulator.table_error,
+}
+
+
+class Watched(InMemory):
+    """Holds only some of an emulator's arrays, and notes which are looked at."""
+
+    def __init__(self, store, names):
+        super().__init__(store.header, {name: store.arrays[name] for name in names})
+        self.hash, self.used = store.hash, set()
+
+    def read(self, *args):
+        used = self.used
+
+        class Arrays(dict):
+            def __getitem__(self, name):
+                used.add(name)
+                return super().__getitem__(name)
+
+        return Arrays(super().read(*args))
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_every_operation_reads_exactly_what_it_declared(monthly, operation):
+    store = Watched(monthly._store, arrays_read_by(operation))
+    found, expected = (CALLS[operation](emu) for emu in (Emulator(store), monthly))
+    assert found["fingerprints"].size if isinstance(found, dict) else found.identical(expected)
+    assert store.used == set(store.names)
+
+
+def test_what_is_dropped_follows_from_the_declarations(monthly, monkeypatch):
+    assert set(monthly.sizes()) - set(monthly.reduce().sizes()) == {"training_data"}
+    monkeypatch.setitem(OPERATIONS, "new", Operation(("training_data",)))
+    monkeypatch.delitem(OPERATIONS, "recognise_training_years")
+    assert set(monthly.sizes()) - set(monthly.reduce().sizes()) == {"fingerprints"}
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_reduced_emulator_works_or_says_what_is_missing(monthly, operation):
+    if operation in DIAGNOSTICS:
+        with pytest.raises(EmulatorError, match=f"{operation} needs the training data.*--keep"):
+            CALLS[operation](monthly.reduce())
+    else:
+        CALLS[operation](monthly.reduce(knots=16, tolerance=0.1, region=(0, 90, 0, 90)))
+
+
+def test_the_training_data_is_kept_only_on_request(monthly, tmp_path):
+    monthly.save(tmp_path / "full.h5", keep_training_data=True)
+    for name in DIAGNOSTICS:
+        assert CALLS[name](emulator.load(tmp_path / "full.h5")).identical(CALLS[name](monthly))
+    monthly.save(tmp_path / "small.h5")
+    for emu in (emulator.load(tmp_path / "small.h5"), climate().train(keep_training_data=False)):
+        assert "training_data" not in emu.sizes()
+        with pytest.raises(EmulatorError, match="needs the training data"):
+            emu.save(tmp_path / "never.h5", keep_training_data=True)
+    assert not (tmp_path / "never.h5").exists()
+
+
+def owner(array):
+    return array if array.base is None else owner(array.base)
+
+
+@pytest.mark.parametrize(
+    ("options", "dropped"),
+    [
+        ({}, []),
+        ({"knots": 16}, components.TABLE_ARRAYS),
+        ({"tolerance": 0.1}, ["loadings", "loading_scale"]),
+        ({"variables": "tas"}, ["loadings", "table_levels", "response", "fingerprints"]),
+        ({"region": (-90, 0, 0, 360)}, ["loadings", "table_levels", "response"]),
+    ],
+    ids=str,
+)
+def test_dropped_means_freed(options, dropped):
+    full = climate().train()
+    memory = [weakref.ref(owner(full._store.arrays[name])) for name in ["training_data", *dropped]]
+    results = [CALLS[name](full) for name in ("generate", "quantile", *DIAGNOSTICS)]
+    small = full.reduce(**options)
+    gc.disable()  # freed at once, not whenever the collector next runs
+    try:
+        del full
+        assert [ref() is None for ref in memory] == [True] * len(memory)
+    finally:
+        gc.enable()
+    assert results[0].pr.min() > 0
+    for array in small._store.arrays.values():
+        assert owner(array).nbytes < 1.06 * array.nbytes
+
+
+def test_training_frees_the_data_before_it_looks_for_eofs(monkeypatch):
+    read, decompose, memory, alive = model.read_samples, eofs.modes_from_gram, [], []
+
+    def reading(*args, **options):
+        samples = read(*args, **options)
+        memory.append(weakref.ref(owner(samples.values)))
+        return samples
+
+    monkeypatch.setattr(model, "read_samples", reading)
+    monkeypatch.setattr(
+        eofs, "modes_from_gram", lambda g: alive.append(memory[-1]() is not None) or decompose(g)
+    )
+    for keep in (True, False):
+        climate().train(keep_training_data=keep)
+    assert alive == [True, False]
+
+
+def test_training_never_holds_a_second_copy(annual, monkeypatch):
+    """On top of the data come 16-bit ranks, tables, and the scratch of a tile."""
+    data, read = climate(100, (100, 150)), model.read_samples
+    size = sum(run.nbytes for run in data.runs.values())
+
+    def reading(*args, **options):
+        samples = read(*args, **options)
+        tracemalloc.start()
+        return samples
+
+    monkeypatch.setattr(model, "read_samples", reading)
+    try:
+        emu = data.train(threads=1, knots=16)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 0.95 * size
+    assert held < 1.1 * sum(emu.reduce().sizes().values())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"variables": "pr"},
+        {"region": (-30, 60, 20, 200)},
+        {"region": (-60, 60, 150, -150), "variables": ["tas"]},
+        {"region": (-60, 60, -40, 40)},
+    ],
+    ids=["a variable", "a region", "across the date line", "across Greenwich"],
+)
+@pytest.mark.parametrize("name", ["annual", "monthly"])
+def test_cropping_keeps_every_bit(request, name, options, tmp_path):
+    full = request.getfixturevalue(name)
+    full.reduce(**options).save(tmp_path / "small.h5")
+    small = emulator.load(tmp_path / "small.h5")
+    assert small.sizes()["loadings"] < 0.51 * full.sizes()["loadings"]
+    assert small.hash == full.reduce(**options).hash != full.hash
+    for layout in ("grid", "mean"):
+        expected = full.generate(DRIVER, 2, seed=1, layout=layout, **options)
+        assert small.generate(DRIVER, 2, seed=1, layout=layout).equals(expected)
+
+
+def test_a_region_across_the_date_line_is_the_short_way_round(annual):
+    lon = annual.reduce(region=(-90, 90, 165, -165)).quantile(0.5).lon
+    assert lon.values.tolist() == [166.5, 175.5, 184.5, 193.5]
+
+
+def moved(before, after, name):
+    """Return the rms change of a member, in each cell's standard deviations."""
+    old, new = (emu.residuals(YEARS, seed=1, layout="cells")[name] for emu in (before, after))
+    return float(np.sqrt((((new - old) / old.std("time")) ** 2).mean()))
+
+
+@pytest.mark.parametrize("tolerance", [0.021, 0.03, 0.04, 0.05, 0.2, 0.5])
+def test_a_coarser_tolerance_moves_members_by_about_itself(annual, tolerance):
+    small = annual.reduce(tolerance=tolerance)
+    for name in ("tas", "pr"):
+        assert 0.25 * tolerance < moved(annual, small, name) <= 1.25 * tolerance
+
+
+@pytest.mark.parametrize(("knots", "limit"), [(63, 0.02), (32, 0.04), (16, 0.07)])
+def test_fewer_knots_move_members_by_the_tables_error(annual, knots, limit):
+    small = annual.reduce(knots=knots)
+    assert small.sizes()["tables"] < annual.sizes()["tables"]
+    for name in ("tas", "pr"):
+        assert 0 < moved(annual, small, name) < limit
+
+
+def test_thinning_keeps_dry_months_and_the_mean_rain(monthly):
+    old, new = (emu.residuals(YEARS, seed=1).pr for emu in (monthly, monthly.reduce(knots=16)))
+    assert (old == 0).equals(new == 0)
+    assert abs(new.mean("time") - old.mean("time")).max() < 0.005
+
+
+def test_reducing_twice_is_harmless(annual):
+    options = {"knots": 32, "tolerance": 0.05, "variables": "pr", "region": (0, 60, 170, -100)}
+    before, once = CALLS["generate"](annual), annual.reduce(**options)
+    for twice in (once.reduce(**options), once.reduce()):
+        assert CALLS["generate"](twice).identical(CALLS["generate"](once))
+    assert CALLS["generate"](annual).identical(before)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"knots": 65}, "cannot refine"),
+        ({"tolerance": 0.01}, "cannot refine"),
+        ({"knots": 32, "tolerance": 0.01}, "cannot refine"),
+        ({"knots": 8}, "from 16"),
+        ({"tolerance": 5}, "at most 0.5"),
+        ({"variables": ["tas", "huss"]}, "huss"),
+        ({"variables": []}, "none"),
+        ({"region": (0, 1, 0, 1)}, "holds no cell"),
+        ({"region": (60, 30, 0, 90)}, "no box"),
+    ],
+    ids=str,
+)
+def test_it_refuses_to_refine_or_to_keep_nothing(annual, options, message):
+    with pytest.raises(EmulatorError, match=message):
+        annual.reduce(**options)
