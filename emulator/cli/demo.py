@@ -5,15 +5,25 @@ from pathlib import Path
 
 import click
 
+import emulator
 from emulator.cli import base
-from emulator.messages import EmulatorError
+from emulator.io.atomic import replacing
+from emulator.messages import EmulatorError, byte_size
 
 STEPS = [
     "train data/training -o full.h5 --keep-training-data",
     "reduce full.h5 -o model.h5",
     "generate model.h5 --driver data/pathway.csv --baseline 1850-1900"
     " --members 10 --seed 1 -o members",
+    "validate model.h5 data/held_out -o report.html",
 ]
+RESULTS = {
+    "full.h5": "the emulator with its training data",
+    "model.h5": "the reduced emulator, which makes the same members",
+    "members": "10 generated members",
+    "report.html": "the validation: open it in a browser",
+    "figure.png": "the emulator at a glance",
+}
 
 
 @click.command(cls=base.Command)
@@ -28,6 +38,7 @@ def demo(output: Path, overwrite: bool) -> None:
     """
     from emulator.cli import main
     from emulator.synthetic import write_sample
+    from emulator.validation.report import NO_PICTURES, can_draw
 
     if output.exists() and not (output.is_dir() and (overwrite or not any(output.iterdir()))):
         raise EmulatorError(f"{output} exists. Choose another with -o, or add --overwrite.")
@@ -40,3 +51,26 @@ def demo(output: Path, overwrite: bool) -> None:
             command = main.commands[name]
             with command.make_context(name, arguments) as context:
                 click.Command.invoke(command, context)  # this command already does the reporting
+        if can_draw():
+            _draw(Path("figure.png"))
+    click.secho("\nResults", bold=True)
+    for name, meaning in RESULTS.items():
+        if (path := output / name).exists():
+            size = sum(file.stat().st_size for file in (path, *path.glob("*")) if file.is_file())
+            click.echo(f"{byte_size(size):>10}  {path}: {meaning}")
+    if not can_draw():
+        click.echo(NO_PICTURES)
+
+
+def _draw(path: Path) -> None:
+    import xarray as xr
+    from matplotlib import pyplot
+
+    esm = xr.load_dataset(next(Path("data/held_out").glob("tas_*.nc")))
+    figure = emulator.plot.overview(
+        emulator.load("model.h5"), "data/pathway.csv", esm, baseline=(1850, 1900),
+        years=(1980, 2100), place=(50, 15), units={"tas": "degC"},
+    )  # fmt: skip
+    with replacing(path) as partial:
+        figure.savefig(partial, format="png", dpi=110)
+    pyplot.close(figure)

@@ -56,6 +56,5 @@ def coordinates(data: xr.DataArray) -> tuple[xr.Variable, xr.Variable]:
 def points(data: xr.DataArray) -> tuple[list[Any], Array, Array]:
     """Return the dimensions in space, and the latitude and longitude of each point along them."""
     lat, lon = coordinates(data)
-    shape = dict(lat.sizes) | dict(lon.sizes)
-    north, east = (c.set_dims(shape).transpose(*shape).values.ravel() for c in (lat, lon))
-    return list(shape), north.astype("f8"), east.astype("f8")
+    north, east = xr.broadcast(xr.DataArray(lat), xr.DataArray(lon))
+    return list(north.dims), north.values.astype("f8").ravel(), east.values.astype("f8").ravel()

@@ -49,14 +49,16 @@ def validation(result: xr.Dataset, subject: str, figure: Figure | None = None) -
     scores = [score for score in MAPPED if f"{subject} {score}" in result["map"].values][:6]
     has_curves, rows = subject in result["field"].values, -(-len(scores) // 3)
     figure = figure or pyplot.figure()
-    figure.set_size_inches(12, 2.9 * (has_curves + rows))
+    figure.set_size_inches(12, 3.0 * (has_curves + rows))
     figure.set_layout_engine("constrained")
     strips = figure.subfigures(has_curves + rows, squeeze=False)[:, 0]
+    figure.get_layout_engine().set(h_pad=0.08, w_pad=0.08)  # type: ignore[union-attr, call-arg]
     if has_curves:
         _curves(result.sel(field=subject), *strips[0].subplots(1, 4))
     for number, score in enumerate(scores):
         difference = result["difference"].sel(map=f"{subject} {score}")
-        reach = float(abs(difference).quantile(0.99)) or 1.0
+        floor = result["floor"].sel(line=f"{subject} {score}").item()
+        reach = max(4 * floor, float(abs(difference).quantile(0.99)), 1e-6)  # noise stays pale
         field(
             difference.assign_attrs(units=f"emulated − held-out ({MAPPED[score]})"),
             strips[has_curves + number // 3].add_subplot(1, 3, number % 3 + 1),

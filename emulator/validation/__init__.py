@@ -109,7 +109,7 @@ def _scores(header: Header, runs: HeldOut, findings: Findings) -> xr.Dataset:
             allowance / header.samples, len(keys),
         )  # fmt: skip
         if units == "own":
-            line, units = Line(*np.exp(line[:4]), *line[4:]), own_units[name]
+            line, units = Line._make([*np.exp(line[:4]), *line[4:]]), own_units[name]
         rows.append(line)
         described.append((f"{name} {score}", name, score, units, meaning))
     columns: dict[str, Any] = dict(zip(Line._fields, np.array(rows).T, strict=True))

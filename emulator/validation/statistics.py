@@ -89,7 +89,7 @@ def running_mean(series: Array, width: int) -> Array:
     total = np.cumsum(series, 1)
     sums = total[:, width - 1 :].copy()
     sums[:, 1:] -= total[:, :-width]
-    return sums / width
+    return np.asarray(sums / width)
 
 
 def below(found: Weather, p: float) -> Array:

@@ -16,32 +16,32 @@ class Score(NamedTuple):
     meaning: str
     units: str  # "own": the variable's, and then the statistic is a logarithm
     # Fitting n years takes up some of their slow variability, which shifts a correct emulator's
-    # score by up to allowance / n. Measured on AR(1) noise with a lag-1 correlation of 0.5.
+    # score by about allowance / n. Measured on annual AR(1) noise with a lag-1 of 0.5.
     allowance: float
     follows: int | None = None  # the polynomial (0: mean, 1: slope) whose error it inherits
 
 
 SCORES = {
     "bias": Score("Mean departure from the forced response", "sd", 0, 0),
-    "trend": Score("Slope of that departure, per sd of the global mean", "sd", 0, 1),
-    "CRPS": Score("Continuous ranked probability score", "sd", 6, 0),
-    "low tail": Score("Share of steps below the ensemble's 5% quantile", "", 2, 0),
+    "trend": Score("Slope of that departure, per sd of the global mean", "sd", 5, 1),
+    "CRPS": Score("Continuous ranked probability score", "sd", 5, 0),
+    "low tail": Score("Share of steps below the ensemble's 5% quantile", "", 1.5, 0),
     "median": Score("Share of steps below the ensemble's median", "", 0, 0),
-    "high tail": Score("Share of steps above the ensemble's 95% quantile", "", 2, 0),
-    "rank histogram": Score("Distance of ranks from the middle; 0.5 if flat", "", 3, 0),
-    "spread": Score("Standard deviation of anomalies", "own", 4),
-    "record low": Score("Lowest anomaly of the run", "sd", 10),
-    "record high": Score("Highest anomaly of the run", "sd", 10),
+    "high tail": Score("Share of steps above the ensemble's 95% quantile", "", 1.5, 0),
+    "rank histogram": Score("Distance of ranks from the middle; 0.5 if flat", "", 2, 0),
+    "spread": Score("Standard deviation of anomalies", "own", 2),
+    "record low": Score("Lowest anomaly of the run", "sd", 4),
+    "record high": Score("Highest anomaly of the run", "sd", 15),
     "memory": Score("Correlation from one step to the next", "", 6),
     "December to January": Score("Correlation across the turn of the year", "", 6),
     "spectrum": Score("Share of annual variance at periods of 8 years or more", "", 5),
-    "3-year spread": Score("Standard deviation of 3-year means", "own", 7),
-    "10-year spread": Score("Standard deviation of 10-year means", "own", 15),
-    "regional spread": Score("Standard deviation of regional means", "own", 4),
-    "spatial correlation": Score("Correlation between nearby cells", "", 2),
-    "teleconnections": Score("Correlation between regional means", "", 1),
-    "dry spells": Score("Mean length of spells in the ensemble's driest third", "steps", 12, 0),
-    "12-month deficit": Score("Worst shortfall in 12 months, as a share of normal", "", 2),
+    "3-year spread": Score("Standard deviation of 3-year means", "own", 6),
+    "10-year spread": Score("Standard deviation of 10-year means", "own", 14),
+    "regional spread": Score("Standard deviation of regional means", "own", 2),
+    "spatial correlation": Score("Correlation between nearby cells", "", 1),
+    "teleconnections": Score("Correlation between regional means", "", 1.5),
+    "dry spells": Score("Mean length of spells in the ensemble's driest third", "steps", 20, 0),
+    "12-month deficit": Score("Worst shortfall in 12 months, as a share of normal", "", 1),
     "36-month deficit": Score("Worst shortfall in 36 months, as a share of normal", "", 2),
     "correlation": Score("Correlation between the two variables in a cell", "", 2),
     "hot and dry": Score("Share of steps in both the hottest and the driest third", "", 1, 0),
