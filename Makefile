@@ -8,7 +8,7 @@ demo: .venv/has-plot
 	$(BIN)/emulator demo -o demo --overwrite
 
 test: .venv/has-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not notebooks"
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -m "not notebooks"
 
 notebooks: .venv/has-dev
 	$(BIN)/pytest -m notebooks

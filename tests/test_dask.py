@@ -26,9 +26,11 @@ def small_chunks(monkeypatch):
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as local:
-        with Client(local, set_as_default=False) as client:
-            yield client
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
 
 
 def kill_a_worker_once(client, condition):

@@ -1,4 +1,4 @@
-"""What `emulator generate` writes: the values of the Python interface, in files that others open."""
+"""What `emulator generate` writes: the Python interface's values, in files that others open."""
 
 import csv
 import json

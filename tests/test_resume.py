@@ -129,7 +129,7 @@ def test_a_damaged_zarr_chunk_fails_its_checksum(flags):
     data = bytearray(chunk.read_bytes())
     data[len(data) // 8] ^= 1
     chunk.write_bytes(data)
-    with pytest.raises(RuntimeError, match="checksum|corrupt"):
+    with pytest.raises(RuntimeError, match=r"checksum|corrupt"):
         xr.load_dataset("out.zarr", engine="zarr")
 
 

@@ -1,0 +1,147 @@
+"""The package keeps to the job's cores and memory, and leaves the process as it found it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from climates import climate
+from commands import run
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import emulator
+from emulator import EmulatorError, resources
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """Return a function that lays out the cgroups of a job on a machine with 64 cores."""
+    monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for name in ("SLURM_CPUS_PER_TASK", "SLURM_MEM_PER_NODE", "EMULATOR_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+
+    def lay_out(settings):
+        for name, text in settings.items():
+            if name.isupper():
+                monkeypatch.setenv(name, text)
+            else:
+                (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+                (tmp_path / name).write_text(text)
+
+    return lay_out
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+V1 = {"own": "3:cpu,cpuacct:/job\n", "cpu,cpuacct/job/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cores"),
+    [
+        ({}, 64),
+        ({"SLURM_CPUS_PER_TASK": "4"}, 4),
+        ({"SLURM_CPUS_PER_TASK": "128"}, 64),
+        ({"SLURM_CPUS_PER_TASK": "4", "EMULATOR_THREADS": "2"}, 2),
+        ({"own": "0::/a/b\n", "a/b/cpu.max": "max 100000\n"}, 64),
+        ({"own": "0::/a/b\n", "a/b/cpu.max": "max 100000\n", "a/cpu.max": "250000 100000\n"}, 3),
+        ({"own": "0::/\n", "cpu.max": "50000 100000\n"}, 1),
+        (V1 | {"cpu,cpuacct/job/cpu.cfs_quota_us": "600000"}, 6),
+        (V1 | {"cpu,cpuacct/job/cpu.cfs_quota_us": "-1"}, 64),
+    ],
+)
+def test_threads_follow_the_allocation(job, settings, cores):
+    job(settings)
+    assert resources.Pool().threads == cores
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"SLURM_MEM_PER_NODE": "100"},
+        {"own": "0::/job\n", "job/memory.max": str(100 * 2**20)},
+        {"own": "5:memory:/job\n", "memory/job/memory.limit_in_bytes": str(100 * 2**20)},
+    ],
+)
+def test_a_request_that_cannot_fit_is_refused_with_the_way_out(annual, job, settings):
+    job(settings)
+    with pytest.raises(EmulatorError, match=r"320\.0 MB.*104\.9 MB.*stream.*region.*lazy"):
+        annual.generate(annual.runs["high"], 1000, 1)
+    with annual.stream(annual.runs["high"], 1000, 1) as members:
+        assert next(members).tas.shape == (50, 20, 40)
+
+
+def test_training_that_cannot_fit_is_refused(job):
+    job({"SLURM_MEM_PER_NODE": "1"})
+    with pytest.raises(EmulatorError, match=r"Training.*of memory.*fewer runs"):
+        climate(40, (40, 80)).train()
+
+
+def test_writing_takes_no_more_memory_for_more_members(annual, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    annual.save("model.h5")
+    line, peaks = "generate model.h5 --run high --seed 1 --threads 1 -o out --overwrite --members", []
+    run(line, 1)  # compiles
+    for members in (2, 40):
+        tracemalloc.start()
+        run(line, members)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.25 * peaks[0]
+
+
+def test_the_callers_blas_settings_and_threads_are_left_alone(annual):
+    with threadpool_limits(3, "blas"):
+        threads = threading.active_count()
+        climate(16, (2, 2)).train(threads=2)
+        with annual.stream(annual.runs["high"], 2, 1, threads=2) as members:
+            for _ in members:
+                assert blas_threads() == {3}  # the caller's own code runs here
+        assert blas_threads() == {3}
+        assert threading.active_count() <= threads
+
+
+def test_blas_is_restored_by_the_last_of_several_holders():
+    with threadpool_limits(3, "blas"):
+        with resources.serial_blas:
+            with resources.serial_blas:
+                pass
+            assert 1 in blas_threads()
+        assert blas_threads() == {3}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_it_works_from_a_read_only_install_and_after_a_fork(annual, tmp_path):
+    site = tmp_path / "site"
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(emulator.__file__).parent, site / "emulator", ignore=ignored)
+    installed = set(site.rglob("*"))
+    for path in installed:
+        path.chmod(0o555)
+    annual.save(tmp_path / "model.h5")
+    code = """
+import multiprocessing, emulator
+assert "site" in emulator.__file__
+
+def member(number):
+    return emu.generate(emu.runs["high"], [number], 1, threads=2)
+
+with emulator.open("model.h5") as emu:
+    own = [member(number) for number in range(4)]
+    with multiprocessing.get_context("fork").Pool(2) as children:
+        assert all(a.identical(b) for a, b in zip(children.map(member, range(4)), own))
+"""
+    environment = os.environ | {"PYTHONPATH": str(site), "HOME": str(site)}
+    command = [sys.executable, "-B", "-c", code]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=120)
+    assert set(site.rglob("*")) == installed  # root could have written there
+    for path in installed:
+        path.chmod(0o755)
