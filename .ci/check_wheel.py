@@ -35,7 +35,9 @@ def check(folder: Path, requirements: list[str]) -> None:
     run(emulator, "train", "demo/data/training", "-o", "full.h5", "--keep-training-data")
     run(programs / "emulator-reduce", "full.h5", "-o", "model.h5")
     run(emulator, *DRIVE.split(), "-o", "out")
-    run(python, "-c", "import xarray; assert xarray.load_dataset('out/member_0001.nc').pr.min() > 0")
+    run(
+        python, "-c", "import xarray; assert xarray.load_dataset('out/member_0001.nc').pr.min() > 0"
+    )
     names_its_extra("zarr", emulator, *DRIVE.split(), "-o", "out.zarr")
     names_its_extra("dask", python, "-c", LAZY)
     names_its_extra("plot", python, "-c", PLOT)

@@ -19,7 +19,7 @@ from emulator.interp.tables import Packed
 from emulator.maths.response import Basis
 from emulator.messages import EmulatorError
 from emulator.samples import Run, Variable
-from emulator.units import is_temperature
+from emulator.units import degrees_per_kelvin
 
 STORED_TILE = 512  # cells in a block of the file and of the hash: tuning must not change it
 PROBES = 8  # cells whose values fingerprint a sample
@@ -129,7 +129,7 @@ class Header:
 
     def terms(self, variable: Variable, global_mean: Array) -> Array:
         """Far outside what it was trained on, a temperature is expected to follow the globe."""
-        return self.basis.terms(global_mean, prior=float(is_temperature(variable.units)))
+        return self.basis.terms(global_mean, prior=degrees_per_kelvin(variable.units))
 
     def grid_arrays(self) -> dict[str, Array]:
         coords = {f"grid_coord_{i}": c.values for i, c in enumerate(self.grid.coords.values())}

@@ -89,6 +89,12 @@ def is_temperature(units: str) -> bool:
     return _temperature(units) is not None
 
 
+def degrees_per_kelvin(units: str) -> float:
+    """Return 0 for what is no temperature."""
+    name = _temperature(units)
+    return 1 / _TO_KELVIN[name][0] if name else 0.0
+
+
 def is_water_flux(units: str) -> bool:
     """Say whether these are a depth, or a mass per area, per time."""
     return _flux(units) is not None

@@ -1,9 +1,11 @@
 """Run the command line, in this process where that will do: a new one takes seconds to compile."""
 
+import resource
 import shlex
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 from click.testing import CliRunner
 
@@ -32,6 +34,17 @@ def refused(line, *more):
 def start(line, **options):
     command = [sys.executable, "-m", "emulator", *shlex.split(line)]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+
+
+@contextmanager
+def disk_full_after(size):
+    """Make the system refuse to write past this many bytes of any file."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(size), limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def wait_until(condition, patience=120):

@@ -33,7 +33,9 @@ def test_the_mathematics_imports_no_xarray_h5py_or_dask():
     maths += ["emulator.training", "emulator.components"]
     assert not edge & {name.split(".")[0] for module in maths for name in imports_of(module)}
     code = f"import sys, {', '.join(maths)}; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert not edge & set(loaded.stdout.split())
 
 

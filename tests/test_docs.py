@@ -34,7 +34,9 @@ def run_shell(block):
 
 
 @pytest.mark.filterwarnings("ignore::emulator.EmulatorWarning")
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text("utf-8"))], ids=lambda p: p.name
+)
 def test_examples_run(page, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     copytree(ROOT / "data_sample", "data_sample")
@@ -50,7 +52,9 @@ def test_examples_run(page, model, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:

@@ -143,3 +143,13 @@ def test_short_records_are_warned_about_or_refused():
 def test_settings_that_cannot_work_are_refused(setting):
     with pytest.raises(EmulatorError, match=next(iter(setting))):
         climate().train(**setting)
+
+
+@pytest.mark.filterwarnings("ignore:.*trained range:emulator.EmulatorWarning")
+def test_fahrenheit_extrapolates_as_kelvin_does():
+    data, driver = climate(), series([BASE + 9])
+    expected = data.train().forced(driver).tas
+    for run in data.runs.values():
+        run["tas"] = (1.8 * run.tas - 459.67).assign_attrs(units="degrees Fahrenheit")
+    found = data.train().forced(driver, units={"tas": "K"}).tas
+    np.testing.assert_allclose(found, expected, atol=1e-3)

@@ -88,7 +88,10 @@ def test_training_that_cannot_fit_is_refused(job):
 def test_writing_takes_no_more_memory_for_more_members(annual, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     annual.save("model.h5")
-    line, peaks = "generate model.h5 --run high --seed 1 --threads 1 -o out --overwrite --members", []
+    line, peaks = (
+        "generate model.h5 --run high --seed 1 --threads 1 -o out --overwrite --members",
+        [],
+    )
     run(line, 1)  # compiles
     for members in (2, 40):
         tracemalloc.start()

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from commands import refused, run, start, wait_until
+from commands import disk_full_after, refused, run, start, wait_until
 
 from emulator.generation import Generator
 
@@ -37,6 +37,19 @@ def fail_in_member(monkeypatch, member, error):
         fill(self, pool, weights, outs, *rest, **options)
 
     monkeypatch.setattr(Generator, "fill", failing)
+
+
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.999])
+@pytest.mark.parametrize("output", [*OUTPUTS, "out/a.csv --layout mean", "out/a.nc --layout mean"])
+def test_a_full_disk_is_one_message_and_spoils_nothing(output, share):
+    folder = output.split("/")[0]
+    run(f"{LINE} -o {output}")
+    before = contents(folder)
+    with disk_full_after(share * max(map(len, before.values()))):
+        assert "free space" in refused(f"{LINE} -o {output} --overwrite")
+    if output.endswith(".zarr"):  # a store is replaced as a whole, before its members are written
+        run(f"{LINE} -o {output} --resume")
+    assert contents(folder) == before
 
 
 @pytest.mark.parametrize("output", OUTPUTS)

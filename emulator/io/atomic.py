@@ -34,8 +34,11 @@ def cannot_write(path: Path) -> Iterator[None]:
     """Report the system's refusals as errors that name the file."""
     try:
         yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+    except (OSError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not str(error).startswith("NetCDF:"):
+            raise
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
         raise EmulatorError(
             f"Cannot write {path}: {cause}. Check the free space and the permissions there."
         ) from error

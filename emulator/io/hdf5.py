@@ -1,9 +1,11 @@
 """What the model file and the netCDF writer share: portable HDF5, with chunks deflated by us."""
 
+import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -23,16 +25,36 @@ def deflate(chunk: Array, level: int = 1) -> bytes:
     return b"".join([*parts, packer.flush()])
 
 
+class _QuietFile(io.FileIO):
+    """Keeps a failure to write from HDF5, which crashes when it cannot close a file."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)  # whose frames point into HDF5's buffers
+        return size
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+
 @contextmanager
 def writing(path: Path, mode: str) -> Iterator[h5py.File]:
     """Open a file that only we know of. Every failure to write it surfaces as an OSError."""
-    # Through a Python file, a full disk is a plain exception. HDF5's own driver can crash on one.
-    with path.open("w+b" if mode == "w" else "r+b") as raw:
-        file = h5py.File(raw, mode, libver=PORTABLE, track_order=True)
+    with _QuietFile(path, "w+" if mode == "w" else "r+") as raw:
         try:
-            yield file
-        except BaseException:
-            with suppress(Exception):
-                file.close()
-            raise
-        file.close()
+            with h5py.File(raw, mode, libver=PORTABLE, track_order=True) as file:
+                yield file
+        finally:
+            if raw.failure:
+                raise raw.failure

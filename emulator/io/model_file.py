@@ -121,7 +121,9 @@ class ModelFile(Store):
         need(checksum(text) == _text(file, "header_checksum"), "the header fails its checksum")
         content = json.loads(text)
         _refuse_newer(self.path, "packing", content["packing_version"], Header.packing_version)
-        _refuse_newer(self.path, "algorithm", content["algorithm_version"], Header.algorithm_version)
+        _refuse_newer(
+            self.path, "algorithm", content["algorithm_version"], Header.algorithm_version
+        )
         self.checksums = content.pop("checksums")
         grid = {
             name: self._verified(name, 0, checked_dataset(file, name)[...])

@@ -47,9 +47,6 @@ def _write_netcdf(request: Request, means: Sequence[Array], path: Path) -> None:
     content = frame(request).assign_attrs(file_attrs(request))
     content["member"] = xr.Variable("member", np.array(request.members, "i4"), labels.MEMBER)
     for field, values in zip(request.fields, means, strict=True):
-        content[field.variable.name] = (
-            ("member", "time"),
-            values,
-            labels.field_attrs(request, field),
-        )
+        attrs = labels.field_attrs(request, field)
+        content[field.variable.name] = ("member", "time"), values, attrs
     content.to_netcdf(path, engine="netcdf4")

@@ -9,7 +9,7 @@ import numpy as np
 
 from emulator.generation import Generator
 from emulator.io import hdf5
-from emulator.io.atomic import replacing
+from emulator.io.atomic import cannot_write, replacing
 from emulator.io.output.common import Chunk, Chunking, Folder, frame, stored_attrs
 from emulator.resources import Pool
 
@@ -35,7 +35,7 @@ class NetcdfFolder(Folder):
     def prepare(self, overwrite: bool, resume: bool) -> list[int]:
         members = super().prepare(overwrite, resume)
         self.chunking = Chunking(self.request)
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, cannot_write(Path(folder)):
             self._lay_out(Path(folder, "empty.nc"))
             self.template = Path(folder, "empty.nc").read_bytes()
         return members

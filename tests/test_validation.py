@@ -1,0 +1,210 @@
+"""An emulator passes on fresh data from its own process, and fails on the line that is wrong."""
+
+import json
+import re
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from climates import BASE, COUPLING, LAG_1, SD, climate, pattern
+from commands import refused, run
+
+import emulator
+from emulator import EmulatorError, EmulatorWarning
+from emulator.validation import as_html, as_json, as_text, statistics, survey
+
+SHAPE = (8, 12)
+
+
+@pytest.fixture(scope="module")
+def training():
+    return climate(150, SHAPE)
+
+
+@pytest.fixture(scope="module")
+def emu(training):
+    return training.train()
+
+
+def fresh(seed=1, **options):
+    return climate(
+        **({"years": 100, "shape": SHAPE, "warming": {"mid": 3}, "seed": seed} | options)
+    )
+
+
+def validate(emu, data, **options):
+    return emulator.validate(emu, data.runs, global_mean=data.global_mean, **options)
+
+
+@pytest.fixture(scope="module")
+def result(emu):
+    return validate(emu, fresh())
+
+
+def lines(result, *verdicts):
+    return set(result["line"].values[result["verdict"].isin(verdicts)].tolist())
+
+
+def with_noise(change, data=None):
+    """Return fresh data in which `change` has been made to the temperature's noise."""
+    data = data or fresh()
+    run = data.runs["mid"]
+    north = run.lat.values[:, None]
+    warming = data.global_mean["mid"].values[:, None, None] - BASE
+    forced = BASE + 12 * np.cos(2 * np.radians(north)) - 4 + pattern(north) * warming
+    tas = (forced + change(run.tas.values - forced)).astype("f4")
+    return replace(data, runs={"mid": run.assign(tas=run.tas.copy(data=tas))})
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_fresh_data_passes(emu, seed):
+    found = validate(emu, fresh(seed), seed=seed)
+    assert not lines(found, "marginal", "fail")
+    assert (found.attrs["verdict"], found.attrs["training_years_found"]) == ("pass", 0)
+
+
+def test_fresh_monthly_data_with_dry_months_passes():
+    shape = {"shape": (6, 8), "monthly": True, "land": True, "dry": 0.3}
+    found = validate(climate(60, **shape).train(), fresh(years=40, **shape))
+    assert not lines(found, "fail")
+    assert {"tas December to January", "pr 36-month deficit"} <= lines(found, "pass")
+
+
+def test_scores_find_the_known_truth(result):
+    """Taking a fitted quadratic out of 100 years lowers their lag-1 by about a tenth."""
+    known = {"tas spread": SD, "tas memory": 0.9 * LAG_1, "tas-pr correlation": COUPLING}
+    known |= {"tas low tail": 0.05, "pr median": 0.5, "pr rank histogram": 0.5}
+    known |= {"tas CRPS": 1 / np.sqrt(np.pi)}  # of a standard normal
+    assert abs(result["held_out"].sel(line="tas bias")) < 0.1  # sampling gives 0.04
+    for line, truth in known.items():
+        for side in ("held_out", "emulated"):
+            found = result[side].sel(line=line).item()
+            assert found == pytest.approx(truth, rel=0.1, abs=0.02), line
+
+
+def shuffled_years(noise):
+    return np.random.default_rng(0).permutation(noise)
+
+
+def shuffled_cells(noise):
+    return (
+        np.random.default_rng(0).permutation(noise.reshape(len(noise), -1), 1).reshape(noise.shape)
+    )
+
+
+def anothers(_):
+    taken = []
+    with_noise(lambda noise: taken.append(noise) or noise, fresh(seed=9))
+    return taken[0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "failing", "passing"),
+    [
+        (lambda n: 1.3 * n, ["tas spread", "tas CRPS"], ["tas memory", "tas bias"]),
+        (lambda n: n + 0.5, ["tas bias", "tas median"], ["tas spread", "tas memory"]),
+        (shuffled_years, ["tas memory", "tas spectrum"], ["tas spatial correlation", "tas bias"]),
+        (shuffled_cells, ["tas spatial correlation"], ["tas spread", "tas memory"]),
+        (anothers, ["tas-pr correlation"], ["tas spread", "tas memory"]),
+    ],
+    ids=["variance", "bias", "years", "cells", "coupling"],
+)
+def test_a_fault_fails_on_its_own_line(emu, fault, failing, passing):
+    found = validate(emu, with_noise(fault))
+    assert set(failing) <= lines(found, "fail")
+    assert set(passing) <= lines(found, "pass")
+    assert not [line for line in lines(found, "fail", "marginal") if line.startswith("pr ")]
+    assert found.attrs["verdict"] == "fail"
+
+
+def test_shuffled_rain_has_short_dry_spells(emu):
+    data = fresh()
+    data.runs["mid"].pr.values[...] = shuffled_years(data.runs["mid"].pr.values)
+    spells = validate(emu, data).sel(line="pr dry spells")
+    assert spells["held_out"] == pytest.approx(1 / (1 - 1 / 3), rel=0.05)  # geometric
+    assert spells["verdict"] != "pass"
+
+
+def test_uncoupled_variables_are_hot_and_dry_by_chance_alone(emu):
+    both = validate(emu, with_noise(anothers)).sel(line="tas-pr hot and dry")
+    assert both["held_out"] == pytest.approx(1 / 9, rel=0.1)
+    assert both["verdict"] != "pass"
+
+
+def test_statistics_against_plain_loops():
+    random = np.random.default_rng(0)
+    values, chance = random.standard_normal((21, 12, 12, 2), "f4"), random.random(144)
+    found = statistics.weather(values, statistics.polynomials(np.zeros(12)), chance)
+    series = values.reshape(21, 144, 2)[..., 1]
+    rank = (series[2:] < series[0]).sum(0)  # like a member, the held-out run faces all but one
+    np.testing.assert_array_equal(statistics.steps(found.rank)[0, :, 1], rank)
+    gaps = [np.abs(series[i] - series[j]).mean() for i in range(1, 21) for j in range(1, i)]
+    crps = np.abs(series[2:] - series[0]).mean() - np.mean(gaps) / 2
+    assert found.crps[0, 1] == pytest.approx(crps, rel=1e-4)
+
+    drought = statistics.of_drought(found, np.array([1.0, 2.0]))
+    spells = re.findall("d+", "".join("d" if r + 0.5 < 20 / 3 else "w" for r in rank))
+    assert drought["dry spells"][0, 1] == pytest.approx(np.mean([len(s) for s in spells]))
+    anomaly = (values - values.mean(1, keepdims=True))[0, :, :, 1].ravel()
+    for months in (12, 36):
+        worst = min(anomaly[i : i + months].mean() for i in range(144 - months + 1))
+        assert drought[f"{months}-month deficit"][0, 1] == pytest.approx(-worst / 2, rel=1e-4)
+
+
+def test_the_size_of_a_tile_changes_no_score(emu, result, monkeypatch):
+    monkeypatch.setattr(survey, "TILE_VALUES", 1)
+    np.testing.assert_allclose(validate(emu, fresh())["excess"], result["excess"], atol=2e-3)
+
+
+def test_training_years_are_recognised_in_other_units_and_under_another_name(emu, training):
+    run = training.runs["low"]
+    celsius = run.assign(tas=(run.tas - 273.15).assign_attrs(units="degC"))
+    with pytest.warns(EmulatorWarning, match="150 of the 150 .* no independent test"):
+        found = emulator.validate(emu, {"x": celsius}, global_mean=training.global_mean["low"])
+    assert "no independent test" in as_text(found)
+
+
+def test_a_shared_history_is_left_out():
+    both = climate(40, SHAPE, history=30)
+    only = {name: replace(both, runs={name: both.runs[name]}) for name in both.runs}
+    emu = only["high"].train(global_mean=both.global_mean["high"])
+    with pytest.warns(EmulatorWarning, match=r"30 of the 70 .*low 1985-2014.*left out"):
+        found = emulator.validate(emu, only["low"].runs, global_mean=both.global_mean["low"])
+    assert (found.attrs["held_out"], found.attrs["independent"]) == ("low (2015-2054)", 1)
+
+
+def test_another_grid_or_too_few_members_are_refused(emu):
+    with pytest.raises(EmulatorError, match=r"no data for .* cells.*Regrid"):
+        validate(emu, fresh(shape=(6, 8)))
+    with pytest.raises(EmulatorError, match="from 20 to 200"):
+        validate(emu, fresh(), members=5)
+
+
+def test_the_page_is_self_contained_and_names_stay_text(emu):
+    name = '<script>alert("$x_$")</script>'
+    page = as_html(validate(emu, fresh(warming={name: 3})))
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert not re.search(r"href=|url\(|@import", page)
+
+
+def test_without_matplotlib_the_page_says_how_to_get_pictures(result, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "<img" not in (page := as_html(result))
+    assert ".[plot]" in page
+
+
+@pytest.mark.filterwarnings("ignore:.*trained range:emulator.EmulatorWarning")
+def test_the_command_prints_a_table_and_writes_json(emu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    emu.save("model.h5")
+    fresh().runs["mid"].to_netcdf("mid.nc")
+    table = run("validate model.h5 mid.nc -o report.json")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report == json.loads(as_json(emulator.validate(emu, "mid.nc")))
+    for line in report["lines"]:
+        assert re.search(rf"^{line['line']} .* {line['verdict']}$", table, re.MULTILINE)
+    assert "report.json exists" in refused("validate model.h5 mid.nc -o report.json")
+    assert ".html or .json" in refused("validate model.h5 mid.nc -o report.pdf")
