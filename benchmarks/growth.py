@@ -30,13 +30,8 @@ def more_cells(bench):
     workloads = bench.workload("isimip"), bench.workload("huge")
     small, large = (min(train(w) for _ in range(min(2, bench.repeats))) for w in workloads)
     detail = f"{small.seconds:.1f} s; {large.seconds:.1f} s"
-    report(
-        "huge against isimip: training",
-        large.seconds / small.seconds,
-        "times",
-        most=12,
-        detail=detail,
-    )
+    ratio = large.seconds / small.seconds
+    report("huge against isimip: training", ratio, "times", most=12, detail=detail)
     report("  peak memory", large.peak / 1e9, "GB", most=6, detail=file_size(workloads[1]))
 
     def member(emu):

@@ -14,7 +14,7 @@ import emulator
 
 KNOTS = (16, 32, 64, 128, 256)
 TOLERANCES = (0.01, 0.02, 0.05, 0.1, 0.2)
-FINEST = 0.002
+FINEST = 0.004
 MEASURES = [
     f"{size} {kind} error" for kind in ("quantile", "probability") for size in ("mean", "largest")
 ]

@@ -1,11 +1,13 @@
 """Training, generating and writing on the isimip workload, each beside its yardstick."""
 
 import shutil
+import sys
 import time
 from functools import partial
 
+import make_workload
 import numpy as np
-from measure import Bench, command, report, seconds, yardstick_m, yardstick_r
+from measure import Bench, command, process, report, seconds, yardstick_m, yardstick_r
 
 import emulator
 
@@ -20,13 +22,8 @@ def training(bench):
         reads.append(seconds(yardstick_r(workload)))
         costs.append(command("train", workload, "-o", workload.with_suffix(".h5")))
     wall, r = min(costs).seconds, min(reads)
-    report(
-        "emulator train, whole process",
-        wall / r,
-        "R",
-        most=3,
-        detail=f"{wall:.1f} s; R = {r:.1f} s",
-    )
+    detail = f"{wall:.1f} s; R = {r:.1f} s"
+    report("emulator train, whole process", wall / r, "R", most=3, detail=detail)
     report("  peak memory", max(cost.peak for cost in costs) / 1e9, "GB", most=1.2)
     return workload.with_suffix(".h5")
 
@@ -44,12 +41,11 @@ def one_member(bench, emu):
     def member(threads=None):
         emu.generate(emu.runs[RUN], seed=1, layout="cells", threads=threads)
 
-    ratio, detail = beside_m(bench, member, 15)
+    ratio, detail = beside_m(bench, member, 25)
     report('One member in memory, layout="cells"', ratio, "M", most=1.5, detail=detail)
-    one, two = bench.best(lambda: member(1), lambda: member(2), repeats=15)
-    report(
-        "Two threads against one", one / two, "times", least=1.7, detail=f"{one:.3f} s; {two:.3f} s"
-    )
+    one, two = bench.best(lambda: member(1), lambda: member(2), repeats=25)
+    detail = f"{one:.3f} s; {two:.3f} s"
+    report("Two threads against one", one / two, "times", least=1.7, detail=detail)
 
 
 def basin(bench, path):
@@ -91,30 +87,16 @@ def writing(bench, path, emu):
     many, some = (3, 3) if bench.tiny else (200, 20)
     (few, _), (lots, size) = generate(2), generate(many)
     each = lots.seconds / many
-    report(
-        "emulator generate, a member of 200",
-        each / xarray,
-        "of it",
-        most=0.5,
-        detail=f"{each:.2f} s; {size}",
-    )
-    report(
-        "  peak memory, 2 members",
-        few.peak / 1e9,
-        "GB",
-        most=1,
-        detail=f"{few.seconds:.1f} s in all",
-    )
+    detail = f"{each:.2f} s; {size}"
+    report("emulator generate, a member of 200", each / xarray, "of it", most=0.5, detail=detail)
+    detail = f"{few.seconds:.1f} s in all"
+    report("  peak memory, 2 members", few.peak / 1e9, "GB", most=1, detail=detail)
     report("  peak memory, 200 members", lots.peak / 1e9, "GB", most=1)
     for flags in [("--keep-bits", "12"), ("--compression", "0")]:
         cost, size = generate(some, *flags)
         each = cost.seconds / some
-        report(
-            f"  a member of 20, {' '.join(flags)}",
-            each / xarray,
-            "of it",
-            detail=f"{each:.2f} s; {size}",
-        )
+        detail = f"{each:.2f} s; {size}"
+        report(f"  a member of 20, {' '.join(flags)}", each / xarray, "of it", detail=detail)
 
 
 def interpolator(bench):
@@ -139,13 +121,27 @@ def interpolator(bench):
         report(what, theirs / ours, "times", least=target, detail=detail)
 
 
+def validation(bench, path):
+    """The held-out runs are a second member of the workload."""
+    size = "tiny" if bench.tiny else "isimip"
+    held_out = bench.made(f"{size}-held-out", lambda to: make_workload.main(size, to, member=2))
+    cost = command("validate", path, *held_out.glob("*rcp85*"), "-o", bench.folder / "report.html")
+    detail = f"{cost.seconds:.0f} s"
+    report("emulator validate: peak memory", cost.peak / 1e9, "GB", most=4, detail=detail)
+
+
 def main(bench):
+    quickest = min(
+        process(sys.executable, "-m", "emulator", "--help") for _ in range(bench.repeats)
+    )
+    report("emulator --help", quickest.seconds, "s", most=0.3)
     path = training(bench)
     emu = emulator.load(path)
     one_member(bench, emu)
     basin(bench, path)
     interpolator(bench)
     writing(bench, path, emu)
+    validation(bench, path)
 
 
 if __name__ == "__main__":

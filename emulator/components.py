@@ -14,13 +14,13 @@ import numpy as np
 
 from emulator.arrays import Array
 from emulator.grid import Grid
-from emulator.interp.kernel import TILE
 from emulator.interp.tables import Packed
 from emulator.maths.response import Basis
 from emulator.messages import EmulatorError
 from emulator.samples import Run, Variable
 from emulator.units import degrees_per_kelvin
 
+TILE = 512  # columns at a time: their tables, loadings and scores then stay in cache
 STORED_TILE = 512  # cells in a block of the file and of the hash: tuning must not change it
 PROBES = 8  # cells whose values fingerprint a sample
 COLUMN = ("variable", "month", "cell")

@@ -1,7 +1,11 @@
 """From components to values: weights for a member, then one tile of columns at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import product
+from math import prod
+from operator import call
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -17,6 +21,7 @@ from emulator.request import Field, Request
 from emulator.resources import Pool, serial_blas
 
 ALL = slice(None)
+PAGE = 1024  # values in a page of memory
 BLOCK_BYTES = 128e6  # of values that a writer or a regional mean holds at a time
 
 
@@ -55,9 +60,7 @@ class Generator:
         self.cells = self.arrays["loadings"].shape[2]
         self.dry_scores = ndtri(np.arange(header.samples + 1) / header.samples).astype("f4")
         self.terms = [
-            (header.terms(field.variable, driver.values) if driver else np.empty((0, 3))).astype(
-                "f4"
-            )
+            header.terms(field.variable, driver.values if driver else np.empty(0)).astype("f4")
             for field in request.fields
         ]
 
@@ -120,23 +123,22 @@ class Generator:
         request, grid = self.request, self.request.grid
         shape = (len(members), request.steps, *(() if request.layout == "mean" else grid.shape))
         results = [np.empty(shape, "f4") for _ in request.fields]
-        batch = int(
-            np.clip(BLOCK_BYTES / 4 / (len(request.years) * self.noise.modes.shape[1] * 4), 1, 64)
-        )
+        by_year = len(request.years), request.months, prod(shape[2:])
+        # With no ocean to mark, still touch each page, or all threads fault on it at once.
+        step = 1 if grid.size < by_year[-1] else PAGE
+        weight_bytes = 4 * len(request.years) * self.noise.modes.shape[1]
+        batch = int(np.clip(BLOCK_BYTES / 4 / weight_bytes, 1, 64))
         starts = range(0, len(members), batch)
         for first in track(starts, "Batches of members") if len(starts) > 1 else starts:
             some = slice(first, first + batch)
-            weights = list(pool.map(self.noise, members[some]))
-            outs = [
-                r[some].reshape(len(weights), len(request.years), request.months, -1)
-                for r in results
-            ]
+            outs = [result[some].reshape(-1, *by_year) for result in results]
+            draws = [partial(self.noise, member) for member in members[some]]
+            blanks = [partial(one.ravel()[::step].fill, np.nan) for out in outs for one in out]
+            weights: list[Any] = list(pool.map(call, [*draws, *blanks]))[: len(draws)]
             if request.layout == "mean":
                 self._fill_means(pool, weights, outs)
-                continue
-            if grid.size < outs[0].shape[-1]:
-                pool.each(lambda out: out.fill(np.nan), (member for out in outs for member in out))
-            self.fill(pool, weights, dict(enumerate(outs)), grid.index)
+            else:
+                self.fill(pool, weights, dict(enumerate(outs)), grid.index)
         return results
 
     def _fill_means(self, pool: Pool, weights: Sequence[Array], outs: list[Array]) -> None:

@@ -4,9 +4,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from math import ceil, inf, prod
 from numbers import Integral
 from pathlib import Path
@@ -82,9 +83,8 @@ def check_memory(needed: float, what: str, way_out: str) -> None:
 
 @cache
 def _blas() -> Any:
-    return ThreadpoolController().select(
-        user_api="blas"
-    )  # finding the libraries takes milliseconds
+    """Find the libraries only once: it takes milliseconds."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _SerialBlas:
@@ -127,6 +127,7 @@ class Pool:
         self.threads = int(threads or available_cores())
         self._executor = ThreadPoolExecutor(self.threads, "emulator")
         self._buffers: dict[tuple[int, str], Array] = {}
+        self._closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -136,6 +137,7 @@ class Pool:
 
     def close(self) -> None:
         """Drop the work that has not begun, wait for the rest, and free the scratch arrays."""
+        self._closed = True
         self._executor.shutdown(cancel_futures=True)
         self._buffers.clear()
 
@@ -160,5 +162,24 @@ class Pool:
             yield pending.popleft().result()
 
     def each(self, function: Callable[[T], object], items: Iterable[T]) -> None:
-        """Call `function` on every item for its effect."""
-        deque(self.map(function, items), maxlen=0)
+        """Call `function` on every item for its effect.
+
+        The threads help themselves: waking the caller for each item takes a core from them.
+        """
+        rest, lock, failed = iter(items), threading.Lock(), threading.Event()
+
+        def work() -> None:
+            try:
+                while not failed.is_set():
+                    with lock:
+                        taken = list(islice(rest, 1))
+                    if not taken:
+                        return
+                    if self._closed:
+                        raise CancelledError
+                    function(taken[0])
+            except BaseException:
+                failed.set()
+                raise
+
+        deque(self.map(lambda _: work(), range(self.threads)), maxlen=0)

@@ -1,5 +1,6 @@
 """The package keeps to the job's cores and memory, and leaves the process as it found it."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import emulator
 from emulator import EmulatorError, resources
+from emulator.resources import Pool
 
 
 @pytest.fixture
@@ -148,3 +150,14 @@ with emulator.open("model.h5") as emu:
     assert set(site.rglob("*")) == installed  # root could have written there
     for path in installed:
         path.chmod(0o755)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_pool_does_each_item_once_and_stops_at_an_error(threads):
+    done = []
+    with Pool(threads) as pool:
+        pool.each(done.append, range(1000))
+        assert sorted(done) == list(range(1000))
+        endless = itertools.count(-50)
+        with pytest.raises(ZeroDivisionError):
+            pool.each(lambda item: 1 / item, endless)

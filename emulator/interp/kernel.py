@@ -1,8 +1,8 @@
 """Piecewise-linear interpolation of one value in each of many tables.
 
 Tables arrive flat: row `c` starts at `c * stride`, and a stride of 0 shares one row. Finding the
-segment and blending along it are separate loops, because only then does LLVM vectorise them:
-0.8 ns a value against 1.9. Indices are unsigned so that numba adds no test for negative ones.
+segment and blending along it are separate loops, because only then does LLVM vectorise them.
+Indices are unsigned so that numba adds no test for negative ones.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,6 @@ import numpy as np
 from emulator.arrays import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
-TILE = 512  # columns at a time: their tables, loadings and scores then stay in cache
 
 
 def kernel(function: F) -> F:

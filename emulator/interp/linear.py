@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from emulator.arrays import Array
-from emulator.interp.kernel import TILE, blend, index_even, kernel, search
+from emulator.interp.kernel import blend, index_even, kernel, search
 from emulator.messages import EmulatorError
+
+ROWS = 192  # tables at a time: the best of 64 to 2,048, by a fifth over 512
 
 
 def interpolate(x: ArrayLike, y: ArrayLike, values: ArrayLike, *, axis: int = -1) -> Array:
@@ -59,7 +61,7 @@ def is_even(x: Array) -> bool:
 def _interpolate(x: Array, y: Array, values: Array) -> Array:
     out, knots = np.empty_like(values), x.shape[-1]
     x_stride, y_stride = (knots * (table.ndim - 1) for table in (x, y))
-    scratch = np.empty(TILE, "i4"), np.empty(TILE, out.dtype), np.empty(2 * TILE, out.dtype)
+    scratch = np.empty(ROWS, "i4"), np.empty(ROWS, out.dtype), np.empty(2 * ROWS, out.dtype)
     x_flat, y_flat, values = map(read_only, (x.ravel(), y.ravel(), values))
     _by_tiles(x_flat, x_stride, y_flat, y_stride, knots, is_even(x), values, out, *scratch)
     return out
@@ -77,12 +79,12 @@ def _by_tiles(
     x: Array, x_stride: int, y: Array, y_stride: int, knots: int, even: bool,
     values: Array, out: Array, segment: Array, share: Array, ends: Array,
 ) -> None:  # fmt: skip
-    for first in range(0, values.shape[1], TILE):
+    for first in range(0, values.shape[1], ROWS):
         for sample in range(len(values)):
-            row = values[sample, first : first + TILE]
+            row = values[sample, first : first + ROWS]
             if even:
                 index_even(x, row, segment, share)
             else:
                 search(x[first * x_stride :], x_stride, knots, row, segment, share)
-            result = out[sample, first : first + TILE]
+            result = out[sample, first : first + ROWS]
             blend(y[first * y_stride :], y_stride, segment, share, ends, result)

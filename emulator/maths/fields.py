@@ -18,7 +18,7 @@ def finish_tile(
     terms: Array,  # (years, 3) from Basis.terms, or (0, 3) for residuals alone
     out: Array,  # (years, months, points)
     month: int,
-    places: Array,  # (columns,): where among the points each column goes
+    places: Array,  # (columns,) ascending: where among the points each column goes
     segment: Array,  # the rest is scratch: (columns,) int32, and (4, columns) float32
     scratch: Array,
 ) -> None:
@@ -26,6 +26,7 @@ def finish_tile(
     scale, dry_score, floor = columns[0], columns[1], columns[2]
     mean, linear, quadratic = columns[3], columns[4], columns[5]
     share, value, ends = scratch[0], scratch[1], scratch[2:].ravel()
+    side_by_side = places[-1] - places[0] == len(places) - 1
     for year in range(len(products)):
         z = products[year]
         for c in range(len(z)):
@@ -46,6 +47,11 @@ def finish_tile(
                 for c in range(len(z)):  # the mean last, so that it is rounded to only once
                     change = value[c] + (offset + linear[c] * slope + quadratic[c] * curve)
                     value[c] = mean[c] + change
-        row = out[year, month]
-        for c in range(len(z)):
-            row[np.uint64(places[c])] = value[c]
+        if side_by_side:  # a plain copy vectorises
+            row = out[year, month, places[0] :]
+            for c in range(len(z)):
+                row[c] = value[c]
+        else:
+            row = out[year, month]
+            for c in range(len(z)):
+                row[np.uint64(places[c])] = value[c]

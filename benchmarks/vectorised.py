@@ -1,0 +1,30 @@
+"""Count the scalar and vector arithmetic in the code that LLVM makes of each hot kernel.
+
+A loop that vectorises keeps a scalar copy for its last few values, so both counts are above 0.
+"""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import emulator
+from emulator.interp.kernel import blend, index_even, search
+from emulator.maths.fields import finish_tile
+
+ARITHMETIC = re.compile(r"= (fadd|fsub|fmul|fdiv) (<?)")
+
+
+def main(model):
+    emulator.load(model).residuals((2000, 2001), seed=1)
+    emulator.interp.interpolate(*[np.arange(3, dtype="f4")] * 3)
+    for kernel in (index_even, search, blend, finish_tile):
+        found = Counter(ARITHMETIC.findall(kernel.inspect_llvm(kernel.signatures[-1])))
+        operations = sorted({operation for operation, _ in found})
+        counts = (f"{op} {found[op, '<']} vector, {found[op, '']} scalar" for op in operations)
+        print(f"{kernel.__name__:<12}", "; ".join(counts))
+
+
+if __name__ == "__main__":
+    main(Path(__file__).parents[1] / "tests/data/format_1_annual.h5")
