@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from math import prod
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -134,7 +133,8 @@ class Generator:
             outs = [result[some].reshape(-1, *by_year) for result in results]
             draws = [partial(self.noise, member) for member in members[some]]
             blanks = [partial(one.ravel()[::step].fill, np.nan) for out in outs for one in out]
-            weights: list[Any] = list(pool.map(call, [*draws, *blanks]))[: len(draws)]
+            tasks: list[Any] = [*draws, *blanks]
+            weights = list(pool.map(lambda task: task(), tasks))[: len(draws)]
             if request.layout == "mean":
                 self._fill_means(pool, weights, outs)
             else:

@@ -1,7 +1,9 @@
 """How the package speaks to its user: errors, warnings, notes and progress."""
 
+import contextlib
 import importlib
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -28,8 +30,9 @@ class EmulatorWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue an EmulatorWarning that points at the caller's line, not at ours."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    ours = f"{Path(__file__).parent}{os.sep}", contextlib.__file__
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, EmulatorWarning, stacklevel=level)
 

@@ -118,13 +118,10 @@ def _fit_columns(values: Array, header: Header, ranks: Array, pool: Pool) -> dic
     def fit_tile(tile: Tile) -> None:
         block = np.ascontiguousarray(values[:, *tile])
         ratio = header.variables[tile[0]].kind == "ratio"
-        arrays["response"][tile] = fitted = response.fit(
-            block, terms, predecessor, ratio, quadratic
-        )
+        fitted = response.fit(block, terms, predecessor, ratio, quadratic)
         ordered = scores.rank(response.residuals(block, fitted, terms, ratio), ranks[tile])
-        for name, part in zip(
-            TABLE_ARRAYS, tables.fit(ordered, settings.knots, ratio), strict=True
-        ):
+        parts = fitted, *tables.fit(ordered, settings.knots, ratio)
+        for name, part in zip(("response", *TABLE_ARRAYS), parts, strict=True):
             arrays[name][tile] = part
 
     pool.each(fit_tile, track(header.tiles(), "Fitting"))

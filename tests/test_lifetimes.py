@@ -126,3 +126,12 @@ def test_one_emulator_serves_several_threads_and_can_be_pickled(path, annual):
             for member, job in enumerate(jobs):
                 assert job.result().identical(expected.isel(member=[member]))
         assert len(pickle.dumps(opened)) < len(pickle.dumps(annual)) / 10
+
+
+def test_a_warning_points_at_the_callers_line(annual):
+    with (
+        pytest.warns(emulator.EmulatorWarning) as said,
+        annual.stream(annual.runs["high"] + 5, 1, 1),
+    ):
+        pass
+    assert [warning.filename for warning in said] == [__file__]

@@ -84,9 +84,7 @@ def generate(model: Path, output: Path, **options: Any) -> None:
     members, seed, variability, years = take("members", "seed", "variability", "years").values()
     with emulator.open(model) as emu:
         requests = {}
-        for path, driver in _drivers(
-            emu, output, options
-        ).items():  # all are checked before any runs
+        for path, driver in _drivers(emu, output, options).items():  # check all before any runs
             requests[path] = emu._request(driver, years, options, members, seed, variability)
             seed = requests[path].seed
         for path, request in requests.items():

@@ -38,6 +38,7 @@ from emulator.resources import Pool, check_memory
 
 FORMAT = "climate-field-emulator"
 FORMAT_VERSION = 1
+READ_ERRORS = OSError, RuntimeError, ValueError, TypeError, LookupError, ArithmeticError
 
 
 def encode(name: str, block: Array) -> Array:
@@ -165,14 +166,7 @@ class ModelFile(Store):
                     "in place while workers read it."
                 )
             yield file
-        except (
-            OSError,
-            RuntimeError,
-            ValueError,
-            TypeError,
-            LookupError,
-            ArithmeticError,
-        ) as error:
+        except READ_ERRORS as error:
             self.check_open()
             raise _damaged(self.path, error) from error
         finally:
@@ -241,7 +235,7 @@ def _open(path: Path) -> h5py.File:
         return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
     except PermissionError as error:
         raise EmulatorError(f"{path} may not be read. Check its permissions.") from error
-    except (OSError, RuntimeError, ValueError, ArithmeticError) as error:
+    except READ_ERRORS as error:
         if not h5py.is_hdf5(path):
             raise EmulatorError(
                 f"{path} is not an emulator's model file: it is not HDF5, or its start is "

@@ -89,20 +89,15 @@ class ZarrStore(Target):
         zarr.consolidate_metadata(path)
 
     def write(self, generator: Generator, member: int, pool: Pool) -> None:
-        zarr, weights, position = (
-            require("zarr", "zarr"),
-            generator.noise(member),
-            self.position[member],
-        )
+        zarr = require("zarr", "zarr")
+        weights, position = generator.noise(member), self.position[member]
         names = [field.variable.name for field in self.request.fields]
         with cannot_write(self.path):
             try:
                 for field, name in enumerate(names):
-                    store = partial(
-                        self._store, zarr.open_array(self.path / name, mode="r+"), position
-                    )
+                    array = zarr.open_array(self.path / name, mode="r+")
                     for chunks in self.chunking.chunks(generator, pool, weights, field):
-                        pool.each(store, chunks)
+                        pool.each(partial(self._store, array, position), chunks)
                 zarr.open_array(self.path / "finished", mode="r+")[position] = 1
             except BaseException:
                 pool.close()  # so that no chunk lands after the tidying
