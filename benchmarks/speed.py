@@ -29,11 +29,11 @@ def training(bench):
 
 
 def beside_m(bench, function, repeats):
-    """Time a function and M in turn. BLAS threads spin for a while after M: let them rest."""
-    function()
-    own, m, _ = bench.best(
-        function, yardstick_m(bench.tiny), lambda: time.sleep(0.2), repeats=repeats
-    )
+    """Time a function and M in turn, each twice in a row so that both are warm."""
+    product = yardstick_m(bench.tiny)
+    rest = partial(time.sleep, 0.2)  # BLAS threads spin for a while after M
+    times = bench.best(function, function, product, product, rest, repeats=repeats)
+    own, m = min(times[:2]), min(times[2:4])
     return own / m, f"{own:.3f} s; M = {m:.3f} s"
 
 
@@ -62,7 +62,7 @@ def basin(bench, path):
             members = 10 if bench.tiny else 1000
             emu.generate(emu.runs[RUN], members, seed=1, region=mask, layout="cells")
 
-    ratio, detail = beside_m(bench, ensemble, 3)
+    ratio, detail = beside_m(bench, ensemble, 2)
     report("1,000 members for 500 cells, through open", ratio, "M", most=60, detail=detail)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import emulator
 from emulator.interp.kernel import blend, index_even, search
-from emulator.maths.fields import finish_tile
+from emulator.maths.fields import finish_tile, widen_tile
 
 ARITHMETIC = re.compile(r"= (fadd|fsub|fmul|fdiv) (<?)")
 
@@ -19,7 +19,7 @@ ARITHMETIC = re.compile(r"= (fadd|fsub|fmul|fdiv) (<?)")
 def main(model):
     emulator.load(model).residuals((2000, 2001), seed=1)
     emulator.interp.interpolate(*[np.arange(3, dtype="f4")] * 3)
-    for kernel in (index_even, search, blend, finish_tile):
+    for kernel in (index_even, search, blend, widen_tile, finish_tile):
         found = Counter(ARITHMETIC.findall(kernel.inspect_llvm(kernel.signatures[-1])))
         operations = sorted({operation for operation, _ in found})
         counts = (f"{op} {found[op, '<']} vector, {found[op, '']} scalar" for op in operations)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import product
+from itertools import chain, product
 from math import prod
 from typing import Any
 
@@ -10,14 +10,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from emulator.arrays import Array
-from emulator.components import Header, Store, packed_tables, tiles
+from emulator.blas import serial_blas
+from emulator.components import TABLE_ARRAYS, Header, Store, tiles
 from emulator.interp.linear import read_only
-from emulator.interp.tables import unpack_x
 from emulator.maths import eofs, multipliers, phases, response
-from emulator.maths.fields import finish_tile
+from emulator.maths.fields import finish_tile, widen_tile
 from emulator.messages import track
 from emulator.request import Field, Request
-from emulator.resources import Pool, serial_blas
+from emulator.resources import Pool
 
 ALL = slice(None)
 PAGE = 1024  # values in a page of memory
@@ -36,7 +36,7 @@ class Noise:
         request = self.request
         if request.variability == "multipliers":
             drawn = multipliers.draw(*self.chains, request.seed, member, request.years)
-            with serial_blas:
+            with serial_blas():
                 weights = drawn @ self.modes  # exact: every sum is a whole number below 2⁵³
             weights /= multipliers.UNIT
         else:
@@ -54,9 +54,11 @@ class Generator:
         header, driver = store.header, request.driver
         operation = "generate" if driver else "residuals"
         self.request = request
-        self.arrays = store.read(operation, request.variables, request.cells)
-        self.noise = Noise(header, request, self.arrays["modes"])
-        self.cells = self.arrays["loadings"].shape[2]
+        arrays = store.read(operation, request.variables, request.cells)
+        self.noise, self.y = Noise(header, request, arrays["modes"]), arrays["table_scores"]
+        stored = [arrays[name] for name in ("loadings", "loading_scale", *TABLE_ARRAYS)]
+        stored.append(arrays["response"] if driver else np.empty((*stored[0].shape[:3], 0), "f4"))
+        self.stored, self.cells = [read_only(array) for array in stored], stored[0].shape[2]
         self.dry_scores = ndtri(np.arange(header.samples + 1) / header.samples).astype("f4")
         self.terms = [
             header.terms(field.variable, driver.values if driver else np.empty(0)).astype("f4")
@@ -77,7 +79,7 @@ class Generator:
         The cells from `first_cell` on go to `places` among the points.
         """
         columns = list(product(outs, range(self.request.months), tiles(len(places))))
-        members, y = range(len(weights)), read_only(self.arrays["table_scores"])
+        members, y = range(len(weights)), read_only(self.y)
         # A tile is unpacked once for all members, unless that would leave threads idle.
         groups = (
             [members] if len(columns) >= 4 * pool.threads else [range(m, m + 1) for m in members]
@@ -86,7 +88,7 @@ class Generator:
         def fill_tile(task: tuple[range, tuple[int, int, slice]]) -> None:
             group, (field, month, tile) = task
             cells = slice(first_cell + tile.start, first_cell + tile.stop)
-            loadings, constants, x = self._unpack(pool, field, month, cells)
+            loadings, x, constants = self._widen(pool, field, month, cells)
             ratio, width = self.request.fields[field].variable.kind == "ratio", len(loadings)
             scratch = pool.scratch("segment", (width,), "i4"), pool.scratch("rows", (4, width))
             for member in group:
@@ -96,26 +98,19 @@ class Generator:
                 terms, where = self.terms[field][years], read_only(places[tile])
                 finish_tile(products, constants, x, y, ratio, terms, out, month, where, *scratch)
 
-        with serial_blas:
+        with serial_blas():
             pool.each(fill_tile, product(groups, columns))
         for field, out in outs.items():
             convert(out, self.request.fields[field], years)
 
-    def _unpack(self, pool: Pool, field: int, month: int, cells: slice) -> tuple[Array, ...]:
-        """Widen a tile into this thread's scratch: loadings, constants per column, tables."""
-        arrays, where = self.arrays, (field, month, cells)
-        packed = packed_tables(arrays, *where)
-        loadings = pool.scratch("loadings", arrays["loadings"][where].shape)
-        np.copyto(loadings, arrays["loadings"][where])
+    def _widen(self, pool: Pool, field: int, month: int, cells: slice) -> tuple[Array, ...]:
+        """Unpack a tile into this thread's scratch: loadings, tables, constants per column."""
+        stored = tuple(array[field, month, cells] for array in self.stored)
+        loadings, x = pool.scratch("loadings", stored[0].shape), pool.scratch("x", stored[2].shape)
+        columns, step = pool.scratch("columns", (6, len(x))), np.float32(self.noise.step)
         ratio = self.request.fields[field].variable.kind == "ratio"
-        x = unpack_x(packed, ratio, pool.scratch("x", packed.levels.shape))
-        columns = pool.scratch("columns", (6, len(x)))
-        np.multiply(arrays["loading_scale"][where][:, 0], self.noise.step, out=columns[0])
-        self.dry_scores.take(packed.dry[:, 0].astype(int), out=columns[1], mode="clip")
-        columns[2] = packed.dry[:, 1]
-        if self.request.driver:
-            columns[3:] = arrays["response"][where].T
-        return loadings, columns, x.ravel()
+        widen_tile(stored, step, self.dry_scores, ratio, loadings, x, columns)
+        return loadings, x.ravel(), columns
 
     def ensemble(self, pool: Pool, members: Sequence[int]) -> list[Array]:
         """Return each field as a new array (members, steps, *grid.shape), or its regional mean."""
@@ -132,7 +127,8 @@ class Generator:
             some = slice(first, first + batch)
             outs = [result[some].reshape(-1, *by_year) for result in results]
             draws = [partial(self.noise, member) for member in members[some]]
-            blanks = [partial(one.ravel()[::step].fill, np.nan) for out in outs for one in out]
+            pieces = (np.array_split(out.ravel()[::step], 2 * pool.threads) for out in outs)
+            blanks = [partial(piece.fill, np.nan) for piece in chain(*pieces)]
             tasks: list[Any] = [*draws, *blanks]
             weights = list(pool.map(lambda task: task(), tasks))[: len(draws)]
             if request.layout == "mean":

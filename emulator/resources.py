@@ -6,17 +6,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
 from itertools import islice
 from math import ceil, inf, prod
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from emulator.arrays import Array
+from emulator.blas import limit_this_thread
 from emulator.messages import EmulatorError, byte_size
 
 T = TypeVar("T")
@@ -81,43 +80,6 @@ def check_memory(needed: float, what: str, way_out: str) -> None:
         )
 
 
-@cache
-def _blas() -> Any:
-    """Find the libraries only once: it takes milliseconds."""
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SerialBlas:
-    """Hold BLAS to one thread. The setting is global, so the last holder to leave restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._limit = _blas().limit(limits=1)
-            self._holders += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.restore_original_limits()
-
-    def forget_holders(self) -> None:
-        """A forked child has none of the threads that held the lock or the limit."""
-        if self._holders:
-            self._limit.restore_original_limits()
-        self._lock, self._holders = threading.Lock(), 0
-
-
-serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.forget_holders)
-
-
 class Pool:
     """Threads for one piece of work. None outlives the `with` block, so a later fork is safe."""
 
@@ -125,7 +87,7 @@ class Pool:
         if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
             raise EmulatorError(f"threads must be a whole number from 1, not {threads!r}.")
         self.threads = int(threads or available_cores())
-        self._executor = ThreadPoolExecutor(self.threads, "emulator")
+        self._executor = ThreadPoolExecutor(self.threads, "emulator", limit_this_thread)
         self._buffers: dict[tuple[int, str], Array] = {}
         self._closed = False
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from emulator import __version__
 from emulator.arrays import Array
+from emulator.blas import serial_blas
 from emulator.components import (
     PROBES,
     TABLE_ARRAYS,
@@ -21,7 +22,7 @@ from emulator.interp import tables
 from emulator.maths import eofs, multipliers, response, scores
 from emulator.maths.smoothing import SHORTEST_SPAN, smooth
 from emulator.messages import EmulatorError, track, warn
-from emulator.resources import Pool, check_memory, serial_blas
+from emulator.resources import Pool, check_memory
 from emulator.samples import Samples
 
 ENOUGH_SAMPLES = 30
@@ -61,7 +62,7 @@ def fit(samples: Samples, settings: Settings, keep_training_data: bool, pool: Po
     if keep_training_data:
         arrays["training_data"] = np.moveaxis(values, 0, -1)
     ranks = np.empty((*values.shape[1:], header.samples), "u2")
-    with serial_blas:  # also keeps the model the same for any number of threads
+    with serial_blas():  # also keeps the model the same for any number of threads
         arrays |= _fit_columns(values, header, ranks, pool)
         del values
         modes = _fit_modes(ranks, header, pool)

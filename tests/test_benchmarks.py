@@ -47,7 +47,7 @@ def test_packing_error_falls_with_knots_and_rises_with_tolerance(capsys):
 
 def test_every_kernel_is_inspected(capsys):
     vectorised.main(ROOT / "tests/data/format_1_annual.h5")
-    assert len(re.findall(r"^\w+ +f\w+ \d+ vector", capsys.readouterr().out, re.M)) == 4
+    assert len(re.findall(r"^\w+ +f\w+ \d+ vector", capsys.readouterr().out, re.M)) == 5
 
 
 def test_a_perfect_emulator_scores_the_floor():

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from climates import climate
 from commands import run
@@ -16,6 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import emulator
 from emulator import EmulatorError, resources
+from emulator.blas import serial_blas
 from emulator.resources import Pool
 
 
@@ -114,13 +117,39 @@ def test_the_callers_blas_settings_and_threads_are_left_alone(annual):
         assert threading.active_count() <= threads
 
 
-def test_blas_is_restored_by_the_last_of_several_holders():
-    with threadpool_limits(3, "blas"):
-        with resources.serial_blas:
-            with resources.serial_blas:
-                pass
-            assert 1 in blas_threads()
+@pytest.fixture
+def three_blas_threads():
+    """Set by a thread that then ends, so that threadpoolctl lets any other change it."""
+    with ThreadPoolExecutor(1) as setter:
+        limit = setter.submit(threadpool_limits, 3, "blas").result()
+    yield
+    with ThreadPoolExecutor(1) as setter:
+        setter.submit(limit.restore_original_limits).result()
+
+
+def test_blas_is_restored_by_the_last_holder_on_any_thread(three_blas_threads):
+    first, second = serial_blas(), serial_blas()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert 1 in other.submit(blas_threads).result()
+        other.submit(second.__exit__, None, None, None).result()
         assert blas_threads() == {3}
+        with threadpool_limits(2, "blas"):
+            assert blas_threads() == {2}
+
+
+def test_every_product_has_one_blas_thread(annual, three_blas_threads, monkeypatch):
+    seen, matmul = [], np.matmul
+
+    def spy(*arrays, **options):
+        seen.append(min(blas_threads()))
+        return matmul(*arrays, **options)
+
+    monkeypatch.setattr(np, "matmul", spy)
+    annual.residuals((2015, 2016), seed=1, threads=2)
+    assert set(seen) == {1}
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")

@@ -68,8 +68,8 @@ def _interpolate(x: Array, y: Array, values: Array) -> Array:
 
 
 def read_only(array: Array) -> Array:
-    """Numba compiles anew for each mix of writable and read-only arguments; give it one."""
-    view = array.view()
+    """Numba compiles anew for each mix of writable, read-only and strided; give it one."""
+    view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 

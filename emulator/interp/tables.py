@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from emulator.arrays import Array
-from emulator.interp.linear import interpolate
+from emulator.interp.kernel import kernel
+from emulator.interp.linear import interpolate, read_only
 
 FEWEST_KNOTS = 16  # 8 moved a desert's mean rain by 71%
 MOST_KNOTS = 4096
@@ -79,13 +80,19 @@ def thin(packed: Packed, y: Array, samples: int, knots: int, ratio: bool) -> Pac
     return _tabulate(y, unpack_x(packed, ratio), packed.dry, samples, knots, ratio)
 
 
-def unpack_x(packed: Packed, ratio: bool, out: Array | None = None) -> Array:
-    """Decode the knots to float32, with elementwise arithmetic that is the same on every CPU."""
-    x: Array = np.multiply(packed.levels, packed.scale[:, 1:], out=out, dtype="f4")
-    x += packed.scale[:, :1]
-    if ratio:
-        x *= x * x
+def unpack_x(packed: Packed, ratio: bool) -> Array:
+    x = np.empty(packed.levels.shape, "f4")
+    decode_knots(read_only(packed.levels), read_only(packed.scale), ratio, x)
     return x
+
+
+@kernel
+def decode_knots(levels: Array, scale: Array, ratio: bool, x: Array) -> None:
+    for c in range(len(x)):
+        first, step = scale[c, 0], scale[c, 1]
+        for k in range(x.shape[1]):
+            value = np.float32(levels[c, k]) * step + first
+            x[c, k] = value * (value * value) if ratio else value
 
 
 def unpack(packed: Packed, y: Array, samples: int, ratio: bool) -> Tables:

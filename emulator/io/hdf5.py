@@ -1,7 +1,6 @@
 """What the model file and the netCDF writer share: portable HDF5, with chunks deflated by us."""
 
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from zlib_ng import zlib_ng as zlib  # the same format as the built-in, in half the time
 
 from emulator.arrays import Array
 

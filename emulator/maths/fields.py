@@ -1,11 +1,36 @@
-"""The last step of generation, fused: scores to residuals to fields, while a tile is in cache."""
+"""Generation's two kernels, before and after a tile's matrix product.
+
+Each is one call, so that threads seldom wait for the GIL, and the tile stays in cache.
+"""
 
 import numpy as np
 
 from emulator.arrays import Array
 from emulator.interp.kernel import blend, index_even, kernel
+from emulator.interp.tables import decode_knots
 
 HALF, QUARTER, ZERO, ONE = map(np.float32, (0.5, 0.25, 0, 1))
+
+
+@kernel
+def widen_tile(
+    stored: tuple[Array, ...],  # the arrays below, each (columns, ...)
+    step: np.float32,  # that of the weights
+    dry_scores: Array,  # the normal score of each count of dry samples
+    ratio: bool,
+    wide: Array,  # the rest is filled, in float32: (columns, modes)
+    x: Array,  # (columns, knots)
+    columns: Array,  # (6, columns), as finish_tile reads them
+) -> None:
+    loadings, loading_scale, levels, table_scale, dry, response = stored
+    decode_knots(levels, table_scale, ratio, x)
+    for c in range(len(wide)):
+        for mode in range(wide.shape[1]):
+            wide[c, mode] = loadings[c, mode]
+        columns[0, c] = loading_scale[c, 0] * step
+        columns[1, c], columns[2, c] = dry_scores[int(dry[c, 0])], dry[c, 1]
+        for term in range(response.shape[1]):
+            columns[3 + term, c] = response[c, term]
 
 
 @kernel

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emulator.arrays import Array
+from emulator.blas import serial_blas
 from emulator.components import Store
 from emulator.drivers import Driver
 from emulator.generation import Generator
@@ -20,7 +21,7 @@ from emulator.io.training.variables import PRECIPITATION
 from emulator.maths import response
 from emulator.messages import track
 from emulator.request import plan, randomise
-from emulator.resources import Pool, serial_blas
+from emulator.resources import Pool
 from emulator.samples import Variable
 from emulator.units import is_temperature, is_water_flux
 from emulator.validation import statistics
@@ -86,7 +87,7 @@ class Survey:
         tiles = [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
         totals: dict[Key, Any] = defaultdict(float)
         pieces = defaultdict(list)
-        with serial_blas:
+        with serial_blas():
             for sums, parts in track(pool.map(self._measure, tiles), "Validating", len(tiles)):
                 for key, value in sums.items():
                     totals[key] += value
