@@ -83,6 +83,9 @@ LAYOUTS = {
         (f"IAM,{GSAT}95.0th Percentile,K", 1),
         ("IAM,Emissions|CO2,Mt CO2/yr", 4000),
     ),
+    "IAMC with thousands marks": wide("Model,Variable", '"{:,}"', ("IAM,Temperature", 0)),
+    "IAMC with row numbers": wide("Variable,", "{}", ("Temperature,0", 0)),
+    "IAMC in ℃": wide("Variable,Unit", "{}", ("Ｔｅｍｐｅｒａｔｕｒｅ,℃", 0), ("Temperature,℉", 1)),
     "IAMC through R": wide("Model,Variable", "X{}", ("IAM,Temperature|Global Mean", 0)),
 }
 SEVERAL = {
@@ -218,6 +221,9 @@ def test_gaps_are_interpolated_with_a_note(save):
         ("year,land_tas\n2000,1\n2001,2", "--select column=land_tas"),
         (LAYOUTS["MAGICC"].replace('"K"', '"W/m2"'), "its unit is W/m2"),
         ("Model,2000,2005,2010*\nIAM,1,2,3", "'2010\\*' is not a year"),
+        ("Model,#REF!,2005,2010\nIAM,0.5,2,3", "'#REF!' is not a year"),
+        ("Model,ca 2000,2005,2010\nIAM,0.5,2,3", "'ca 2000' is not a year"),
+        ("Model,2000,,2010,2015\nIAM,0.5,1.5,2,3", "'' is not a year"),
         ("NaN\n286.1\n286.2", "line 1: the value is missing"),
         ("#REF!\n286.1\n286.2", "line 1: '#REF!'"),
         ("about 286.05\n286.1\n286.2", "line 1: 'about"),

@@ -59,6 +59,7 @@ def save(tmp_path):
         (table("", "{n:e},{west:e},{lat:e},7,3"), [1, 2, 3, 4]),
         (table("Gauges\n\nname;lon;lat;ID", "a;{lon};{lat};00{n}"), ["001", "002", "003", "004"]),
         (table("station,lat,lng", '"Ås, {n}",{lat},{lon}'), ["Ås, 1", "Ås, 2", "Ås, 3", "Ås, 4"]),
+        (table("id,lat,lon", "№{n}–km²,{lat},{lon}"), [f"№{n}–km²" for n in (1, 2, 3, 4)]),
         ("lat,lon\n45.125N,79.875W\n14.875°S,10.125°E\n45.125 n,79.875 w\n74.875S,40.125E", None),
     ],
 )

@@ -38,7 +38,7 @@ def demo(output: Path, overwrite: bool) -> None:
     """
     from emulator.cli import main
     from emulator.synthetic import write_sample
-    from emulator.validation.report import NO_PICTURES, can_draw
+    from emulator.validation.report import can_draw
 
     if output.exists() and not (output.is_dir() and (overwrite or not any(output.iterdir()))):
         raise EmulatorError(f"{output} exists. Choose another with -o, or add --overwrite.")
@@ -58,8 +58,6 @@ def demo(output: Path, overwrite: bool) -> None:
         if (path := output / name).exists():
             size = sum(file.stat().st_size for file in (path, *path.glob("*")) if file.is_file())
             click.echo(f"{byte_size(size):>10}  {path}: {meaning}")
-    if not can_draw():
-        click.echo(NO_PICTURES)
 
 
 def _draw(path: Path) -> None:

@@ -25,7 +25,7 @@ _DAMAGED = re.compile(r"#.*|[+-]?inf\w*|.*\d[.,]\d\d+\W*", re.I)  # no heading l
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=.?$")
 _UNIT = re.compile(r"[(\[].*|-?|k|kelvin|(°|deg\w*)[ _]?\w*|c|y|yrs?|years?|units?", re.I)
 _SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.I)
-_TYPOGRAPHY = str.maketrans("−–", "--", "\0\ufeff\u200b\x1a")
+_LAYOUT = str.maketrans("\xa0\u2007\u2009\u202f\u3000，；", "     ,;", "\0\ufeff\u200b\x1a")
 _NETCDF = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -74,8 +74,14 @@ def number(cell: str) -> float | None:
     )
 
 
+def plain(cell: str) -> str:
+    """Spell wide digits, typeset minus signs, ℃ and the like in ordinary characters."""
+    return unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
+
+
 def split_unit(name: str) -> tuple[str, str]:
     """Turn 'Global Tas (degC)' into ('global_tas', 'degC')."""
+    name = plain(name)
     match = re.fullmatch(r"(.*?)[(\[]([^()\[\]]*)[)\]]", name)
     stem, unit = match.groups() if match else (name, "")
     return re.sub(r"[\W_]+", "_", stem.casefold()).strip("_"), unit.strip()
@@ -142,8 +148,7 @@ def _decode(path: Path) -> str:
         )
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"\x93NUMPY", *_NETCDF)):
         raise EmulatorError(f"{path.name} is a workbook or a binary file. Save its table as CSV.")
-    text = data.decode(_encoding(data), "replace")
-    return unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
+    return data.decode(_encoding(data), "replace").translate(_LAYOUT)
 
 
 def _encoding(data: bytes) -> str:
@@ -165,11 +170,17 @@ def _split(lines: list[str], delimiter: str) -> Iterator[Row]:
     kept = ("" if _COMMENT.match(line.lstrip()) else line + "\n" for line in lines)
     reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
     for row in reader:
-        cells = [cell.strip() for cell in row]
+        cells = [(cell if cell.isascii() else _plain_if_datum(cell)).strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield reader.line_num, cells
+
+
+def _plain_if_datum(cell: str) -> str:
+    """Names stay as they were typed, since users join on them."""
+    simple = plain(cell).strip()
+    return simple if _is_datum(simple) or not re.search(r"[^\W\d]", simple) else cell
 
 
 def _delimiter(lines: list[str], single_column: bool) -> str:
@@ -261,7 +272,8 @@ def _header(above: list[list[str]], first: list[str], delimiter: str) -> list[st
     if not above:
         return []
     names = above[-1]
-    if len(above) > 1 and len(above[-2]) >= len(names) and all(map(_UNIT.fullmatch, names)):
+    are_units = all(_UNIT.fullmatch(plain(name)) for name in names)
+    if len(above) > 1 and len(above[-2]) >= len(names) and are_units:
         units = [unit.strip("()[]-") for unit in names] + [""] * len(above[-2])
         names = [f"{n} ({unit})" if unit else n for n, unit in zip(above[-2], units, strict=False)]
     elif delimiter == " ":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from emulator.io.pathways.annual import Record
-from emulator.io.text import number, split_unit
+from emulator.io.text import number, plain, split_unit
 from emulator.messages import EmulatorError, listing
 
 Labels = dict[str, str]
@@ -46,21 +46,21 @@ def label_key(title: object) -> str:
 def fold(label: str) -> str | float:
     """Make labels equal that differ only in case or spacing, or as spellings of a number."""
     value = number(label)
-    return " ".join(label.casefold().split()).rstrip(".") if value is None else value
+    return " ".join(plain(label).casefold().split()).rstrip(".") if value is None else value
 
 
 @lru_cache(maxsize=4096)
 def _quantity_rank(name: str) -> int:
     if re.fullmatch(_OTHER_UNIT, split_unit(name)[1], re.I):
         return UNFIT
-    words = re.sub(r"[\W_]+", " ", name.casefold())
+    words = re.sub(r"[\W_]+", " ", plain(name).casefold())
     return next((rank for rank, rule in _QUANTITIES if re.search(rf"\b({rule})\b", words)), UNKNOWN)
 
 
 _RANKS: dict[str, Callable[[str], int]] = {  # of each label, only the lowest rank is kept
     "variable": _quantity_rank,
     "column": _quantity_rank,
-    "unit": lambda unit: 0 if re.fullmatch(_TEMPERATURE_UNIT, unit, re.I) else UNFIT,
+    "unit": lambda unit: 0 if re.fullmatch(_TEMPERATURE_UNIT, plain(unit), re.I) else UNFIT,
     "region": lambda region: fold(region) not in ("world", "global", "globe"),
     "layer": lambda layer: fold(layer) != 0,
     "percentile": lambda percentile: fold(percentile) not in (50, "median", ""),

@@ -12,7 +12,7 @@ from emulator.io.pathways.choice import Candidate, fold, label_key
 from emulator.io.text import MISSING, Table, number
 from emulator.messages import EmulatorError
 
-_THOUSANDS = re.compile(r"^([12])[.,](?=\d{3}$)")  # 1.850 is a year only under that heading
+_THOUSANDS = re.compile(r"^([12])[.,](?=\d{3}$)")  # 1.850, where a year is expected
 _LABEL = re.compile(
     r"variable|unit|region|layer|percentile|quantile|scenario|(climate_)?model|config|"
     r"run(_id|_name)?|(ensemble_)?member|reali[sz]ation"
@@ -23,13 +23,21 @@ def in_table(table: Table) -> list[Candidate]:
     if not table.lines:
         raise EmulatorError(f"{table.name} holds no values.")
     # A header of years looks like data.
-    wide = next(filter(_is_wide, (table, table.with_first_row_as_header())), None)
+    readings = map(_with_plain_years, (table, table.with_first_row_as_header()))
+    wide = next(filter(_is_wide, readings), None)
     candidates = _in_rows(wide) if wide else _in_columns(table)
     if not candidates:
         raise EmulatorError(f"{table.name} holds no temperatures beside its years.")
     if unit := re.search(r"THISFILE_UNITS *= *[\"']?([^\"',\n]*)", table.preamble):  # MAGICC
         return [replace(c, labels=c.labels | {"unit": unit[1].strip()}) for c in candidates]
     return candidates
+
+
+def _with_plain_years(table: Table) -> Table:
+    """Beside headings such as Scenario and Unit, 1.850 is a year and not a value."""
+    if not any(_LABEL.fullmatch(label_key(title)) for title in table.header):
+        return table
+    return replace(table, header=[_THOUSANDS.sub(r"\1", title) for title in table.header])
 
 
 def _count_years(cells: list[str]) -> int:
@@ -52,9 +60,12 @@ def _in_rows(table: Table) -> list[Candidate]:
     dated = np.flatnonzero(np.isfinite(times)).tolist()
     keys = {k: label_key(title) or "row" for k, title in enumerate(table.header) if k not in dated}
     for k in keys:
-        if k > dated[0] and re.search(r"\d{4}", table.header[k]):
+        title, cells = table.header[k], table.columns[k]
+        holds_values = _is_numeric(cells) and not _counts_rows(keys[k], cells)
+        was_a_year = re.search(r"\d{4}|^#|^inf(inity)?$", title, re.I) or title.lower() in MISSING
+        if was_a_year and holds_values and k >= dated[0] - 1:
             raise EmulatorError(
-                f"{table.name}: the heading {table.header[k]!r} is not a year. Write it like 2050."
+                f"{table.name}: the heading {title!r} is not a year. Write it like 2050."
             )
 
     def candidate(row: int) -> Candidate:
