@@ -16,7 +16,7 @@ from emulator.interp.linear import read_only
 from emulator.maths import eofs, multipliers, phases, response
 from emulator.maths.fields import finish_tile, widen_tile
 from emulator.messages import track
-from emulator.request import Field, Request
+from emulator.request import OutputField, Request
 from emulator.resources import Pool
 
 ALL = slice(None)
@@ -165,7 +165,7 @@ class Generator:
             yield block.reshape(request.steps, -1)
 
 
-def convert(values: Array, field: Field, years: slice = ALL) -> None:
+def convert(values: Array, field: OutputField, years: slice = ALL) -> None:
     """Change values (..., years, months, points) to the field's units, in place."""
     if field.scale is not None:
         # NumPy works in float64 through a small buffer here, so each step rounds once.

@@ -11,7 +11,7 @@ import xarray as xr
 from emulator.arrays import Array
 from emulator.calendars import step_edges
 from emulator.grid import Grid
-from emulator.request import Field, Request
+from emulator.request import OutputField, Request
 from emulator.samples import Variable
 from emulator.units import standard_name
 
@@ -44,7 +44,7 @@ def variable_attrs(variable: Variable, units: str, residual: bool = False) -> di
     return {key: value for key, value in attrs.items() if value}
 
 
-def field_attrs(request: Request, field: Field) -> dict[str, str]:
+def field_attrs(request: Request, field: OutputField) -> dict[str, str]:
     methods = "time: mean area: mean" if request.layout == "mean" else "time: mean"
     attrs = variable_attrs(field.variable, field.units, residual=request.driver is None)
     return attrs | {"cell_methods": methods}

@@ -50,7 +50,7 @@ class Options(Selection, total=False):
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class OutputField:
     """One variable of the output: value = model's value * scale + offset."""
 
     index: int  # among the model's variables
@@ -62,7 +62,7 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    fields: tuple[Field, ...]
+    fields: tuple[OutputField, ...]
     cells: Array | None  # the model's cells in the order of `grid`'s, or None for all
     grid: Grid
     layout: str
@@ -212,7 +212,7 @@ def _places(
 
 def _fields(
     header: Header, chosen: list[int], units: Mapping[str, str], years: range, residuals: bool
-) -> tuple[Field, ...]:
+) -> tuple[OutputField, ...]:
     variables = {index: header.variables[index] for index in chosen}
     if unknown := set(units) - {variable.name for variable in variables.values()}:
         raise EmulatorError(
@@ -223,13 +223,14 @@ def _fields(
     for index, variable in variables.items():
         target, factor = units.get(variable.name), residuals and variable.kind == "ratio"
         if target is None:
-            fields.append(Field(index, variable, "1" if factor else variable.units))
+            fields.append(OutputField(index, variable, "1" if factor else variable.units))
         elif factor:
             raise EmulatorError(f"Residuals of {variable.name} are factors: give them no units.")
         else:
             days = step_days(years, header.months, header.calendar)
             scale, offset = conversion(variable.units, target, days)
-            fields.append(Field(index, variable, cf_units(target), scale, offset * (not residuals)))
+            offset = 0.0 if residuals else offset
+            fields.append(OutputField(index, variable, cf_units(target), scale, offset))
     return tuple(fields)
 
 

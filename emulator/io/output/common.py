@@ -19,7 +19,7 @@ from emulator.generation import BLOCK_BYTES, Generator
 from emulator.grid import Grid
 from emulator.io.atomic import check_target, remove_partials
 from emulator.messages import EmulatorError
-from emulator.request import Field, Request, recipe
+from emulator.request import OutputField, Request, recipe
 from emulator.resources import Pool
 
 MANTISSA_BITS = 23
@@ -144,7 +144,7 @@ def frame(request: Request) -> xr.Dataset:
     return xr.Dataset(variables)
 
 
-def stored_attrs(request: Request, field: Field) -> dict[str, str]:
+def stored_attrs(request: Request, field: OutputField) -> dict[str, str]:
     """Return a variable's attributes, with the links to coordinates that xarray keeps implicit."""
     attrs, grid = labels.field_attrs(request, field), request.grid
     others = [n for n, c in grid.coords.items() if c.dims and set(c.dims) <= set(grid.dims)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from emulator.io.training.global_mean import GLOBAL_MEAN, given_means, own_means
 from emulator.io.training.reader import list_groups, make_plan, read_plan
-from emulator.io.training.request import Request
+from emulator.io.training.reading import Reading
 from emulator.messages import log, warn
 from emulator.samples import Samples
 
@@ -45,7 +45,7 @@ def read_samples(
     stamps: whether times without bounds mark the "start" or the "end" of their step.
     held_out: the runs are for validation, so a regional mean deserves no warning.
     """
-    request = Request(
+    reading = Reading(
         variables=(variables,) if isinstance(variables, str) else tuple(variables or ()),
         temperature=temperature,
         kinds=kinds or {},
@@ -58,12 +58,12 @@ def read_samples(
         threads=threads,
     )
     groups = list_groups(sources)
-    plan = make_plan(groups, request)
+    plan = make_plan(groups, reading)
     if global_mean is None:
-        means = own_means(groups, plan, request)
+        means = own_means(groups, plan, reading)
     else:
-        means = given_means(global_mean, plan, request)
-    samples = replace(read_plan(plan, request), notes=request.notes())
+        means = given_means(global_mean, plan, reading)
+    samples = replace(read_plan(plan, reading), notes=reading.notes())
     if means:
         pairs = zip(samples.runs, means, strict=True)
         runs = tuple(replace(run, global_mean=mean.values) for run, mean in pairs)

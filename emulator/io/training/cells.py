@@ -8,7 +8,7 @@ from emulator.arrays import Array
 from emulator.grid import Grid
 from emulator.io.training.areas import point_areas
 from emulator.io.training.fields import NO_VALUE, Field, area_variable
-from emulator.io.training.request import Request
+from emulator.io.training.reading import Reading
 from emulator.io.training.sources import Source
 from emulator.io.training.space import describe_grid, find_grid, line_up
 from emulator.io.training.timeline import Timeline
@@ -24,14 +24,14 @@ class Cells:
     masks: dict[str, Array]  # (points,) where each variable starts with data
 
 
-def _areas(grid: Grid, sources: list[Source], request: Request) -> Array:
+def _areas(grid: Grid, sources: list[Source], reading: Reading) -> Array:
     """Prefer stated areas, scaled to the geometric ones so that they still show the coverage."""
     geometric = point_areas(grid)
     areas = np.full(np.prod(grid.shape), STATION_AREA) if geometric is None else geometric
     for source in sources:
-        with source.reading():
+        with source.in_use():
             name = area_variable(source)
-            own = find_grid(source, name, "", request) if name else None
+            own = find_grid(source, name, "", reading) if name else None
             order = line_up(grid, own) if own else None
             if not name or not own or order is None or set(source.dims(name)) != set(own.dims):
                 continue
@@ -41,16 +41,16 @@ def _areas(grid: Grid, sources: list[Source], request: Request) -> Array:
             return np.asarray(
                 stated.astype("f8") * areas[known].sum() / stated[known].sum(dtype="f8")
             )
-        request.note(source.name, f"{name} is not used, as it is missing for some cells.")
+        reading.note(source.name, f"{name} is not used, as it is missing for some cells.")
     if geometric is None and grid.size > 1:
-        request.note(
+        reading.note(
             "The grid", "has no areas, bounds or regular spacing; its points weigh the same."
         )
     return areas
 
 
 def find_cells(
-    fields: list[Field], first_run: list[Timeline], sources: list[Source], request: Request
+    fields: list[Field], first_run: list[Timeline], sources: list[Source], reading: Reading
 ) -> Cells:
     first = fields[0]
     order: dict[Grid, Array | slice] = {}
@@ -83,6 +83,6 @@ def find_cells(
         raise EmulatorError(f"No cell has data for all of {listing(masks)}. Train them separately.")
     for name, mask in masks.items():
         if extra := mask.sum() - len(index):
-            request.note(name, f"dropped {extra:,} cells for which another variable has no data.")
+            reading.note(name, f"dropped {extra:,} cells for which another variable has no data.")
     grid = replace(first.grid, index=index)
-    return Cells(replace(grid, area=_areas(grid, sources, request)[index]), order, masks)
+    return Cells(replace(grid, area=_areas(grid, sources, reading)[index]), order, masks)

@@ -12,7 +12,7 @@ import numpy as np
 from emulator.arrays import Array
 from emulator.grid import Grid
 from emulator.io.training.names import Identity, identify, tidy_experiment
-from emulator.io.training.request import Request, option
+from emulator.io.training.reading import Reading, option
 from emulator.io.training.sources import Source
 from emulator.io.training.space import find_grid
 from emulator.io.training.times import TimeAxis, find_time, read_time
@@ -53,7 +53,7 @@ class Field:
         """Return these steps as stored, (steps, points). They may be a view of the user's array."""
         together = np.all(np.diff(positions) == 1)
         steps = slice(int(positions[0]), int(positions[-1]) + 1) if together else positions
-        with self.source.reading():
+        with self.source.in_use():
             variable = self.source.data.variables[self.name]
             block = variable.isel({self.time_dim: steps, **self.selection}).compute()
         order = [self.time_dim, *(dim for dim in self.grid.dims if dim in block.dims)]
@@ -106,10 +106,10 @@ class Field:
         return np.where(self.present(stored), self.unpack(stored.copy()), np.nan)
 
 
-def _role(source: Source, dim: str, request: Request) -> str | None:
+def _role(source: Source, dim: str, reading: Reading) -> str | None:
     """Say whether a dimension or scalar coordinate runs over members or experiments."""
     stated = source.text(dim, "standard_name") if dim in source.names else ""
-    if dim == request.axes.get("member") or stated == "realization":
+    if dim == reading.axes.get("member") or stated == "realization":
         return "member"
     roles = {"member": MEMBER_AXIS, "experiment": EXPERIMENT_AXIS}
     return next((role for role, names in roles.items() if re.fullmatch(names, dim, re.I)), None)
@@ -123,12 +123,12 @@ def _label(source: Source, dim: str, place: int) -> str:
     return re.sub(r"^(\d+)(\.0)?$", r"member\1", text)
 
 
-def _members(whole: Field, request: Request) -> Iterator[Field]:
+def _members(whole: Field, reading: Reading) -> Iterator[Field]:
     """Split a field along its member and experiment dimensions, and drop those of length 1."""
     source, sizes = whole.source, whole.source.data.sizes
     extra = [d for d in source.dims(whole.name) if d not in (whole.time_dim, *whole.grid.dims)]
     for dim in extra:
-        if sizes[dim] != 1 and not _role(source, dim, request):
+        if sizes[dim] != 1 and not _role(source, dim, reading):
             raise EmulatorError(
                 f"{source.name}: {whole.name} has a dimension {dim} of length {sizes[dim]} besides "
                 f"time and space. If it holds members, use {option('axes', f'member={dim}')}. "
@@ -139,7 +139,7 @@ def _members(whole: Field, request: Request) -> Iterator[Field]:
         selection = dict(zip(extra, places, strict=True))
         labels, parts = whole.identity._asdict(), []
         for dim, place in sorted((scalars | selection).items()):
-            role, several = _role(source, dim, request), sizes.get(dim, 1) > 1
+            role, several = _role(source, dim, reading), sizes.get(dim, 1) > 1
             if role:
                 label = tidy_experiment(_label(source, dim, place))
                 if several or not (labels[role] and label.startswith("member")):
@@ -148,54 +148,54 @@ def _members(whole: Field, request: Request) -> Iterator[Field]:
         yield replace(whole, identity=Identity(**labels), selection=selection, part="_".join(parts))
 
 
-def gridded(source: Source, request: Request) -> Iterator[tuple[str, str, Grid]]:
+def gridded(source: Source, reading: Reading) -> Iterator[tuple[str, str, Grid]]:
     """Yield the name, time coordinate and grid of each variable that varies in time and space."""
     described = {source.bounds(name) for name in source.names}
-    described |= {area_variable(source)} - set(request.variables)
+    described |= {area_variable(source)} - set(reading.variables)
     for name in source.names:
         links = (source.text(name, key) for key in ("coordinates", "ancillary_variables"))
         described.update(" ".join(links).split())
     grids: dict[object, Grid | None] = {}
     for name in sorted(set(source.names) & set(source.data.data_vars) - described):
-        time = find_time(source, name, request)
+        time = find_time(source, name, reading)
         if time and source.data.variables[name].dtype.kind in "iuf":
             key = (source.dims(name), source.text(name, "grid_mapping"))
             if key not in grids:
-                grids[key] = find_grid(source, name, source.dims(time)[0], request)
+                grids[key] = find_grid(source, name, source.dims(time)[0], reading)
             grid = grids[key]
             if grid and (set(grid.dims) & set(source.dims(name)) or source.text(name, "units")):
                 yield name, time, grid
 
 
-def scan(source: Source, request: Request) -> tuple[list[Field], set[str]]:
+def scan(source: Source, reading: Reading) -> tuple[list[Field], set[str]]:
     """Return the wanted fields of a file, and the names of all that it offers."""
     fields: list[Field] = []
     offered, times = set(), {}
-    with source.reading():
-        for name, time, grid in gridded(source, request):
+    with source.in_use():
+        for name, time, grid in gridded(source, reading):
             offered.add(name)
-            if request.variables and name not in request.variables:
+            if reading.variables and name not in reading.variables:
                 continue
             if time not in times:
-                times[time] = read_time(source, time, request)
-            units = cf_units(request.units.get(name) or source.text(name, "units"))
+                times[time] = read_time(source, time, reading)
+            units = cf_units(reading.units.get(name) or source.text(name, "units"))
             identity = identify(source.name, source.attrs(name) | source.data.attrs)
             dim = source.dims(time)[0]
             whole = Field(source, name, units, identity, grid, dim, times[time], {}, "")
-            fields += _members(whole, request)
+            fields += _members(whole, reading)
         if not offered:
-            _explain_nothing(source, request)
+            _explain_nothing(source, reading)
     return fields, offered
 
 
-def _explain_nothing(source: Source, request: Request) -> None:
+def _explain_nothing(source: Source, reading: Reading) -> None:
     """Pass over a file of areas or masks, but refuse one whose axes were not understood."""
     for name in map(str, source.data.data_vars):
         dims = [dim for dim in source.dims(name) if source.data.sizes[dim] > 1]
-        wanted = name in request.variables or not request.variables
+        wanted = name in reading.variables or not reading.variables
         if wanted and len(dims) > 1 and name not in {source.bounds(n) for n in source.names}:
-            timed = find_time(source, name, request)
-            grid = None if timed else find_grid(source, name, "", request)
+            timed = find_time(source, name, reading)
+            grid = None if timed else find_grid(source, name, "", reading)
             if timed or (grid and set(dims) - set(grid.dims)) or len(dims) > 2:
                 lacking = "latitude and longitude" if timed else "time coordinate"
                 raise EmulatorError(
@@ -203,7 +203,7 @@ def _explain_nothing(source: Source, request: Request) -> None:
                     f"coordinates with {option('axes', 'lat=NAME' if timed else 'time=NAME')}."
                 )
     if not area_variable(source):
-        request.note(source.name, "not used, as nothing in it varies in both time and space.")
+        reading.note(source.name, "not used, as nothing in it varies in both time and space.")
 
 
 def area_variable(source: Source) -> str | None:

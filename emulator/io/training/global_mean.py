@@ -14,7 +14,7 @@ from emulator.arrays import Array
 from emulator.io.training.fields import gridded
 from emulator.io.training.names import Identity, from_name, is_history
 from emulator.io.training.reader import Groups, Plan, make_plan, read_plan
-from emulator.io.training.request import Request, option
+from emulator.io.training.reading import Reading, option
 from emulator.io.training.sources import NETCDF_SUFFIXES, Item, expand, open_source
 from emulator.io.training.variables import TEMPERATURE
 from emulator.messages import EmulatorError, listing, warn
@@ -36,15 +36,15 @@ def _means_of(samples: Samples) -> list[Mean]:
     return [Mean(r.name, r.years, r.global_mean, samples.true_global_mean) for r in samples.runs]
 
 
-def _area_means(groups: Groups, request: Request) -> list[Mean]:
-    request = replace(request, frequency="annual", kinds={})
-    plan = make_plan(groups, request)
+def _area_means(groups: Groups, reading: Reading) -> list[Mean]:
+    reading = replace(reading, frequency="annual", kinds={})
+    plan = make_plan(groups, reading)
     if plan.temperature not in plan.units:
         raise EmulatorError(
             f"{listing(plan.files, 3) or 'The field'} cannot give the global mean: it has no one "
             f"air temperature among {listing(plan.units)}."
         )
-    return _means_of(read_plan(plan, request))
+    return _means_of(read_plan(plan, reading))
 
 
 def _is_field(item: object) -> bool:
@@ -52,11 +52,11 @@ def _is_field(item: object) -> bool:
     if not (isinstance(item, Item) and (stored or not isinstance(item, Path))):
         return False
     source = open_source(item)
-    with source.reading():
-        return any(prod(grid.shape) > 1 for *_, grid in gridded(source, Request()))
+    with source.in_use():
+        return any(prod(grid.shape) > 1 for *_, grid in gridded(source, Reading()))
 
 
-def _read_series(item: object, request: Request) -> Mean:
+def _read_series(item: object, reading: Reading) -> Mean:
     from emulator.io.pathways import read_series
 
     series = read_series(item)
@@ -67,20 +67,20 @@ def _read_series(item: object, request: Request) -> Mean:
             "model's own global mean over the anomalies' reference period to them."
         )
     for note in series.notes:
-        request.note(name, note)
+        reading.note(name, note)
     return Mean(name, series.years, series.values)
 
 
-def _read(given: object, request: Request) -> list[Mean]:
+def _read(given: object, reading: Reading) -> list[Mean]:
     """Read series one by one, and fields together, as they may be the pieces of a run."""
     items: list[object] = []
     several = isinstance(given, list | tuple) and not all(isinstance(p, Real) for p in given)
     for part in cast(list[object], given) if several else [given]:
         items += expand(part) if isinstance(part, str | os.PathLike) else [part]
     fields = [item for item in items if _is_field(item)]
-    means = [_read_series(item, request) for item in items if all(item is not f for f in fields)]
+    means = [_read_series(item, reading) for item in items if all(item is not f for f in fields)]
     if fields:
-        own = Request(threads=request.threads, remarks=request.remarks)
+        own = Reading(threads=reading.threads, remarks=reading.remarks)
         means += _area_means({None: expand(fields)}, own)
     return means
 
@@ -125,7 +125,7 @@ def _during(means: list[Mean], run: str, years: range) -> Mean:
     return Mean(names, np.array(years), values, all(mean.is_global for mean in means))
 
 
-def given_means(given: object, plan: Plan, request: Request) -> list[Mean]:
+def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
     """Return the user's series for each run."""
     by_run = isinstance(given, dict) and all(isinstance(key, str) for key in given)
     if isinstance(given, dict) and by_run:
@@ -134,9 +134,9 @@ def given_means(given: object, plan: Plan, request: Request) -> list[Mean]:
                 f"{GLOBAL_MEAN} names {listing(sorted(map(str, given)))}, but the runs are "
                 f"{listing(plan.runs, 20)}. Give one series for each."
             )
-        offers = {run: _read(given[run], request) for run in plan.runs}
+        offers = {run: _read(given[run], reading) for run in plan.runs}
     else:
-        offers = dict.fromkeys(plan.runs, _read(given, request))
+        offers = dict.fromkeys(plan.runs, _read(given, reading))
     means = []
     for run, (line, *_) in plan.runs.items():
         offered, identity = offers[run], line.fields[-1].identity
@@ -147,12 +147,12 @@ def given_means(given: object, plan: Plan, request: Request) -> list[Mean]:
                 f"{chosen[-1].name} is the global mean of {named}, not of run {run}. See {BY_RUN}."
             )
         elif len(plan.runs) > 1 and len(offered) == 1 and not by_run:
-            request.note(chosen[0].name, "serves as the global mean of every run.")
+            reading.note(chosen[0].name, "serves as the global mean of every run.")
         means.append(_during(chosen, run, line.years))
     return means
 
 
-def own_means(groups: Groups, plan: Plan, request: Request) -> list[Mean] | None:
+def own_means(groups: Groups, plan: Plan, reading: Reading) -> list[Mean] | None:
     """Average the files' temperature apart, if it is not emulated or has more cells than are."""
     spare = [name for name in plan.others if re.fullmatch(TEMPERATURE, name, re.I)]
     name = plan.temperature or (spare[0] if len(spare) == 1 else None)
@@ -164,7 +164,7 @@ def own_means(groups: Groups, plan: Plan, request: Request) -> list[Mean] | None
         )
     if name in plan.units and plan.cells.masks[name].sum() == plan.cells.grid.size:
         return None
-    means = _area_means(groups, replace(request, variables=(name,), temperature=name))
+    means = _area_means(groups, replace(reading, variables=(name,), temperature=name))
     return [
         _during(_matching(means, run, line.fields[-1].identity), run, line.years)
         for run, (line, *_) in plan.runs.items()

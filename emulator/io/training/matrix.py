@@ -12,7 +12,7 @@ from emulator.calendars import step_days
 from emulator.grid import Grid
 from emulator.io.training.cells import Cells
 from emulator.io.training.fields import Field
-from emulator.io.training.request import Request, option
+from emulator.io.training.reading import Reading, option
 from emulator.io.training.timeline import ANNUAL, Timeline
 from emulator.messages import EmulatorError, track
 from emulator.resources import Pool, available_memory, check_memory
@@ -68,8 +68,8 @@ def _weights(line: Timeline, field: Field, units: str, months: int) -> tuple[Arr
 class MatrixReader:
     """Fills the matrix, and keeps what it learns about the values on the way."""
 
-    def __init__(self, cells: Cells, units: dict[str, str], months: int, request: Request) -> None:
-        self.cells, self.units, self.months, self.request = cells, units, months, request
+    def __init__(self, cells: Cells, units: dict[str, str], months: int, reading: Reading) -> None:
+        self.cells, self.units, self.months, self.reading = cells, units, months, reading
         self.shape = (len(units), months, cells.grid.size)
         self.ranges: dict[Field, tuple[float, float]] = {}  # in each file's own units
         self.incomplete = np.zeros(prod(cells.grid.shape), bool)
@@ -82,7 +82,7 @@ class MatrixReader:
         values = field.unpack(stored.take(index if isinstance(order, slice) else order[index], 1))
         changed, real = present != self.cells.masks[field.name], values
         if changed.any():
-            if not self.request.drop_incomplete:
+            if not self.reading.drop_incomplete:
                 raise self._sometimes_missing(field, line.month[steps], changed, present)
             real = values[present[:, index]]
             values[~present[:, index]] = 0
@@ -159,7 +159,7 @@ class MatrixReader:
         count, slack = 0, self._rounding(runs)
         by_year: dict[int, list[int]] = {}
         sample_at = {}
-        with Pool(min(Pool(self.request.threads).threads, READERS)) as pool:
+        with Pool(min(Pool(self.reading.threads).threads, READERS)) as pool:
             for lines, slab in track(pool.map(self._slab, slabs), "Reading", len(slabs)):
                 fresh: list[Array] = []
                 for year, values in zip(lines[0].years, slab, strict=True):
@@ -189,7 +189,7 @@ class MatrixReader:
         for sample in range(count):
             matrix.ravel()[sample * size : (sample + 1) * size] = matrix[sample][..., kept].ravel()
         dropped = self.incomplete.sum()
-        self.request.note("The grid", f"dropped {dropped:,} cells that are missing only sometimes.")
+        self.reading.note("The grid", f"dropped {dropped:,} cells that are missing only sometimes.")
         return replace(grid, index=grid.index[kept], area=grid.area[kept])
 
 

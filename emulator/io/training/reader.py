@@ -12,7 +12,7 @@ from emulator.io.training.areas import SPHERE
 from emulator.io.training.cells import Cells, find_cells
 from emulator.io.training.fields import Field, scan
 from emulator.io.training.matrix import MatrixReader, check_enough
-from emulator.io.training.request import Request, option
+from emulator.io.training.reading import Reading, option
 from emulator.io.training.runs import Pieces, check_complete, find_runs, one_esm, runs_by_hand
 from emulator.io.training.sources import IN_MEMORY, Item, Source, expand, open_source
 from emulator.io.training.timeline import Timeline, common_years, join, months_per_year
@@ -53,38 +53,38 @@ def list_groups(sources: object) -> Groups:
     return {None: expand(sources)}
 
 
-def _gather(groups: Groups, request: Request) -> tuple[dict[str, Pieces], list[Source], set[str]]:
+def _gather(groups: Groups, reading: Reading) -> tuple[dict[str, Pieces], list[Source], set[str]]:
     runs: dict[str, Pieces] = {}
     sources, offered = [], set[str]()
     for run, items in groups.items():
         fields = []
         for item in track(items, "Opening"):
             sources.append(open_source(item))
-            found, names = scan(sources[-1], request)
-            fields += [with_units(field, request) for field in found]
+            found, names = scan(sources[-1], reading)
+            fields += [with_units(field, reading) for field in found]
             offered |= names
         if run is not None and not fields:
             raise EmulatorError(f"Run {run} has no file with the variables to train on.")
-        runs |= find_runs(fields, request) if run is None else runs_by_hand(run, fields)
+        runs |= find_runs(fields, reading) if run is None else runs_by_hand(run, fields)
     if not offered:
         files = listing(sorted({source.name for source in sources}), 3) or "an empty list"
         raise EmulatorError(
             f"Found no variable over time, latitude and longitude in {files}. If the coordinates "
             f"have unusual names, give them with {option('axes', 'lat=NAME')}."
         )
-    _check_names(request, offered, sources)
+    _check_names(reading, offered, sources)
     return dict(sorted(runs.items())), sorted(sources, key=lambda source: source.name), offered
 
 
-def _check_names(request: Request, offered: set[str], sources: list[Source]) -> None:
+def _check_names(reading: Reading, offered: set[str], sources: list[Source]) -> None:
     """Refuse an option that would have no effect, as it is probably misspelt."""
     known = offered.union(*(source.names for source in sources))
     named = {
-        "variables": set(request.variables) - offered,
-        "temperature": {request.temperature or ""} - {"", *offered},
-        "kinds": set(request.kinds) - offered,
-        "units": set(request.units) - known,
-        "axes": set(request.axes.values()) - known.union(*(s.data.sizes for s in sources)),
+        "variables": set(reading.variables) - offered,
+        "temperature": {reading.temperature or ""} - {"", *offered},
+        "kinds": set(reading.kinds) - offered,
+        "units": set(reading.units) - known,
+        "axes": set(reading.axes.values()) - known.union(*(s.data.sizes for s in sources)),
     }
     for name, unknown in named.items():
         if unknown:
@@ -98,37 +98,37 @@ def _named(fields: list[Field], name: str) -> list[Field]:
     return [field for field in fields if field.name == name]
 
 
-def _note_calendars(fields: list[Field], request: Request) -> None:
+def _note_calendars(fields: list[Field], reading: Reading) -> None:
     kept = fields[0].time.calendar
     for field in fields:
         own = field.time.calendar
         if own != kept and {own, kept} != {"standard", "proleptic_gregorian"}:
-            request.note(field.source.name, f"its calendar is {own}; output uses {kept}.")
+            reading.note(field.source.name, f"its calendar is {own}; output uses {kept}.")
 
 
-def make_plan(groups: Groups, request: Request) -> Plan:
-    pieces, sources, offered = _gather(groups, request)
+def make_plan(groups: Groups, reading: Reading) -> Plan:
+    pieces, sources, offered = _gather(groups, reading)
     fields = [field for run in pieces.values() for field in run.history + run.own]
-    esm, temperature = one_esm(fields), find_temperature(fields, request)
+    esm, temperature = one_esm(fields), find_temperature(fields, reading)
     names = sorted({field.name for field in fields}, key=lambda name: (name != temperature, name))
     check_complete(pieces, names)
     runs = {}
     for run, (own, history) in pieces.items():
-        lines = [join(_named(own, name), _named(history, name), run, request) for name in names]
-        runs[run] = common_years(lines, run, request)
+        lines = [join(_named(own, name), _named(history, name), run, reading) for name in names]
+        runs[run] = common_years(lines, run, reading)
     lines = [line for run in runs.values() for line in run]
     fields = list(dict.fromkeys(field for line in lines for field in line.fields))
     files = tuple(sorted({field.source.name for field in fields} - {IN_MEMORY}))
     check_enough(sum(len(run[0].years) for run in runs.values()), listing(files or runs, 3))
-    _note_calendars(fields, request)
+    _note_calendars(fields, reading)
     units = {name: common_units(_named(fields, name)) for name in names}
     if temperature in units and not is_temperature(units[temperature]):
         raise EmulatorError(
             f"The temperature {temperature} is in {units[temperature]!r}, not K, degC or degF. "
             f"Give its units with {option('units')}, or name another with {option('temperature')}."
         )
-    months = months_per_year(lines, request)
-    cells = find_cells(fields, next(iter(runs.values())), sources, request)
+    months = months_per_year(lines, reading)
+    cells = find_cells(fields, next(iter(runs.values())), sources, reading)
     return Plan(runs, units, temperature, offered - set(names), months, cells, esm, files)
 
 
@@ -138,9 +138,9 @@ def _annual_means(means: Array, years: range, units: str, calendar: str) -> Arra
     return np.asarray(annual + conversion(units, "K", ONE_YEAR)[1])
 
 
-def read_plan(plan: Plan, request: Request) -> Samples:
+def read_plan(plan: Plan, reading: Reading) -> Samples:
     """Read the values. Each run's mean is over the cells, or NaN if there is no temperature."""
-    reader = MatrixReader(plan.cells, plan.units, plan.months, request)
+    reader = MatrixReader(plan.cells, plan.units, plan.months, reading)
     values, grid, samples = reader.read(list(plan.runs.values()))
     check_enough(len(values), listing(plan.files or plan.runs, 3))
     check_magnitudes(reader.ranges)
@@ -148,7 +148,7 @@ def read_plan(plan: Plan, request: Request) -> Samples:
     variables = []
     for column, (field, units) in enumerate(zip(first, plan.units.values(), strict=True)):
         lowest = min(_named(list(reader.ranges), field.name), key=reader.ranges.__getitem__)
-        variables.append(settle_variable(field, units, values[:, column], lowest, request))
+        variables.append(settle_variable(field, units, values[:, column], lowest, reading))
 
     means, units = np.full((len(values), plan.months), np.nan), "K"
     if plan.temperature in plan.units:

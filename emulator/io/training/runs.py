@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from emulator.io.training.fields import Field
 from emulator.io.training.names import is_history, is_scenario
-from emulator.io.training.request import BY_HAND, Request, option
+from emulator.io.training.reading import BY_HAND, Reading, option
 from emulator.io.training.variables import PRECIPITATION, TEMPERATURE
 from emulator.messages import EmulatorError, listing
 
@@ -77,13 +77,13 @@ def _overlap(fields: list[Field]) -> bool:
     return False
 
 
-def _name_unlabelled(fields: list[Field], request: Request) -> dict[str, list[Field]]:
+def _name_unlabelled(fields: list[Field], reading: Reading) -> dict[str, list[Field]]:
     """Files that state no experiment are one run if they fit together, else split by name."""
     stems = sorted({_stem(field) for field in fields})
     if not _overlap(fields):
         if len(stems) > 1:
             for field in fields:
-                request.note(field.source.name, f"taken as one run. If not, use {BY_HAND}.")
+                reading.note(field.source.name, f"taken as one run. If not, use {BY_HAND}.")
         alone = len(stems) == 1 and not fields[0].identity.member
         return {stems[0] if alone else "": fields}
     keys = (_stem, _folder, lambda f: f"{_folder(f)}_{_stem(f)}", _content)
@@ -96,11 +96,11 @@ def _follows(fields: list[Field], history: list[Field]) -> bool:
     return is_scenario(fields[0].identity.experiment) or bool(0 < start - end <= 12)
 
 
-def find_runs(fields: list[Field], request: Request) -> dict[str, Pieces]:
+def find_runs(fields: list[Field], reading: Reading) -> dict[str, Pieces]:
     """Group fields by experiment and member, and lead each history into its scenarios."""
     groups: dict[tuple[str, str], list[Field]] = {}
     for (experiment, member), group in grouped(fields, lambda f: f.identity[1:]).items():
-        named = {experiment: group} if experiment else _name_unlabelled(group, request)
+        named = {experiment: group} if experiment else _name_unlabelled(group, reading)
         groups |= {(name, member): part for name, part in named.items()}
     runs, used = {}, set()
     for (experiment, member), group in groups.items():

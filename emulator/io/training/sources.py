@@ -56,7 +56,7 @@ class Source:
         return next((n for n in names if n in self.data and dims < set(self.dims(n))), None)
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Name the file in read errors, then close it: each open one holds a chunk cache."""
         with _one_reader, _naming_errors(self.name):
             try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.arrays import Array
 from emulator.grid import LATITUDE, LONGITUDE, SAME_PLACE, Coordinate, Grid, nearest_places
-from emulator.io.training.request import Request
+from emulator.io.training.reading import Reading
 from emulator.io.training.sources import Source
 from emulator.messages import EmulatorError
 
@@ -20,14 +20,14 @@ AXES = {
 DROPPED = {"missing_value", "scale_factor", "add_offset", "bounds", "coordinates", "actual_range"}
 
 
-def _find_axis(source: Source, dims: set[str], axis: str, request: Request) -> str | None:
+def _find_axis(source: Source, dims: set[str], axis: str, reading: Reading) -> str | None:
     standard, units, names = AXES[axis]
 
     def rank(name: str) -> tuple[bool, ...]:
         stated = source.text(name, "standard_name")
         rotated = stated.startswith(("grid_", "projection_")) or name in ("rlat", "rlon")
         return (
-            name == request.axes.get(axis),
+            name == reading.axes.get(axis),
             not rotated and stated == standard,
             not rotated and bool(re.fullmatch(units, source.text(name, "units"), re.I)),
             not rotated and bool(re.fullmatch(names, name, re.I)),
@@ -108,12 +108,12 @@ def _dimension_order(source: Source, lat: str, lon: str) -> tuple[str, ...]:
     return dims
 
 
-def find_grid(source: Source, variable: str, time_dim: str, request: Request) -> Grid | None:
+def find_grid(source: Source, variable: str, time_dim: str, reading: Reading) -> Grid | None:
     """Return a variable's grid, as yet without cells, if it has a latitude and a longitude."""
     free = set(source.dims(variable)) - {time_dim}
     mapping = source.text(variable, "grid_mapping").split(":")[0]
     mapping = mapping if mapping in source.names else ""
-    lat, lon = (_find_axis(source, free, axis, request) for axis in AXES)
+    lat, lon = (_find_axis(source, free, axis, reading) for axis in AXES)
     if lat and lon:
         dims = _dimension_order(source, lat, lon)
         coords = _with_bounds(source, lat, dims) | _with_bounds(source, lon, dims)

@@ -7,7 +7,7 @@ import numpy as np
 from emulator.arrays import Array
 from emulator.calendars import step_days
 from emulator.io.training.fields import Field
-from emulator.io.training.request import BY_HAND, Request, option
+from emulator.io.training.reading import BY_HAND, Reading, option
 from emulator.messages import EmulatorError, listing
 from emulator.samples import FEWEST_SAMPLES
 
@@ -78,7 +78,7 @@ def _same_values(first: Field, at: int, second: Field, other_at: int) -> bool:
     return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-6, 0, equal_nan=True)
 
 
-def _settle_overlaps(line: Timeline, keys: Array, place: str, request: Request) -> Array:
+def _settle_overlaps(line: Timeline, keys: Array, place: str, reading: Reading) -> Array:
     """Return the steps to keep. The earlier file wins a seam; a longer overlap must be a copy."""
     _, kept, winner = np.unique(keys, return_index=True, return_inverse=True)
     lost = np.setdiff1d(np.arange(len(keys)), kept)
@@ -96,14 +96,14 @@ def _settle_overlaps(line: Timeline, keys: Array, place: str, request: Request) 
                 f"{earlier.source.name} and {later.source.name} both hold {place} for {span}, with "
                 f"different values. Leave one out, or if they are different runs use {BY_HAND}."
             )
-        request.note(
+        reading.note(
             later.source.name,
             f"{span} overlaps {earlier.source.name} at a seam; the earlier file's values are used.",
         )
     return kept
 
 
-def _whole_years(line: Timeline, place: str, request: Request) -> Timeline:
+def _whole_years(line: Timeline, place: str, reading: Reading) -> Timeline:
     if line.step == ANNUAL:
         periods, per_year = line.month // 12, 1
     else:
@@ -129,13 +129,13 @@ def _whole_years(line: Timeline, place: str, request: Request) -> Timeline:
             f"Training needs at least {FEWEST_SAMPLES} years."
         )
     if partial := sorted({line.years[0], line.years[-1]} - {years[0], years[-1]}):
-        request.note(
+        reading.note(
             place, f"dropped the partial year{'s' * (len(partial) > 1)} {listing(partial)}."
         )
     return line.during(range(years[0], years[-1] + 1))
 
 
-def join(own: list[Field], history: list[Field], run: str, request: Request) -> Timeline:
+def join(own: list[Field], history: list[Field], run: str, reading: Reading) -> Timeline:
     place = f"{own[0].name} of run {run}"
     fields = sorted(
         history + own,
@@ -155,26 +155,26 @@ def join(own: list[Field], history: list[Field], run: str, request: Request) -> 
     steps = np.flatnonzero(~past | (keys < keys[~past].min()))
     if len(steps) < len(keys):
         start = _date(month[~past].min(), step)
-        request.note(place, f"the history overlaps the scenario, which is used from {start}.")
-    steps = steps[_settle_overlaps(only(steps), keys[steps], place, request)]
-    return _whole_years(only(steps), place, request)
+        reading.note(place, f"the history overlaps the scenario, which is used from {start}.")
+    steps = steps[_settle_overlaps(only(steps), keys[steps], place, reading)]
+    return _whole_years(only(steps), place, reading)
 
 
-def common_years(lines: list[Timeline], run: str, request: Request) -> list[Timeline]:
+def common_years(lines: list[Timeline], run: str, reading: Reading) -> list[Timeline]:
     """Cut a run's variables to the years that all of them have."""
     years = range(max(t.years.start for t in lines), min(t.years.stop for t in lines))
     spans = listing(f"{t.fields[0].name} has {t.years[0]}-{t.years[-1]}" for t in lines)
     if not years:
         raise EmulatorError(f"The variables of run {run} have no year in common: {spans}.")
     if any(line.years != years for line in lines):
-        request.note(run, f"{spans}; kept only {years[0]}-{years[-1]}.")
+        reading.note(run, f"{spans}; kept only {years[0]}-{years[-1]}.")
     return [line.during(years) for line in lines]
 
 
-def months_per_year(lines: list[Timeline], request: Request) -> int:
+def months_per_year(lines: list[Timeline], reading: Reading) -> int:
     """Choose 1 or 12, and note what is averaged to get there."""
     names = {line.step: line.fields[0].source.name for line in reversed(lines)}
-    annual = request.frequency == "annual" or (not request.frequency and set(names) == {ANNUAL})
+    annual = reading.frequency == "annual" or (not reading.frequency and set(names) == {ANNUAL})
     if ANNUAL in names and not annual:
         finer = f"{names[min(names)]} is not" if len(names) > 1 else "months were asked for"
         raise EmulatorError(
@@ -185,5 +185,5 @@ def months_per_year(lines: list[Timeline], request: Request) -> int:
         if line.step < MONTHLY:
             steps = "daily" if line.step == 1 else f"{24 * line.step:g}-hourly"
             periods = "years" if annual else "months"
-            request.note(line.fields[0].name, f"{steps} values were averaged to {periods}.")
+            reading.note(line.fields[0].name, f"{steps} values were averaged to {periods}.")
     return 1 if annual else 12

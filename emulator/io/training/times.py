@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.arrays import Array
 from emulator.calendars import CALENDARS
-from emulator.io.training.request import Request, option
+from emulator.io.training.reading import Reading, option
 from emulator.io.training.sources import Source
 from emulator.messages import EmulatorError, listing
 
@@ -48,13 +48,13 @@ class TimeAxis:
     calendar: str
 
 
-def find_time(source: Source, variable: str, request: Request) -> str | None:
+def find_time(source: Source, variable: str, reading: Reading) -> str | None:
     """Name the time coordinate of a variable."""
 
     def rank(name: str) -> tuple[bool, ...]:
         dated = source.data.variables[name].dtype.kind == "M" or _holds_cftime(source, name)
         return (
-            name == request.axes.get("time"),
+            name == reading.axes.get("time"),
             source.text(name, "standard_name") == "time" or source.text(name, "axis") == "T",
             bool(re.fullmatch(r"(valid_)?time(_counter|_?\d)?|t|years?", name, re.I)),
             dated or bool(SINCE.match(source.text(name, "units").lower())),
@@ -165,17 +165,17 @@ def _edges(source: Source, name: str, units: str, calendar: str, start: str) -> 
     return edges if np.all(np.abs(edges[:, 1] - edges[:, 0]) > 0) else None
 
 
-def _stamped_at_end(source: Source, name: str, month: Array, day: Array, request: Request) -> bool:
+def _stamped_at_end(source: Source, name: str, month: Array, day: Array, reading: Reading) -> bool:
     """Without bounds, the 1st may stand for the step that it starts or, as in CESM, ends."""
-    if request.stamps or len(month) < 2 or np.any(day > 0.5):
-        return request.stamps == "end"
+    if reading.stamps or len(month) < 2 or np.any(day > 0.5):
+        return reading.stamps == "end"
     first, last = month[[0, -1]]
     named = re.search(rf"{first // 12 - 1:04d}\d*[-_]{last // 12 - 1:04d}", source.name)
     monthly = np.all(np.diff(month) == 1)
     at_end = bool(last % 12 == 0 and (first % 12 == 1 if monthly else named))
     if at_end or (monthly and source.text(name, "bounds")):
         taken, other = ("end", "start") if at_end else ("start", "end")
-        request.note(
+        reading.note(
             source.name,
             f"there are no time bounds, so each stamp is taken as the {taken} of its step. "
             f"If that is wrong, use {option('stamps', other)}.",
@@ -183,13 +183,13 @@ def _stamped_at_end(source: Source, name: str, month: Array, day: Array, request
     return at_end
 
 
-def _calendar(source: Source, name: str, stated: str, guess: str, request: Request) -> str:
+def _calendar(source: Source, name: str, stated: str, guess: str, reading: Reading) -> str:
     """Choose the data's calendar, which need not be the one that its times are counted in."""
     if _holds_cftime(source, name):
         return canonical_calendar(guess, source.name)
     if stated or source.data.variables[name].dtype.kind == "M":
         return stated or "standard"
-    request.note(source.name, f"no calendar is stated; took {guess}. See {option('calendar')}.")
+    reading.note(source.name, f"no calendar is stated; took {guess}. See {option('calendar')}.")
     return guess
 
 
@@ -199,9 +199,9 @@ def _spacing(days: Array, widths: Array | None) -> float | None:
     return None if typical is None else float(np.quantile(typical, 0.5, method="lower"))
 
 
-def read_time(source: Source, name: str, request: Request) -> TimeAxis:
-    units = (request.units.get(name) or source.text(name, "units")).lower()
-    stated = request.calendar or source.text(name, "calendar") or source.text(name, "calendar_type")
+def read_time(source: Source, name: str, reading: Reading) -> TimeAxis:
+    units = (reading.units.get(name) or source.text(name, "units")).lower()
+    stated = reading.calendar or source.text(name, "calendar") or source.text(name, "calendar_type")
     stated = canonical_calendar(stated, source.name) if stated else ""
     if not source.data.variables[name].size:
         raise EmulatorError(f"{source.name} holds no time steps. Leave it out.")
@@ -210,7 +210,7 @@ def read_time(source: Source, name: str, request: Request) -> TimeAxis:
     widths = None if edges is None else np.ptp(edges, axis=1)
     if edges is not None:
         if np.any(np.abs(edges.mean(1) - days) > np.ptp(edges, axis=1) + 1):
-            request.note(source.name, "the time stamps lie outside their bounds; used the bounds.")
+            reading.note(source.name, "the time stamps lie outside their bounds; used the bounds.")
         days = edges.mean(1)
     if not np.isfinite(days).all():
         raise EmulatorError(f"{source.name}: {name} has missing values. Repair or replace it.")
@@ -219,11 +219,11 @@ def read_time(source: Source, name: str, request: Request) -> TimeAxis:
         # Averaging a run that starts in December leaves a first "year" of one month.
         whole = widths[position] > np.median(widths) - (20 if spacing > 300 else 3.5)
         if not whole.all():
-            request.note(source.name, "dropped the time steps whose bounds show them as partial.")
+            reading.note(source.name, "dropped the time steps whose bounds show them as partial.")
         position = position[whole]
     month, day = _month_and_day(days[position], start, counting)
-    if edges is None and _stamped_at_end(source, name, month, day, request):
+    if edges is None and _stamped_at_end(source, name, month, day, reading):
         month, day = _month_and_day(days[position] - min(spacing or 1, 28) / 2, start, counting)
     in_months = re.match("y|a|mo|c|$", units) and not _holds_cftime(source, name)
-    calendar = _calendar(source, name, stated, "standard" if in_months else counting, request)
+    calendar = _calendar(source, name, stated, "standard" if in_months else counting, reading)
     return TimeAxis(position, month, day, spacing, calendar)

@@ -7,7 +7,7 @@ import numpy as np
 
 from emulator.arrays import Array
 from emulator.io.training.fields import Field
-from emulator.io.training.request import Request, option
+from emulator.io.training.reading import Reading, option
 from emulator.messages import EmulatorError, listing, warn
 from emulator.samples import Kind, Variable
 from emulator.units import conversion, is_temperature, is_water_flux, standard_name
@@ -30,10 +30,10 @@ def _is_precipitation(field: Field) -> bool:
     )
 
 
-def find_temperature(fields: list[Field], request: Request) -> str | None:
+def find_temperature(fields: list[Field], reading: Reading) -> str | None:
     """Name the variable whose area mean is the global mean temperature, if that is clear."""
-    if request.temperature:
-        return request.temperature
+    if reading.temperature:
+        return reading.temperature
     means = [
         field for field in fields if not re.search("max|min|^t[xn]$|range|dtr", field.name, re.I)
     ]
@@ -43,19 +43,19 @@ def find_temperature(fields: list[Field], request: Request) -> str | None:
     for names in (air, air & common, common & set(warm), set(warm)):
         if len(names) == 1:
             if not names <= air | common:
-                request.note(min(names), f"taken as the temperature. See {option('temperature')}.")
+                reading.note(min(names), f"taken as the temperature. See {option('temperature')}.")
             return min(names)
     return None
 
 
-def with_units(field: Field, request: Request) -> Field:
+def with_units(field: Field, reading: Reading) -> Field:
     """Supply the units that a file leaves out or leaves half said."""
     if not field.units and (
-        field.name == request.temperature or re.fullmatch(TEMPERATURE, field.name, re.I)
+        field.name == reading.temperature or re.fullmatch(TEMPERATURE, field.name, re.I)
     ):
         values = field.snapshot(field.time.position[0])
         units = "K" if np.any(values > 150) else "degC"
-        request.note(
+        reading.note(
             field.source.name, f"{field.name} has no units; took {units}. See {option('units')}."
         )
         return replace(field, units=units)
@@ -64,7 +64,7 @@ def with_units(field: Field, request: Request) -> Field:
         if abs(spacing - 1) < 0.01:
             return replace(field, units=f"{field.units} day-1")
         example = f"{field.name}={field.units}/day"
-        request.note(
+        reading.note(
             field.name,
             f"the units {field.units!r} name no period, so values are averaged, never summed, and "
             f"cannot be converted. To name it, use {option('units', example)}.",
@@ -111,24 +111,24 @@ def check_magnitudes(ranges: dict[Field, tuple[float, float]]) -> None:
         )
 
 
-def _kind(field: Field, values: Array, request: Request) -> Kind:
-    if field.name in request.kinds:
-        return "ratio" if request.kinds[field.name] == "ratio" else "additive"
+def _kind(field: Field, values: Array, reading: Reading) -> Kind:
+    if field.name in reading.kinds:
+        return "ratio" if reading.kinds[field.name] == "ratio" else "additive"
     if is_temperature(field.units):
         return "additive"
     if _is_precipitation(field) or re.fullmatch(NEVER_NEGATIVE, field.name, re.I):
         return "ratio"
     # A variable that stays far above zero, such as pressure, gains nothing from being a ratio.
     kind: Kind = "ratio" if 0 <= values.min() <= 0.1 * values.max() else "additive"
-    request.note(field.name, f"its values suggest the kind {kind}. See {option('kinds')}.")
+    reading.note(field.name, f"its values suggest the kind {kind}. See {option('kinds')}.")
     return kind
 
 
 def settle_variable(
-    field: Field, units: str, values: Array, lowest: Field, request: Request
+    field: Field, units: str, values: Array, lowest: Field, reading: Reading
 ) -> Variable:
     """Describe a variable, and raise a ratio's tiny negative `values` to 0 in place."""
-    name, kind = field.name, _kind(field, values, request)
+    name, kind = field.name, _kind(field, values, reading)
     if kind == "ratio" and (low := values.min()) < 0:
         if -low > 1e-3 * values.max():
             remedy = option("kinds", f"{name}=additive")
@@ -137,7 +137,7 @@ def settle_variable(
                 f"variable cannot be negative. If this one can, use {remedy}."
             )
         np.maximum(values, 0, out=values)
-        request.note(name, f"tiny negative values (down to {low:.2g}) were set to 0.")
+        reading.note(name, f"tiny negative values (down to {low:.2g}) were set to 0.")
     stated, long_name = (field.source.text(name, key) for key in ("standard_name", "long_name"))
     variable = Variable(name, units, kind, stated, long_name)
     return replace(variable, standard_name=standard_name(variable, units))

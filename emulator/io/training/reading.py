@@ -1,4 +1,4 @@
-"""What the user asked for, and the notes that answer it."""
+"""One reading of training files: the user's options, and the notes that it leaves."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ BY_HAND = "--run NAME=GLOB (sources={name: files})"
 
 
 @dataclass(frozen=True)
-class Request:
+class Reading:
     """The options that override guesses. Empty ones leave the guess to the reader."""
 
     variables: tuple[str, ...] = ()
