@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+NAME = "climate-field-emulator"
 DRIVE = "generate model.h5 --driver demo/data/pathway.csv --members 2 --seed 1"
 LAZY = "import emulator; emulator.load('model.h5').residuals(range(2000, 2010), seed=1, lazy=True)"
 PLOT = "import emulator; emulator.plot.sizes(emulator.load('model.h5'))"
@@ -21,7 +22,7 @@ def check(folder: Path, requirements: list[str]) -> None:
 
     def names_its_extra(extra: str, *command: str | Path) -> None:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if not done.returncode or f'pip install ".[{extra}]"' not in done.stderr:
+        if not done.returncode or f'pip install "{NAME}[{extra}]"' not in done.stderr:
             sys.exit(f"{command} did not say how to install [{extra}]:\n{done.stderr}")
 
     if not requirements:
@@ -29,7 +30,8 @@ def check(folder: Path, requirements: list[str]) -> None:
         requirements = [str(wheel) for wheel in folder.glob("dist/*.whl")]
     run(sys.executable, "-m", "venv", "env")
     programs = folder / "env" / "bin"
-    run(programs / "pip", "install", "--quiet", "--disable-pip-version-check", *requirements)
+    install = programs / "pip", "install", "--quiet", "--disable-pip-version-check"
+    run(*install, *requirements)
     emulator, python = programs / "emulator", programs / "python"
     run(emulator, "demo")
     run(emulator, "train", "demo/data/training", "-o", "full.h5", "--keep-training-data")
@@ -41,6 +43,8 @@ def check(folder: Path, requirements: list[str]) -> None:
     names_its_extra("zarr", emulator, *DRIVE.split(), "-o", "out.zarr")
     names_its_extra("dask", python, "-c", LAZY)
     names_its_extra("plot", python, "-c", PLOT)
+    run(*install, f"{NAME}[zarr]")  # the advice works, though the package is on no index
+    run(emulator, *DRIVE.split(), "-o", "out.zarr")
     print("The installed package works.")
 
 

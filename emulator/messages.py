@@ -52,9 +52,13 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise EmulatorError(
-            f"This needs {module}, which is not installed. In a clone of the project, "
-            f'run: pip install ".[{extra}]"'
+            f"This needs {module}, which is not installed. Run: {install_command(extra)}"
         ) from error
+
+
+def install_command(extra: str) -> str:
+    """pip reads the extras from the installed package, wherever that came from."""
+    return f'pip install "climate-field-emulator[{extra}]"'
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

@@ -9,6 +9,7 @@ from emulator.grid import Grid
 Kind = Literal["additive", "ratio"]
 FEWEST_SAMPLES = 10
 MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
+TRAINING_OVERHEAD = 1.7  # training's peak memory, in matrices of samples
 
 
 @dataclass(frozen=True)

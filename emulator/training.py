@@ -23,7 +23,7 @@ from emulator.maths import eofs, multipliers, response, scores
 from emulator.maths.smoothing import SHORTEST_SPAN, smooth
 from emulator.messages import EmulatorError, track, warn
 from emulator.resources import Pool, check_memory
-from emulator.samples import Samples
+from emulator.samples import TRAINING_OVERHEAD, Samples
 
 ENOUGH_SAMPLES = 30
 
@@ -55,7 +55,7 @@ def fit(samples: Samples, settings: Settings, keep_training_data: bool, pool: Po
             "is clearly too narrow: add runs or years."
         )
     side = min(header.samples, values[0].size)
-    needed = 1.5 * values.nbytes + (32 + 8 * pool.threads) * side**2
+    needed = TRAINING_OVERHEAD * values.nbytes + (32 + 8 * pool.threads) * side**2
     check_memory(needed, "Training", "Train on fewer runs, variables or cells.")
 
     arrays = {"fingerprints": _fingerprints(values)}

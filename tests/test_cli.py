@@ -137,7 +137,8 @@ def test_bad_input_gives_one_message_and_changes_nothing(line, named):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "zarr", None)
-    assert 'pip install ".[zarr]"' in refused("generate model.h5 --run high -o out.zarr")
+    message = refused("generate model.h5 --run high -o out.zarr")
+    assert 'pip install "climate-field-emulator[zarr]"' in message
 
 
 def test_progress_shows_on_a_terminal_only():

@@ -181,6 +181,17 @@ def test_another_grid_or_too_few_members_are_refused(emu):
         validate(emu, fresh(), members=5)
 
 
+def test_cells_with_holes_can_be_dropped_as_in_training():
+    data, held_out = climate(150, SHAPE), fresh()
+    for run_with_hole in (data.runs["high"], held_out.runs["mid"]):
+        run_with_hole.tas[5, 0, 0] = np.nan
+    emu = data.train(drop_incomplete=True)
+    with pytest.raises(EmulatorError, match="--drop-incomplete"):
+        validate(emu, held_out)
+    result = validate(emu, held_out, drop_incomplete=True)
+    assert (result.attrs["cells"], result.attrs["verdict"]) == (95, "pass")
+
+
 def test_the_page_is_self_contained_and_names_stay_text(emu):
     name = '<script>alert("$x_$")</script>'
     page = as_html(validate(emu, fresh(warming={name: 3})))
@@ -193,7 +204,7 @@ def test_the_page_is_self_contained_and_names_stay_text(emu):
 def test_without_matplotlib_the_page_says_how_to_get_pictures(result, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "<img" not in (page := as_html(result))
-    assert ".[plot]" in page
+    assert "climate-field-emulator[plot]" in page
 
 
 @pytest.mark.filterwarnings("ignore:.*trained range:emulator.EmulatorWarning")

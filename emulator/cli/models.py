@@ -26,6 +26,9 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
             "--global-mean", multiple=True, metavar="[RUN=]FILE",
             help="The true global mean, for land-only or regional data. Repeat it for each run.",
         ),
+        click.option(
+            "--drop-incomplete", is_flag=True, help="Leave out cells that are missing at times."
+        ),
         base.pairs_option("--axes", "AXIS=NAME", "Name time, lat, lon or member: lat=y."),
         base.pairs_option("--units", "NAME=UNITS", "Units that the files lack or get wrong."),
         click.option("--calendar", help="The calendar, where the files lack it or get it wrong."),
@@ -59,7 +62,6 @@ def gather_sources(options: dict[str, Any]) -> Any:
 @reading_options
 @base.pairs_option("--kinds", "NAME=KIND", "ratio (never negative) or additive: pr=ratio.")
 @click.option("--frequency", type=click.Choice(["annual", "monthly"]), help="Default: the data's.")
-@click.option("--drop-incomplete", is_flag=True, help="Leave out cells that are missing at times.")
 @click.option("--knots", default=64, show_default=True, help="Length of the quantile tables.")
 @click.option("--tolerance", default=0.02, show_default=True, help="Packing error, in sd.")
 @click.option(

@@ -33,6 +33,7 @@ def validate(
     region: Any = None,
     global_mean: Any = None,
     temperature: str | None = None,
+    drop_incomplete: bool = False,
     axes: Mapping[str, str] | None = None,
     units: Mapping[str, str] | None = None,
     calendar: str | None = None,
@@ -44,7 +45,8 @@ def validate(
     held_out: runs in any form that `train` takes. Years that were in training are left out.
     members, seed: of the ensemble, whose members also show what sampling alone would give.
     variables, region: validate only these, as in `generate`.
-    global_mean, temperature, axes, units, calendar, stamps: how to read the runs, as in `train`.
+    global_mean, temperature, drop_incomplete, axes, units, calendar, stamps: how to read the
+        runs, as in `train`.
 
     Returns scores and verdicts over `line`, maps of the `difference`, and curves.
     `as_text`, `as_json` and `as_html` in this package present it.
@@ -61,7 +63,7 @@ def validate(
     store = reducer.strip(emu._store, variables, region)
     runs = read_held_out(
         store, held_out, global_mean=global_mean, temperature=temperature, axes=axes, units=units,
-        calendar=calendar, stamps=stamps, threads=threads,
+        drop_incomplete=drop_incomplete, calendar=calendar, stamps=stamps, threads=threads,
     )  # fmt: skip
     with Pool(threads) as pool:
         findings = Survey(store, runs, members, seed).run(pool)

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from emulator.messages import install_command
 from emulator.validation.verdicts import VERDICTS
 
-NO_PICTURES = 'For pictures, install matplotlib: in a clone of the project, pip install ".[plot]"'
+NO_PICTURES = f"For pictures, install matplotlib: {install_command('plot')}"
 COLUMNS = ("Units", "Held-out", "Emulated", "Sampling allows", "Error", "Floor", "Limit", "Verdict")
 
 

@@ -16,12 +16,11 @@ from emulator.io.training.reading import Reading, option
 from emulator.io.training.timeline import ANNUAL, Timeline
 from emulator.messages import EmulatorError, track
 from emulator.resources import Pool, available_memory, check_memory
-from emulator.samples import FEWEST_SAMPLES, MOST_SAMPLES
+from emulator.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD
 from emulator.units import conversion, is_temperature, is_water_flux
 
 SLAB_VALUES = 2**22  # read at a time
 LARGEST_SLAB = 2**25  # where a chunk spans many steps, each smaller slab would inflate it anew
-TRAINING_OVERHEAD = 1.7  # training's peak memory, in matrices
 READERS = 3  # netCDF serves one thread at a time; two more keep up with the arithmetic
 
 
