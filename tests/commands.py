@@ -2,6 +2,7 @@
 
 import resource
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -33,7 +34,12 @@ def refused(line, *more):
 
 def start(line, **options):
     command = [sys.executable, "-m", "emulator", *shlex.split(line)]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @contextmanager
