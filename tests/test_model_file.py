@@ -138,6 +138,16 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(saved, annual, share):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_all_of_a_file_is_flushed_before_it_takes_its_name(annual, tmp_path, monkeypatch):
+    path, flushed = tmp_path / "model.h5", []
+    monkeypatch.setattr(os, "fsync", lambda file: flushed.append((os.fstat(file), path.exists())))
+    annual.save(path)
+    final = path.stat()
+    assert [(s.st_ino, s.st_size, named) for s, named in flushed] == [
+        (final.st_ino, final.st_size, False)
+    ]
+
+
 def test_encoding_is_undone_for_every_16_bit_value():
     values = np.random.default_rng(0).integers(-(2**15), 2**15, (2, 512, 200)).astype("i2")
     values[0, :4, 0] = -32768, 32767, -32768, 0

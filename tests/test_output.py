@@ -117,6 +117,13 @@ def test_residuals_are_written_without_a_driver(annual):
     assert_same(xr.load_dataset("out/member_0000.nc"), expected)
 
 
+@pytest.mark.parametrize(("units", "per_kelvin"), [("degC", 1), ("degF", 1.8)])
+def test_residuals_are_differences_and_take_no_offset(annual, units, per_kelvin):
+    kelvin = annual.residuals((2000, 2009), seed=1).tas
+    converted = annual.residuals((2000, 2009), seed=1, units={"tas": units}).tas
+    np.testing.assert_allclose(converted, per_kelvin * kelvin, rtol=1e-6)
+
+
 def test_a_file_records_enough_to_make_it_again(annual, tmp_path):
     rows = "".join(f"{year},{(year - 2005) / 30:.3f}\n" for year in range(2005, 2050))
     Path("path.csv").write_text("year,tas\n" + rows)
