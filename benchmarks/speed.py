@@ -13,6 +13,13 @@ import emulator
 
 RUN = "rcp85_r1i1p1"
 BASIN_CELLS = 500
+LAZY_QUANTILE = """
+import sys, emulator
+path, run, members = sys.argv[1:]
+with emulator.open(path) as emu:
+    fields = emu.generate(emu.runs[run], int(members), seed=1, years=(2080, 2099), lazy=True)
+    fields.pr.quantile(0.05, "member").compute()
+"""
 
 
 def training(bench):
@@ -121,6 +128,12 @@ def interpolator(bench):
         report(what, theirs / ours, "times", least=target, detail=detail)
 
 
+def lazy_quantile(bench, path):
+    cost = process(sys.executable, "-c", LAZY_QUANTILE, path, RUN, 10 if bench.tiny else 1000)
+    detail = f"{cost.seconds:.0f} s"
+    report("A quantile over 1,000 lazy members: peak memory", cost.peak / 1e9, "GB", detail=detail)
+
+
 def validation(bench, path):
     """The held-out runs are a second member of the workload."""
     size = "tiny" if bench.tiny else "isimip"
@@ -141,6 +154,7 @@ def main(bench):
     basin(bench, path)
     interpolator(bench)
     writing(bench, path, emu)
+    lazy_quantile(bench, path)
     validation(bench, path)
 
 

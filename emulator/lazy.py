@@ -17,6 +17,7 @@ from emulator.resources import Pool
 
 CHUNK_BYTES = 32e6
 ALL_MEMBERS_BYTES = 128e6  # of one block of cells, which a quantile over members holds at once
+WEIGHT_BYTES = 1e9  # kept by each worker: 2,000 members of 239 years and 520 modes
 
 
 def ensemble(store: Store, request: Request) -> list[Any]:
@@ -24,29 +25,21 @@ def ensemble(store: Store, request: Request) -> list[Any]:
     if request.layout == "mean":
         raise EmulatorError("Regional means are small: ask for them without lazy=True.")
     da, dask = require("dask.array", "dask"), require("dask", "dask")
-    grid, members = request.grid, np.array(request.members)
+    grid, members = request.grid, len(request.members)
     token = checksum(repr((recipe(request), request.members)).encode())
-    block = _block(
-        grid.shape, min(ALL_MEMBERS_BYTES / len(members), CHUNK_BYTES) / 4 / request.steps
-    )
+    block = _block(grid.shape, min(ALL_MEMBERS_BYTES / members, CHUNK_BYTES) / 4 / request.steps)
     batch = int(np.clip(CHUNK_BYTES / (4 * request.steps * prod(block)), 1, 64))
+    shape = members, request.steps, *grid.shape
+    chunks = da.core.normalize_chunks((batch, request.steps, *block), shape)
 
     # One key for the model, so that it reaches a worker once. A copy of a file holds no handle.
-    job = dask.delayed((copy(store), request), name=f"emulator-{token}", traverse=False)
-    noise = dask.delayed(_noise)(job, dask_key_name=f"noise-{token}")
-    weights = da.blockwise(
-        _weights, "myk", noise, None, da.from_array(members, batch), "m",
-        new_axes={"y": len(request.years), "k": store.header.modes},
-        name=f"weights-{token}", meta=np.empty((0, 0, 0), "f4"),
-    )  # fmt: skip
-    cell_at = np.full(prod(grid.shape), -1, "i4")
-    cell_at[grid.index] = np.arange(grid.size) if request.cells is None else request.cells
-    points, space = da.from_array(cell_at.reshape(grid.shape), block), "abcdef"[: len(block)]
+    model = dask.delayed(copy(store), name=f"emulator-{token}", traverse=False)
+    wanted = dask.delayed(request, name=f"request-{token}", traverse=False)
+    shared = dask.delayed(_Shared)(model, wanted, dask_key_name=f"shared-{token}")
     return [
-        da.blockwise(
-            _values, f"mt{space}", job, None, field, None, weights, "myk", points, space,
-            new_axes={"t": request.steps}, concatenate=True,
-            name=f"field{field}-{token}", meta=np.empty((0,) * (2 + len(space)), "f4"),
+        da.map_blocks(
+            _values, model, shared, field, chunks=chunks, dtype="f4",
+            name=f"field{field}-{token}", meta=np.empty((0,) * len(shape), "f4"),
         )
         for field in range(len(request.fields))
     ]  # fmt: skip
@@ -60,21 +53,43 @@ def _block(shape: Sequence[int], points: float) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _noise(job: tuple[Store, Request]) -> Noise:
-    store, request = job
-    return Noise(store.header, request, store.take("modes", None, None))
+class _Shared:
+    """What a worker's tasks share: where the cells lie, and the members' weights once drawn.
+
+    Were the weights tasks, Dask would finish each batch of members everywhere to be rid of them,
+    and a quantile over members would hold the whole ensemble.
+    """
+
+    def __init__(self, store: Store, request: Request) -> None:
+        grid, self.request = request.grid, request
+        self.cell_at = np.full(grid.shape, -1, "i4")
+        self.cell_at.flat[grid.index] = (
+            np.arange(grid.size) if request.cells is None else request.cells
+        )
+        self._noise = Noise(store.header, request, store.take("modes", None, None))
+        self._drawn: dict[int, Array] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_drawn": {}}
+
+    def weights(self, member: int) -> Array:
+        """Keep the first that fit. Members come round in turn, so evicting would keep none."""
+        if (weights := self._drawn.get(member)) is None:
+            weights = self._noise(member)
+            if (len(self._drawn) + 1) * weights.nbytes <= WEIGHT_BYTES:
+                self._drawn[member] = weights
+        return weights
 
 
-def _weights(noise: Noise, members: Array) -> Array:
-    return np.stack([noise(int(member)) for member in members])
-
-
-def _values(job: tuple[Store, Request], field: int, weights: Array, cell_at: Array) -> Array:
-    store, request = job
-    out = np.full((len(weights), len(request.years), request.months, cell_at.size), np.nan, "f4")
+def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array:
+    """Generate one chunk. Dask passes `block_info`, which says where it lies."""
+    batch, _, *block = (slice(*edges) for edges in block_info[None]["array-location"])
+    request, cell_at = shared.request, shared.cell_at[tuple(block)]
+    members = request.members[batch]
+    out = np.full((len(members), len(request.years), request.months, cell_at.size), np.nan, "f4")
     places = np.flatnonzero(cell_at >= 0)
     if len(places):
         part = replace(request, fields=(request.fields[field],), cells=cell_at.ravel()[places])
         with Pool(1) as pool:  # Dask has the threads
-            Generator(store, part).fill(pool, list(weights), {0: out}, places)
-    return out.reshape(len(weights), request.steps, *cell_at.shape)
+            Generator(store, part).fill(pool, list(map(shared.weights, members)), {0: out}, places)
+    return out.reshape(len(members), request.steps, *cell_at.shape)

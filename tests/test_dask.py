@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 import xarray as xr
 from commands import refused, run, wait_until
+from dask.callbacks import Callback
 from distributed import Client, LocalCluster
 
 import emulator
 from emulator import EmulatorError, lazy
+from emulator.generation import Generator
+from emulator.resources import Pool
 
 
 @pytest.fixture
@@ -26,6 +29,7 @@ def small_chunks(monkeypatch):
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it takes port 8787
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
         Client(local, set_as_default=False) as client,
@@ -80,6 +84,31 @@ def test_lazy_residuals_are_chunked_by_member_and_block_of_cells(monthly):
     )
 
 
+@pytest.mark.parametrize("statistic", ["quantile", "std", "max"])
+def test_a_statistic_over_members_never_holds_the_ensemble(annual, small_chunks, statistic):
+    pr = annual.generate(annual.runs["high"], 200, 1, lazy=True, layout="cells").pr
+    arguments = [0.05] * (statistic == "quantile")
+    held = []
+
+    def weigh(key, result, graph, state, worker):
+        held.append(sum(getattr(value, "nbytes", 0) for value in state["cache"].values()))
+
+    with Callback(posttask=weigh), dask.config.set({"array.chunk-size": lazy.ALL_MEMBERS_BYTES}):
+        getattr(pr, statistic)(*arguments, dim="member").compute(scheduler="sync")
+    assert 0 < max(held) < pr.nbytes / 20
+
+
+@pytest.mark.parametrize("room", [0, 3, 100])
+def test_weights_are_drawn_once_while_they_fit(annual, small_chunks, monkeypatch, room):
+    eager = annual.generate(annual.runs["high"], 7, 1)
+    draws, draw = [], lazy.Noise.__call__
+    monkeypatch.setattr(lazy.Noise, "__call__", lambda *a: draws.append(a[1]) or draw(*a))
+    monkeypatch.setattr(lazy, "WEIGHT_BYTES", room * 4 * 50 * annual._store.header.modes)
+    found = annual.generate(annual.runs["high"], 7, 1, lazy=True).compute(scheduler="sync")
+    xr.testing.assert_identical(found, eager)
+    assert sum(draws.count(member) == 1 for member in range(7)) == min(room, 7)
+
+
 def test_different_requests_do_not_share_tasks(annual):
     high, low = annual.runs["high"], annual.runs["low"]
     requests = [
@@ -92,11 +121,11 @@ def test_different_requests_do_not_share_tasks(annual):
 
 
 def test_one_place_reads_only_its_block(annual, small_chunks, monkeypatch):
-    blocks, values = [], lazy._values
-    monkeypatch.setattr(lazy, "_values", lambda *a: blocks.append(a[-1].size) or values(*a))
+    blocks, fill = [], Generator.fill
+    monkeypatch.setattr(Generator, "fill", lambda *a: blocks.append(len(a[-1])) or fill(*a))
     ensemble = annual.generate(annual.runs["high"], 30, 1, lazy=True)
     assert ensemble.pr.isel(lat=3, lon=1).compute().notnull().all()
-    assert sum(blocks) < 20 * 40 / 5
+    assert 0 < sum(blocks) < 20 * 40 / 5
 
 
 def test_the_graph_holds_the_model_once(annual, small_chunks):
@@ -137,6 +166,38 @@ def test_a_cluster_computes_the_same_though_a_worker_dies(
     found = found.compute(scheduler=cluster)
     killer.join()
     xr.testing.assert_identical(found, annual.generate(annual.runs["high"], 20, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "left"),
+    [("out", ".member_0001.nc.0a1b2c3d.partial"), ("out.zarr", "pr/1.0.0.0a1b2c3d.partial")],
+)
+def test_what_a_dead_worker_left_is_removed(annual, tmp_path, monkeypatch, name, left):
+    def die_and_recover(store, target, members, address):
+        (target.path / left).parent.mkdir(exist_ok=True)
+        (target.path / left).touch()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("emulator.io.output._write_on_cluster", die_and_recover)
+    annual.save("model.h5")
+    run(f"generate model.h5 --run high --members 2 --seed 1 -o {name} --scheduler somewhere")
+    assert Path(name).is_dir()
+    assert not list(Path(name).rglob("*.partial"))
+
+
+def test_a_repeated_task_cannot_spoil_a_finished_member(annual, tmp_path, monkeypatch):
+    def write_then_repeat_without_threads(store, target, members, address):
+        generator = Generator(store, target.request)
+        with Pool(1) as pool:
+            target.write(generator, 0, pool)
+        target.write(generator, 0, pool)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("emulator.io.output._write_on_cluster", write_then_repeat_without_threads)
+    annual.save("model.h5")
+    run("generate model.h5 --run high --seed 1 -o out.zarr --scheduler somewhere")
+    found = xr.load_dataset("out.zarr", engine="zarr")
+    np.testing.assert_array_equal(found.pr, annual.generate(annual.runs["high"], 1, 1).pr)
 
 
 @pytest.mark.xdist_group("cluster")

@@ -86,18 +86,18 @@ def test_use_after_closing_is_a_clear_error(path, use):
 
 @pytest.mark.parametrize("leave", ["end", "break", "error"])
 def test_a_stream_releases_its_threads_and_buffers(annual, leave):
-    threads = threading.active_count()
+    before = set(threading.enumerate())
     with suppress(ZeroDivisionError), annual.stream(None, 3, 1, years=YEARS, threads=2) as members:
         for _ in members:
             buffers = [weakref.ref(buffer) for buffer in members._work[1]._buffers.values()]
             assert buffers
-            assert threading.active_count() > threads
+            assert set(threading.enumerate()) - before
             if leave == "break":
                 break
             if leave == "error":
                 raise ZeroDivisionError
     gc.collect()
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= before
     assert not [buffer for buffer in buffers if buffer() is not None]
     with pytest.raises(EmulatorError, match="stream is closed"):
         next(members)

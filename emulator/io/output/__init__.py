@@ -33,10 +33,12 @@ def write_ensemble(
     """Write the members that are missing, and return how many those were."""
     target = TARGETS[storage.format](path.absolute(), request, storage)
     members = target.prepare(overwrite, resume)
+    target.tidy(members)
     if skipped := len(request.members) - len(members):
         log.info(f"Skipping {skipped} finished member{'s' * (skipped > 1)}.")
     if members and scheduler:
         _write_on_cluster(store, target, members, scheduler)
+        target.tidy(members)  # after any worker that died
     elif members:
         _write_here(Generator(store, request), target, members, threads)
     return len(members)
@@ -71,6 +73,7 @@ def _write_on_cluster(store: Store, target: Target, members: Sequence[int], addr
         for future in track(finished, "Members", len(members)):
             try:
                 future.result()
+                future.release()  # or Dask would write it again, should its worker die
             except distributed.KilledWorker as error:
                 raise EmulatorError(
                     f"Workers kept dying ({error}). Give them more memory, and go on with --resume."

@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, prod
 from pathlib import Path
@@ -51,6 +51,10 @@ class Target(ABC):
     @abstractmethod
     def write(self, generator: Generator, member: int, pool: Pool) -> None:
         """Write one member, whole or not at all."""
+
+    @abstractmethod
+    def tidy(self, members: Sequence[int]) -> None:
+        """Remove the partial files that a killed writer of these members left."""
 
     def attrs(self) -> dict[str, Any]:
         rounding = {"keep_bits": np.int32(self.storage.keep_bits)} if self.storage.keep_bits else {}
@@ -105,8 +109,10 @@ class Folder(Target):
                 missing.append(member)
                 for file in files:
                     check_target(file, overwrite or resume, " Go on from there with --resume.")
-        remove_partials(self.path, {file.name for m in missing for file in self.files(m)})
         return missing
+
+    def tidy(self, members: Sequence[int]) -> None:
+        remove_partials(self.path, {file.name for m in members for file in self.files(m)})
 
 
 def file_attrs(request: Request) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,10 @@ class ZarrStore(Target):
                 Path(folder, "new").rename(target)
         return list(members)
 
+    def tidy(self, members: Sequence[int]) -> None:
+        for file in self.path.glob("*/*.partial"):  # zarr's own name for a chunk that it is writing
+            file.unlink(missing_ok=True)
+
     def _read_recipe(self) -> str:
         try:
             return str(json.loads((self.path / ".zattrs").read_bytes())["recipe"])
@@ -90,7 +95,11 @@ class ZarrStore(Target):
 
     def write(self, generator: Generator, member: int, pool: Pool) -> None:
         zarr = require("zarr", "zarr")
-        weights, position = generator.noise(member), self.position[member]
+        position = self.position[member]
+        marker = self.path / "finished" / str(position)
+        if marker.exists():  # Dask repeats a task whose worker died before it could report
+            return
+        weights = generator.noise(member)
         names = [field.variable.name for field in self.request.fields]
         with cannot_write(self.path):
             try:
@@ -101,7 +110,7 @@ class ZarrStore(Target):
                 zarr.open_array(self.path / "finished", mode="r+")[position] = 1
             except BaseException:
                 pool.close()  # so that no chunk lands after the tidying
-                (self.path / "finished" / str(position)).unlink(missing_ok=True)
+                marker.unlink(missing_ok=True)
                 for name in names:
                     for file in (self.path / name).glob(f"{position}.*"):
                         file.unlink()
