@@ -130,8 +130,7 @@ def _find_cells(field: xr.DataArray, grid: Grid) -> tuple[tuple[Any, ...], Array
     lat, lon = xr.broadcast(*(field[name].reset_coords(drop=True) for name in names))
     wanted = np.array([lat.values.ravel(), lon.values.ravel()], "f8")
     own = np.array([grid.at_points(name).ravel() for name in (grid.lat_name, grid.lon_name)])
-    cell_at = np.full(own.shape[1], -1)
-    cell_at[grid.index] = np.arange(grid.size)
+    cell_at = grid.cell_at()
     if np.array_equal(wanted, own):
         return lat.dims, cell_at
     if np.array_equal(wanted, own[:, grid.index]):

@@ -50,12 +50,13 @@ class Noise:
 class Generator:
     """The part of an emulator that one request reads. It keeps no state between calls."""
 
-    def __init__(self, store: Store, request: Request) -> None:
+    def __init__(self, store: Store, request: Request, noise: Noise | None = None) -> None:
         header, driver = store.header, request.driver
         operation = "generate" if driver else "residuals"
         self.request = request
         arrays = store.read(operation, request.variables, request.cells)
-        self.noise, self.y = Noise(header, request, arrays["modes"]), arrays["table_scores"]
+        self.noise = noise or Noise(header, request, arrays["modes"])
+        self.y = arrays["table_scores"]
         stored = [arrays[name] for name in ("loadings", "loading_scale", *TABLE_ARRAYS)]
         stored.append(arrays["response"] if driver else np.empty((*stored[0].shape[:3], 0), "f4"))
         self.stored, self.cells = [read_only(array) for array in stored], stored[0].shape[2]

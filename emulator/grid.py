@@ -77,6 +77,12 @@ class Grid:
         points[..., self.index] = values
         return points.reshape(*values.shape[:-1], *self.shape)
 
+    def cell_at(self) -> Array:
+        """Return the cell at each point, flat, or -1 where there is no data."""
+        cells = np.full(np.prod(self.shape), -1)
+        cells[self.index] = np.arange(self.size)
+        return cells
+
     def inside(self, south: float, north: float, west: float, east: float) -> Array:
         """Mark the points in a box. It runs eastward from `west`, so it may cross the date line."""
         if not (-90 <= south <= north <= 90 and max(abs(west), abs(east)) <= 360):

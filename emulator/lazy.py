@@ -61,12 +61,8 @@ class _Shared:
     """
 
     def __init__(self, store: Store, request: Request) -> None:
-        grid, self.request = request.grid, request
-        self.cell_at = np.full(grid.shape, -1, "i4")
-        self.cell_at.flat[grid.index] = (
-            np.arange(grid.size) if request.cells is None else request.cells
-        )
-        self._noise = Noise(store.header, request, store.take("modes", None, None))
+        self.request, self.cell_at = request, request.grid.cell_at().reshape(request.grid.shape)
+        self.noise = Noise(store.header, request, store.take("modes", None, None))
         self._drawn: dict[int, Array] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -75,7 +71,7 @@ class _Shared:
     def weights(self, member: int) -> Array:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""
         if (weights := self._drawn.get(member)) is None:
-            weights = self._noise(member)
+            weights = self.noise(member)
             if (len(self._drawn) + 1) * weights.nbytes <= WEIGHT_BYTES:
                 self._drawn[member] = weights
         return weights
@@ -89,7 +85,10 @@ def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array
     out = np.full((len(members), len(request.years), request.months, cell_at.size), np.nan, "f4")
     places = np.flatnonzero(cell_at >= 0)
     if len(places):
-        part = replace(request, fields=(request.fields[field],), cells=cell_at.ravel()[places])
+        cells = cell_at.ravel()[places]
+        cells = cells if request.cells is None else request.cells[cells]
+        part = replace(request, fields=(request.fields[field],), cells=cells)
+        generator = Generator(store, part, shared.noise)
         with Pool(1) as pool:  # Dask has the threads
-            Generator(store, part).fill(pool, list(map(shared.weights, members)), {0: out}, places)
+            generator.fill(pool, list(map(shared.weights, members)), {0: out}, places)
     return out.reshape(len(members), request.steps, *cell_at.shape)

@@ -148,10 +148,8 @@ def _match(grid: Grid, lat: Array, lon: Array) -> Array:
         slack = np.select([np.abs(places.round(d) - places) < 2e-5 for d in (1, 2)], [0.05, 0.005])
         points, gaps = _neighbours(*_points(grid), lat[rest], lon[rest], 4)
         fits = (gaps <= slack[:, None] + SAME_PLACE).all(2)
-        cell_at = np.full(np.prod(grid.shape), -1)
-        cell_at[grid.index] = np.arange(grid.size)
         only = points[np.arange(len(rest)), fits.argmax(1)]
-        cells[rest] = np.where(fits.sum(1) == 1, cell_at[only], -1)
+        cells[rest] = np.where(fits.sum(1) == 1, grid.cell_at()[only], -1)
     return cells
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from emulator.arrays import Array
 from emulator.blas import serial_blas
-from emulator.components import Store
+from emulator.components import Store, tiles
 from emulator.drivers import Driver
 from emulator.generation import Generator
 from emulator.grid import Grid, nearest_places, unit_vectors
@@ -84,11 +84,11 @@ class Survey:
 
     def run(self, pool: Pool) -> Findings:
         cells, width = self.header.grid.size, max(16, TILE_VALUES // (self.runs * len(self.chance)))
-        tiles = [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
+        spans = tiles(cells, width)
         totals: dict[Key, Any] = defaultdict(float)
         pieces = defaultdict(list)
         with serial_blas():
-            for sums, parts in track(pool.map(self._measure, tiles), "Validating", len(tiles)):
+            for sums, parts in track(pool.map(self._measure, spans), "Validating", len(spans)):
                 for key, value in sums.items():
                     totals[key] += value
                 for key, value in parts.items():
