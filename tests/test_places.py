@@ -51,6 +51,7 @@ def save(tmp_path):
         (table("Longitude (°E),Latitude (°N),lat_index", "{west},{lat},{n}"), None),
         (table("x\ty", "{west}\t{lat}"), None),
         (table("lat (°S),lon", "{south},{lon}"), None),
+        (table("lat（°Ｓ）,lon", "{south},{lon}"), None),
         (table("lat,lon", "{lat:.2f},{lon:.1f}"), None),
         (table("", "{lon},{lat}"), None),
         (table("", "{lat} {lon}"), None),

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from commands import disk_full_after, refused, run, start, wait_until
 
 from emulator.generation import Generator
@@ -104,6 +105,17 @@ def test_resume_refuses_another_ensemble(annual, output, change, named):
     assert "another ensemble" in message
     assert named in message
     assert contents(output) == before
+
+
+def test_a_member_marked_as_unfinished_is_written_again():
+    run(f"{LINE} --members 2 -o out.zarr")
+    before = contents("out.zarr")
+    store = zarr.open_group("out.zarr", mode="r+")
+    store["pr"][1] = 0
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        zarr.open_array("out.zarr/finished", mode="r+")[1] = 0
+    run(f"{LINE} --members 2 -o out.zarr --resume")
+    assert contents("out.zarr") == before
 
 
 def test_jobs_share_a_folder_and_own_only_their_members():

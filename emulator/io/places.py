@@ -109,7 +109,8 @@ def _unnamed_columns(table: Table) -> tuple[int, int, int | None]:
 def _degrees(table: Table, column: int, axis: str) -> Array:
     """Read decimal degrees, whose hemisphere may be a letter in the cell or in the heading."""
     (plus, minus), limit = ("ns", 90) if axis == "latitude" else ("ew", 360)
-    heading = re.search(rf"(\b|_|deg)({minus}|south|west)\W*$", table.header[column].lower())
+    title = text.plain(table.header[column]).lower()
+    heading = re.search(rf"(\b|_|deg)({minus}|south|west)\W*$", title)
     degrees = np.empty(len(table.lines))
     for row, cell in enumerate(table.columns[column]):
         letter = cell[-1].lower() if cell.lower().endswith((plus, minus)) else ""

@@ -96,8 +96,8 @@ class ZarrStore(Target):
     def write(self, generator: Generator, member: int, pool: Pool) -> None:
         zarr = require("zarr", "zarr")
         position = self.position[member]
-        marker = self.path / "finished" / str(position)
-        if marker.exists():  # Dask repeats a task whose worker died before it could report
+        finished = zarr.open_array(self.path / "finished", mode="r+")
+        if finished[position]:  # Dask repeats a task whose worker died before it could report
             return
         weights = generator.noise(member)
         names = [field.variable.name for field in self.request.fields]
@@ -107,10 +107,10 @@ class ZarrStore(Target):
                     array = zarr.open_array(self.path / name, mode="r+")
                     for chunks in self.chunking.chunks(generator, pool, weights, field):
                         pool.each(partial(self._store, array, position), chunks)
-                zarr.open_array(self.path / "finished", mode="r+")[position] = 1
+                finished[position] = 1
             except BaseException:
                 pool.close()  # so that no chunk lands after the tidying
-                marker.unlink(missing_ok=True)
+                (self.path / "finished" / str(position)).unlink(missing_ok=True)
                 for name in names:
                     for file in (self.path / name).glob(f"{position}.*"):
                         file.unlink()
