@@ -24,10 +24,6 @@ class Identity(NamedTuple):
     experiment: str = ""
     member: str = ""
 
-    @property
-    def run(self) -> str:
-        return "_".join(filter(None, (self.experiment, self.member)))
-
 
 def is_history(experiment: str) -> bool:
     return bool(re.fullmatch(HISTORY, experiment, re.I))
