@@ -17,7 +17,7 @@ SHAPE = (11, 4, 6)
 
 
 def quickly(path, steps):
-    return read_steps(path, "x", SHAPE, steps, threading.Lock())
+    return read_steps(path, "x", SHAPE, np.arange(SHAPE[0])[steps], threading.Lock())
 
 
 def stored(path, dtype="f4", written=11, **storage):
@@ -34,7 +34,7 @@ def stored(path, dtype="f4", written=11, **storage):
 )
 def test_any_steps_equal_the_librarys(dtype, shuffle, length, tmp_path):
     expected = stored(tmp_path / "x.nc", dtype, shuffle=shuffle, chunksizes=(length, 4, 6))
-    for steps in (slice(0, 11), slice(2, 7), slice(10, 11)):
+    for steps in (slice(0, 11), slice(2, 7), slice(10, 11), [0, 10], [9, 1, 1, 2]):
         assert_array_equal(quickly(tmp_path / "x.nc", steps), expected[steps], strict=True)
 
 

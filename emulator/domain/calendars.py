@@ -1,5 +1,7 @@
 """Whole years and months in the calendars that climate models use."""
 
+from functools import lru_cache
+
 import cftime
 import numpy as np
 
@@ -21,4 +23,9 @@ def step_edges(years: range, months: int, calendar: str) -> tuple[Array, str]:
 
 def step_days(years: range, months: int, calendar: str) -> Array:
     """Return the length of each time step in days, as (years, months)."""
+    return _step_days(years, months, calendar).copy()
+
+
+@lru_cache(maxsize=64)  # every file of an ensemble asks for the same years
+def _step_days(years: range, months: int, calendar: str) -> Array:
     return np.diff(step_edges(years, months, calendar)[0]).reshape(len(years), months)

@@ -121,9 +121,11 @@ def _coordinate(view: CFView, name: str, order: tuple[str, ...]) -> Coordinate:
     """Copy a variable, with the grid's dimensions first and characters joined into strings."""
     own = [dim for dim in view.dims(name) if dim not in order]
     # Joining or resampling with xarray repeats bounds along time, as their first dimension.
-    variable = view.data.variables[name].isel(dict.fromkeys(own[:-1], 0))
+    variable = view.data.variables[name]
+    if len(own) > 1:
+        variable = variable.isel(dict.fromkeys(own[:-1], 0))
     dims = (*(dim for dim in order if dim in variable.dims), *own[-1:])
-    values = np.array(variable.transpose(*dims).values, order="C")
+    values = np.array(variable.values.transpose(variable.get_axis_num(dims)), order="C")
     attrs = view.attrs(name)
     if values.dtype == "S1" and dims and dims[-1] not in order:
         dims = dims[:-1]

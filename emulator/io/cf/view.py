@@ -1,6 +1,7 @@
 """A Dataset's CF metadata, read the same way whether or not xarray has decoded it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from emulator.base.arrays import Array
@@ -18,7 +19,7 @@ class CFView:
     name: str  # what messages call it
     data: "xr.Dataset"
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The names of all variables and coordinates."""
         return sorted(name for name in self.data.variables if isinstance(name, str))
@@ -30,7 +31,9 @@ class CFView:
 
     def text(self, name: str, attribute: str) -> str:
         """Return an attribute as text, which is empty if there is none."""
-        return str(self.attrs(name).get(attribute, "")).strip()
+        variable = self.data.variables[name]
+        moved = variable.encoding.get(attribute, "") if attribute in LINKS else ""
+        return str(variable.attrs.get(attribute, moved)).strip()
 
     def dims(self, name: str) -> tuple[str, ...]:
         return tuple(map(str, self.data.variables[name].dims))

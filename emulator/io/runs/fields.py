@@ -13,6 +13,7 @@ from emulator.base.messages import EmulatorError
 from emulator.domain.grid import Grid
 from emulator.domain.units import cf_units
 from emulator.io.cf.view import NO_VALUE
+from emulator.io.runs.inflating import slice_if_possible
 from emulator.io.runs.members import split_members
 from emulator.io.runs.names import Identity, Pedigree
 from emulator.io.runs.reading import Reading, option
@@ -53,11 +54,11 @@ class Field:
 
     def read(self, positions: Array) -> Array:
         """Return these steps as stored, (steps, points). They may be a view of the user's array."""
-        together = np.all(np.diff(positions) == 1)
-        steps = slice(int(positions[0]), int(positions[-1]) + 1) if together else positions
+        steps = slice_if_possible(positions)
         is_in_order = self.source.dims(self.name) == (self.time_dim, *self.grid.dims)
-        if isinstance(steps, slice) and is_in_order:
-            values = self.source.read_quickly(self.name, steps)
+        # The quick way holds all its chunks at once: too much for scattered steps in long chunks.
+        if is_in_order and (isinstance(steps, slice) or self.time_chunk == 1):
+            values = self.source.read_quickly(self.name, positions)
             if values is not None:
                 return values.reshape(len(positions), -1)
         with self.source.in_use():
@@ -107,6 +108,11 @@ class Field:
         levels = (stored[self.present(stored)] - variable.encoding.get("add_offset", 0)) / scale
         intact = np.allclose(levels, levels.round(), 0, 0.1) and np.unique(levels.round()).size > 1
         return abs(scale) if intact else 0.0
+
+    def has_data(self, positions: Array) -> Array:
+        """Mark those of these steps in which any value is present."""
+        in_file_order, place = np.unique(positions, return_inverse=True)
+        return np.asarray(self.present(self.read(in_file_order)).any(axis=1))[place]
 
     def snapshot(self, position: int) -> Array:
         """Return one step as (points,), with NaN where it is missing."""

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from numbers import Real
 from pathlib import Path
@@ -36,6 +37,11 @@ class Mean:
     years: Array | None  # fldgen's side files have none
     values: Array  # K
     is_global: bool = True
+
+    @cached_property
+    def identity(self) -> Identity:
+        """What its name says of its run."""
+        return from_name(self.name)
 
 
 def _area_means(groups: Groups, reading: Reading) -> list[Mean]:
@@ -94,21 +100,21 @@ def _read(given: object, reading: Reading) -> list[Mean]:
 
 def _of_experiment(means: list[Mean], identity: Identity) -> list[Mean]:
     """Return the series whose names give this experiment, and this member or none."""
-    labelled = [(from_name(mean.name), mean) for mean in means]
     return [
         mean
-        for named, mean in labelled
-        if named.experiment == identity.experiment != "" and named.member in ("", identity.member)
+        for mean in means
+        if mean.identity.experiment == identity.experiment != ""
+        and mean.identity.member in ("", identity.member)
     ]
 
 
 def _matching(means: list[Mean], run: str, line: Timeline) -> list[Mean]:
     """Return the series named after a run, and before it those of the runs that it continues."""
     own = line.field_at(-1).identity
-    pattern = rf"(?<![a-z\d]){re.escape(run)}(?![a-z\d])"
+    pattern = re.compile(rf"(?<![a-z\d]){re.escape(run)}(?![a-z\d])", re.I)
     found = (
         [mean for mean in means if mean.name == run]
-        or [mean for mean in means if re.search(pattern, mean.name, re.I)]
+        or [mean for mean in means if pattern.search(mean.name)]
         or _of_experiment(means, own)
     )
     if len(found) != 1:
@@ -168,7 +174,7 @@ def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
         offered = offers[run]
         experiment = line.field_at(-1).identity.experiment
         chosen = offered if len(offered) == 1 else _matching(offered, run, line)
-        named = from_name(chosen[-1].name).experiment
+        named = chosen[-1].identity.experiment
         if named and experiment not in ("", named) and not is_history(experiment):
             warn(
                 f"{chosen[-1].name} is the global mean of {named}, not of run {run}. See {BY_RUN}."

@@ -20,6 +20,13 @@ ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
 SHUFFLED = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
 
 
+def slice_if_possible(positions: Array) -> Array | slice:
+    """Turn consecutive positions into a slice, which selects them without a copy."""
+    if np.all(np.diff(positions) == 1):
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
 def _inflate(stored: bytes, is_shuffled: bool, out: Array) -> None:
     """Fill `out`, which is contiguous and has the shape of a chunk."""
     inflated = np.frombuffer(zlib.decompress(stored, bufsize=out.nbytes), "u1")
@@ -35,7 +42,7 @@ def read_steps(
     path: Path,
     name: str,
     shape: tuple[int, ...],
-    steps: slice,
+    steps: Array,
     lock: AbstractContextManager[object],
 ) -> Array | None:
     """Return `steps` of the first dimension of a variable of this shape, or None if we cannot."""
@@ -49,9 +56,9 @@ def read_steps(
             if dataset.chunks[1:] != shape[1:] or not dataset.dtype.isnative:
                 return None
             length = dataset.chunks[0]
-            starts = range(steps.start - steps.start % length, steps.stop, length)
+            starts, chunk_of_step = np.unique(steps - steps % length, return_inverse=True)
             corner = (0,) * (len(shape) - 1)
-            chunks = [dataset.id.read_direct_chunk((start, *corner)) for start in starts]
+            chunks = [dataset.id.read_direct_chunk((start, *corner)) for start in starts.tolist()]
             values = np.empty((len(starts), length, *shape[1:]), dataset.dtype)
         for out, (skipped_filters, stored) in zip(values, chunks, strict=True):
             if skipped_filters:
@@ -59,4 +66,6 @@ def read_steps(
             _inflate(stored, filters == SHUFFLED, out)
     except (OSError, RuntimeError, KeyError, ValueError, ZLIB_ERROR):
         return None
-    return values.reshape(-1, *shape[1:])[steps.start - starts.start : steps.stop - starts.start]
+    return values.reshape(-1, *shape[1:])[
+        slice_if_possible(chunk_of_step * length + steps % length)
+    ]

@@ -11,6 +11,7 @@ from math import sqrt
 import numpy as np
 
 from emulator.base.arrays import Array
+from emulator.base.blas import serial_blas
 from emulator.base.messages import listing, warn
 from emulator.domain.samples import FEWEST_SAMPLES, Run
 from emulator.io.runs.timeline import ANNUAL, Timeline
@@ -61,7 +62,8 @@ def offset_at_equal_warming(runs: Sequence[Run], values: Array) -> tuple[Run, Ru
     warming = np.concatenate([run.global_mean for run in runs])
     terms = np.vander(warming - warming.mean(), 3)
     pooled = values[np.concatenate([run.samples for run in runs])].astype("f8")
-    residuals = pooled - terms @ np.linalg.lstsq(terms, pooled)[0]
+    with serial_blas():  # waking its threads takes longer than a fit of three terms
+        residuals = pooled - terms @ np.linalg.lstsq(terms, pooled)[0]
     by_run = np.split(residuals, np.cumsum([len(run.years) for run in runs])[:-1])
     spread = np.concatenate([part - part.mean(0) for part in by_run]).std(0)
     # A bias is there from the first years on, while the effects of a scenario build up.

@@ -4,6 +4,7 @@ Scenarios repeat their history, often in files of their own and packed in other 
 those years twice would make the variability too regular, so each is compared with those it may be.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,6 +21,7 @@ from emulator.domain.grid import Grid
 from emulator.domain.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD, Matrix
 from emulator.domain.shelved_years import ShelvedYears
 from emulator.domain.units import conversion, is_temperature
+from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import option
 from emulator.io.runs.slabs import SlabReader, slab_years
 from emulator.io.runs.timeline import Timeline
@@ -141,13 +143,15 @@ def _make_room(
     runs: list[list[Timeline]], shape: tuple[int, int, int], most: int, scratch: ExitStack | None
 ) -> _YearsInMemory | ShelvedYears:
     """Choose memory or disk, and refuse at once what fits in neither. `most` years may come."""
-    held = [(line, year) for line, *_ in runs for year in line.years]
+    years_of_member = defaultdict[str, set[int]](set)
+    for line, *_ in runs:
+        years_of_member[line.field_at(-1).identity.member].update(line.years)
     # How many years are distinct shows only on reading. Those of different members surely are.
-    fewest = len({(line.field_at(-1).identity.member, year) for line, year in held})
+    fewest = sum(map(len, years_of_member.values()))
     _check_count(fewest)
     size = 4 * most * prod(shape)
     if scratch is not None and size > min(SMALL_BYTES, available_memory() / 8):
-        unshared = sum(year not in SHARED_YEARS for _, year in held)
+        unshared = sum(year not in SHARED_YEARS for line, *_ in runs for year in line.years)
         likely = min(most, unshared + fewest)
         try:
             needed = prod(shape) * (BYTES_PER_VALUE * likely + BYTES_PER_COLUMN)
@@ -164,21 +168,49 @@ def _make_room(
     return _YearsInMemory(shape, most)
 
 
-def _origin(lines: list[Timeline], year: int) -> tuple[object, ...]:
-    return tuple(line.origin(year) for line in lines)
+def _number_stored_years(runs: list[list[Timeline]]) -> list[Array]:
+    """Number each run's years as they first appear. Those stored in one place get one number.
 
-
-def _slabs(runs: list[list[Timeline]]) -> Iterator[list[Timeline]]:
-    """Cut the runs into spans of years, leaving out a history that an earlier run has read."""
-    seen: set[object] = set()
+    So a history is read once for all its scenarios.
+    """
+    field_numbers: dict[Field, int] = {}
+    places = []
     for lines in runs:
-        origins = {year: _origin(lines, year) for year in lines[0].years}
-        unread = [year for year, origin in origins.items() if origin not in seen]
-        seen.update(origins.values())
-        years = range(unread[0], unread[-1] + 1) if unread else range(0)
+        columns = [np.array(lines[0].years)]
+        for line in lines:
+            own = [field_numbers.setdefault(field, len(field_numbers)) for field in line.fields]
+            first = line.first_steps()
+            last = np.r_[first[1:], len(line.month)] - 1
+            for steps in (first, last):
+                columns += [np.take(own, line.piece[steps]), line.position[steps]]
+        places.append(np.column_stack(columns))
+    numbers: dict[bytes, int] = {}
+    return [
+        np.array([numbers.setdefault(place.tobytes(), len(numbers)) for place in of_run])
+        for of_run in places
+    ]
+
+
+class _Slab(NamedTuple):
+    """Some years of one run, which are read together."""
+
+    lines: list[Timeline]  # one for each variable
+    numbers: Array  # (years,) as `_number_stored_years` gives them
+
+
+def _slabs(runs: list[list[Timeline]], numbers: list[Array]) -> Iterator[_Slab]:
+    """Cut the runs into spans of years, leaving out a history that an earlier run has read."""
+    last_read = -1
+    for lines, own in zip(runs, numbers, strict=True):
+        unread = np.flatnonzero(own > last_read)
+        if not len(unread):
+            continue
+        last_read = own.max()
+        stop = unread[-1] + 1
         span = slab_years(lines)
-        for start in range(0, len(years), span):
-            yield [line.during(years[start : start + span]) for line in lines]
+        for start in range(unread[0], stop, span):
+            part = slice(start, min(start + span, stop))
+            yield _Slab([line.during(line.years[part]) for line in lines], own[part])
 
 
 def _complete_cells(reader: SlabReader) -> Array:
@@ -204,19 +236,18 @@ def read_matrix(
 
     With `scratch`, a large matrix goes to disk, and stays there until `scratch` closes.
     """
-    slabs = list(_slabs(runs))
-    most = sum(len(lines[0].years) for lines in slabs)
+    numbers = _number_stored_years(runs)
+    slabs = list(_slabs(runs, numbers))
+    most = sum(len(slab.numbers) for slab in slabs)
     room = _make_room(runs, reader.shape, most, scratch)
     distinct = _DistinctYears(room, _rounding(runs, reader.units))
-    sample_at = {}
+    sample_at = np.empty(most, "i8")  # by the number of the stored year
     with Pool(min(thread_count(reader.reading.threads), READERS)) as pool:
-        read = zip(slabs, pool.map(reader.read, slabs), strict=True)
-        for lines, slab in track(read, "Reading", len(slabs)):
-            for year, values in zip(lines[0].years, slab, strict=True):
-                sample_at[_origin(lines, year)] = distinct.sample_of(year, values)
-    samples = [
-        np.array([sample_at[_origin(lines, year)] for year in lines[0].years]) for lines in runs
-    ]
+        read = zip(slabs, pool.map(reader.read, [slab.lines for slab in slabs]), strict=True)
+        for slab, values in track(read, "Reading", len(slabs)):
+            years = zip(slab.lines[0].years, values, strict=True)
+            sample_at[slab.numbers] = [distinct.sample_of(year, own) for year, own in years]
+    samples = [sample_at[own] for own in numbers]
     kept = _complete_cells(reader)
     grid = reader.cells.grid
     grid = replace(grid, index=grid.index[kept], area=grid.area[kept])

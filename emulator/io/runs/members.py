@@ -67,7 +67,7 @@ def _member(source: Source, name: str, selection: dict[str, int], reading: Readi
     attrs |= labels
     identity = names.identify(source.file_name, attrs)
 
-    scalars = [str(key) for key, coord in source.data.coords.items() if not coord.dims]
+    scalars = [key for key in source.names if not source.dims(key) and key in source.data.coords]
     parts = []
     for dim in sorted({*scalars, *selection}):
         role = _role(source, dim, reading)

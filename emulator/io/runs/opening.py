@@ -57,11 +57,12 @@ def source_names(items: list[Item]) -> list[str]:
     """Return a different name for each item. Objects in memory are named by what they hold."""
     paths = [path_of(item) for item in items]
     files = _file_names({path for path in paths if path})
+    are_several_objects = paths.count(None) > 1
     names = []
     for item, path in zip(items, paths, strict=True):
         if path:
             names.append(files[path])
-        elif paths.count(None) > 1 and not isinstance(item, Path):
+        elif are_several_objects and not isinstance(item, Path):
             names.append(_object_name(item))
         else:
             names.append(IN_MEMORY)

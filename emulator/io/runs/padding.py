@@ -3,8 +3,6 @@
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from emulator.base.arrays import Array
 from emulator.domain.samples import FEWEST_SAMPLES
 from emulator.io.runs.fields import Field
@@ -19,10 +17,9 @@ def _leading_empty(field: Field, positions: Array) -> int:
     empty = 0
     while empty < len(positions):
         steps = positions[empty : empty + min(empty + 1, most_steps)]
-        in_file_order = np.sort(steps)
-        has_data = np.asarray(field.present(field.read(in_file_order)).any(axis=1))
+        has_data = field.has_data(steps)
         if has_data.any():
-            return empty + int(has_data[np.searchsorted(in_file_order, steps)].argmax())
+            return empty + int(has_data.argmax())
         empty += len(steps)
     return empty
 
@@ -33,6 +30,8 @@ def without_padding(field: Field, reading: Reading) -> Field | None:
     years = time.month[-1] // 12 - time.month[0] // 12 + 1
     if not field.part and years < FEWEST_SAMPLES:
         return field  # one piece of a run, and looking would take as long as reading it
+    if field.has_data(time.position[[0, -1]]).all():
+        return field
     place = f"{field.name} of {field.part}" if field.part else field.name
     start = _leading_empty(field, time.position)
     if start == len(time.position):
@@ -41,8 +40,6 @@ def without_padding(field: Field, reading: Reading) -> Field | None:
         reading.note(field.source.name, f"{place} is left out, as it has no data.")
         return None
     stop = len(time.position) - _leading_empty(field, time.position[::-1])
-    if stop - start == len(time.position):
-        return field
     kept = slice(start, stop)
     time = replace(time, position=time.position[kept], month=time.month[kept], day=time.day[kept])
     span = f"{time.month[0] // 12}-{time.month[-1] // 12}"

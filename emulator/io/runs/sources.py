@@ -46,7 +46,7 @@ class Source(CFView):
     def is_our_output(self) -> bool:
         return {"emulator_version", "model_hash"} <= set(self.data.attrs)
 
-    def read_quickly(self, name: str, steps: slice) -> Array | None:
+    def read_quickly(self, name: str, steps: Array) -> Array | None:
         """Return steps of a variable's first dimension as stored, if its file has a quick way."""
         variable = self.data.variables[name]
         if not (self.path and self.is_plain_file and variable.encoding.get("zlib")):
@@ -162,9 +162,29 @@ def open_source(item: Item, name: str = "") -> Source:
             require("zarr", "zarr")
             data = xr.open_dataset(item, engine="zarr", decode_cf=False, consolidated=False)
             return Source(name, data, item)
-        store = NetCDF4DataStore.open(str(item.absolute()))  # type: ignore[no-untyped-call]
-        with closing(store):
-            if lacking := missing_bytes(item):
-                raise OSError(f"it is {counted(lacking, 'byte')} shorter than its header says")
-            data = xr.open_dataset(store, engine="store", decode_cf=False, cache=False)
-        return Source(name, data, item, store.close, is_plain_file=True)
+        return _open_netcdf(item, name)
+
+
+def _open_netcdf(path: Path, name: str) -> Source:
+    store = NetCDF4DataStore.open(str(path.absolute()))  # type: ignore[no-untyped-call]
+    with closing(store):
+        if lacking := missing_bytes(path):
+            raise OSError(f"it is {counted(lacking, 'byte')} shorter than its header says")
+        # Nothing is ever looked up by label, and the indexes for that cost more than the rest.
+        data = xr.open_dataset(
+            store, engine="store", decode_cf=False, cache=False, create_default_indexes=False
+        )
+        source = Source(name, data, path, store.close, is_plain_file=True)
+        _load_axes(source)
+    return source
+
+
+def _load_axes(source: Source) -> None:
+    """Read the axes and their bounds while the file is open, to save opening it again for them."""
+    variables = source.data.variables
+    for name in source.names:
+        if source.dims(name) == (name,):
+            variables[name].load()
+            bounds = source.bounds(name)
+            if bounds and variables[bounds].ndim == 2:
+                variables[bounds].load()

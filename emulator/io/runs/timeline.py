@@ -47,10 +47,9 @@ class Timeline:
     def field_at(self, step: int) -> Field:
         return self.fields[int(self.piece[step])]
 
-    def origin(self, year: int) -> tuple[object, ...]:
-        """Say where a year is stored, so that a history is read once for all its scenarios."""
-        first, stop = np.searchsorted(self.month, [year * 12, year * 12 + 12])
-        return tuple((self.field_at(step), self.position[step]) for step in (first, stop - 1))
+    def first_steps(self) -> Array:
+        """Return the step with which each year begins."""
+        return np.asarray(np.searchsorted(self.month, 12 * np.array(self.years)))
 
 
 def date_text(month: int, step: float) -> str:
