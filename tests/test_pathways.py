@@ -164,6 +164,20 @@ def test_other_code_pages_spoil_only_the_labels(save, encoding, name):
     check(read_series(save(long("scenario,year,tas", name + ",{y},{v}").encode(encoding))))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("label", ["№", "µ€", "Ås ±½", "東京", "coding: latin-1 é"])
+def test_unicode_is_never_taken_for_a_code_page(save, label, encoding):
+    for content in (f"id,lat,lon\n{label},-84.1,336\n", f"id;lat;lon\n{label};-84.1;36\n"):
+        assert text.read_text(save(content.encode(encoding))) == content
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_western_labels_need_no_byte_order_mark(save, encoding):
+    for content in ("id,x\nÅs,1", "id,x\nÉÉ,12", "°C ±½"):
+        assert text.read_text(save(content.encode(encoding))) == content
+    assert text.read_text(save("€ – “a”".encode("cp1252"))) == "€ – “a”"
+
+
 def test_typed_characters(save):
     series = read_series(save("year,tas\n２０００,−0.5\n2001,\u00a01.0D-1"))
     assert (series.years.tolist(), series.values.tolist()) == ([2000, 2001], [-0.5, 0.1])

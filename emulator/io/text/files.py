@@ -1,6 +1,5 @@
 """Open the small files that users write themselves: pathways, lists of cells and masks."""
 
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ SIZE_LIMIT = 200_000_000  # bytes; 600 pathways of 750 years, one value a line, 
 
 # Digits and delimiters are the same in all other code pages. Latin-1 accepts any byte, so tables
 # in those are read too, and only their labels suffer.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "latin_1"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 # How files start.
 _NETCDF = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
@@ -58,8 +57,12 @@ def read_text(path: Path) -> str:
     data = _read_bytes(path)
     if data.startswith((*_WORKBOOK, *_NETCDF, _GZIP, _NUMPY)):
         raise EmulatorError(f"{path.name} is a workbook or a binary file. Save its table as CSV.")
-    # No threshold: a table is no prose, and looks like noise in its true encoding too.
-    return str(from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf).best() or "")
+    # A table is no prose, and can look like noise in its true encoding. So the library is given no
+    # sample to judge by, and takes the byte-order mark or the first encoding that fits every byte.
+    matches = from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    )
+    return str(matches.best() or "").replace("\0", "")  # UTF-16 without its mark is full of these
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -16,7 +16,7 @@ SAMPLE_SIZE = 50
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=.?$")
 _LONE_NUMBER = re.compile(r"\s*-?\d{1,3}(,\d+([eE][-+]\d+)?)?[\s;]*")  # such as 286,15
 _ODD_SPACES = "\xa0\u2007\u2009\u202f\u3000"
-_INVISIBLE = "\0\ufeff\u200b\x1a"
+_INVISIBLE = "\ufeff\u200b\x1a"
 _TIDY = str.maketrans(_ODD_SPACES + "，；", " " * len(_ODD_SPACES) + ",;", _INVISIBLE)
 
 
