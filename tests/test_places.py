@@ -52,6 +52,19 @@ def save(tmp_path):
         (table("x\ty", "{west}\t{lat}"), None),
         (table("lat (°S),lon", "{south},{lon}"), None),
         (table("lat（°Ｓ）,lon", "{south},{lon}"), None),
+        (table("lat_degS,lon", "{south},{lon}"), None),
+        (table("lat (south positive),lon (-180 to 180 E)", "{south},{west}"), None),
+        (table("lat (N/S),lon (east-west)", "{lat},{west}"), None),
+        (table("lat (+N/-S),lon (negative west)", "{lat},{west}"), None),
+        (table("lat (-N +S),lon (E/-W)", "{south},{west}"), None),
+        (
+            "lat,NS,lon,EW\n45.125,N,79.875,W\n14.875,S,10.125,E\n"
+            "45.125,N,-79.875,W\n74.875,S,40.125,E",
+            None,
+        ),
+        (table("id;lat;lon;", "{n};{lat};{lon};120"), [1, 2, 3, 4]),
+        (table("name,lat,lon", '"Ås\nnorth",{lat},{lon}'), ["Ås\nnorth"] * 4),
+        (table("lat,lon,aspect", "{lat},{lon},W"), None),
         (table("lat,lon", "{lat:.2f},{lon:.1f}"), None),
         (table("", "{lon},{lat}"), None),
         (table("", "{lat} {lon}"), None),
@@ -106,6 +119,13 @@ def test_a_whole_xanthos_list(save):
     np.testing.assert_array_equal(locate(grid, save("\n".join(lines)))[0], cells)
 
 
+def test_five_columns_that_need_not_be_those_of_xanthos_are_noted(save, caplog):
+    locate(GRID, save("1,280.125,45.125,7,3"))
+    assert not caplog.messages
+    assert locate(GRID, save("1,10.125,45.125,7,3"))[0].tolist() == [47]
+    assert "read as Xanthos's id, lon, lat" in caplog.text
+
+
 def test_places_without_data_are_listed_or_moved(caplog):
     places = [(45.125, 10.125), (-74.875, 10.125), (46.125, 10.125)]
     listing = r"2 of 3.*\(-74.875, 10.125\) in pair 2, \(46.125.*--nearest \(nearest=True\)"
@@ -128,6 +148,9 @@ def test_rounding_must_be_unambiguous_even_among_points_without_data():
     [
         ("45.125,10.125\n15.125,40.125", "line 1.*names them"),
         ("1,45.125,280.125,3", "line 1.*names them"),
+        ("45.125,280.125,15.125", "line 1.*names them"),
+        ("lat,lon (°W)\n45.125,-10.125", "both the heading.*and the minus signs"),
+        ('lat,lon,name\n45.125,10.125,"Ås\n15.125,10.125,Abuja', "line 2 opens a quote"),
         ("a,b\n45.125,10.125", "one column named lat"),
         ("lat,lon\n280.125,45.125", "line 2: '280.125' is not a latitude"),
         ("lat,lon\n45.125,\n45.125,10.125", "line 2: '' is not a longitude"),

@@ -12,12 +12,15 @@ from emulator.base.messages import EmulatorError, listing, log
 from emulator.domain.grid import SAME_PLACE, Coordinate, Grid, nearest_places
 from emulator.io import text
 from emulator.io.cf.coordinates import LAT, LON, Axis
+from emulator.io.places.angles import read_degrees
 from emulator.io.places.neighbours import neighbours
 from emulator.io.text import Table, number
 
 KM_PER_DEGREE = 111.2
+FLOAT32_ERROR = 2e-5  # degrees, at a longitude of 360
 _IDS = ("id", r"\w+_id|(cell|grid|station)_?(id|code)", "cell|station|site|name")  # best first
-_WHOLE = re.compile(r"(0|-?[1-9]\d{0,8})(\.0)?|\d\.\d+[eE]\+0[0-8]", re.A)  # but not 007
+# 7, 7.0 or 7.0e+00, in up to nine digits. An id such as 007 stays text.
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,8})(\.0)?|\d\.\d+[eE]\+0[0-8]", re.A)
 
 
 class _Columns(NamedTuple):
@@ -26,23 +29,13 @@ class _Columns(NamedTuple):
     id: int | None = None
 
 
-class _Angle(NamedTuple):
-    name: str
-    limit: int  # degrees
-    positive: str  # the letters of the hemispheres
-    negative: str
-
-
-_LATITUDE = _Angle("latitude", 90, positive="n", negative="s")
-_LONGITUDE = _Angle("longitude", 360, positive="e", negative="w")
-
-
 def locate(grid: Grid, cells: Any, *, nearest: bool = False) -> tuple[Array, Grid]:
     """Return the indices of the listed cells, in the list's order, and a grid of just those."""
     table = _cell_table(cells)
+    for note in table.notes:
+        log.warning(note)
     columns = _columns(table)
-    lat = _degrees(table, columns.lat, _LATITUDE)
-    lon = _degrees(table, columns.lon, _LONGITUDE)
+    lat, lon = read_degrees(table, columns.lat, columns.lon)
     found = _match(grid, lat, lon)
     lost = np.flatnonzero(found < 0)
     summary = f"{table.name}: {len(lost)} of {len(lat)} places have no cell with data"
@@ -55,8 +48,6 @@ def locate(grid: Grid, cells: Any, *, nearest: bool = False) -> tuple[Array, Gri
     if lost.size:
         found[lost], arcs = nearest_places(grid.lat, grid.lon, lat[lost], lon[lost])
         log.warning(f"{summary}, and moved up to {arcs.max() * KM_PER_DEGREE:,.0f} km to one.")
-    for note in table.notes:
-        log.warning(note)
     listed = grid.listed(found)
     ids = {} if columns.id is None else {"id": _ids(table.columns[columns.id])}
     return found, replace(listed, coords=listed.coords | ids)
@@ -109,40 +100,31 @@ def _headed(keys: list[str], axis: Axis, letter: str) -> list[int]:
 
 
 def _unnamed_columns(table: Table) -> _Columns:
+    """Without a header, only a value beyond 90 shows which column is longitude."""
     values = np.array([[number(cell) for cell in column] for column in table.columns], "f8")
-    if len(values) == 5 and (values[[0, 3, 4]] % 1 == 0).all():
-        return _Columns(id=0, lon=1, lat=2)  # as Xanthos has them, before two indices
-    starts_with_ids = np.isnan(values[0]).all() or (np.diff(values[0]) == 1).all()
-    if len(values) == 2 or (len(values) == 3 and starts_with_ids):
-        pair = (len(values) - 2, len(values) - 1)
-        longitudes = [k for k in pair if (np.abs(values[k]) > 90).any()]
-        latitudes = [k for k in pair if k not in longitudes]
-        if len(longitudes) == 1:
-            return _Columns(latitudes[0], longitudes[0], id=0 if len(values) == 3 else None)
+    is_whole = (values % 1 == 0).all(axis=1)
+    beyond_90 = (np.abs(values) > 90).any(axis=1)
+    if len(values) == 5 and is_whole[[0, 3, 4]].all():
+        if not beyond_90[1]:
+            log.warning(
+                f"{table.name} has no header, and was read as Xanthos's id, lon, lat and two "
+                "indices. If that is wrong, add a first line that names the columns."
+            )
+        return _Columns(id=0, lon=1, lat=2)
+    counts_rows = is_whole[0] and (np.diff(values[0]) == 1).all()
+    has_ids = len(values) == 3 and (counts_rows or np.isnan(values[0]).all())
+    if len(values) == 2 or has_ids:
+        first = 1 if has_ids else 0
+        second = first + 1
+        ids = 0 if has_ids else None
+        if beyond_90[first] and not beyond_90[second]:
+            return _Columns(lat=second, lon=first, id=ids)
+        if beyond_90[second] and not beyond_90[first]:
+            return _Columns(lat=first, lon=second, id=ids)
     raise EmulatorError(
         f"{table.place(0)}: with no header, the values do not show which column is latitude and "
         "which longitude. Add a first line that names them, such as lat,lon or id,lon,lat."
     )
-
-
-def _degrees(table: Table, column: int, angle: _Angle) -> Array:
-    """Read decimal degrees, whose hemisphere may be a letter in the cell or in the heading."""
-    title = text.plain(table.header[column]).lower()
-    counts_backward = re.search(rf"(\b|_|deg)({angle.negative}|south|west)\W*$", title)
-    usual_letter = angle.negative if counts_backward else angle.positive
-    degrees = np.empty(len(table.lines))
-    for row, cell in enumerate(table.columns[column]):
-        has_letter = cell.lower().endswith((angle.positive, angle.negative))
-        letter = cell[-1].lower() if has_letter else usual_letter
-        digits = cell[:-1] if has_letter else cell
-        value = number(digits.rstrip(" °"))
-        if value is None or abs(value) > angle.limit + SAME_PLACE or (has_letter and value < 0):
-            raise EmulatorError(
-                f"{table.place(row)}: {cell[:40]!r} is not a {angle.name}. Give decimal degrees "
-                f"between -{angle.limit} and {angle.limit}, and check the order of the columns."
-            )
-        degrees[row] = -value if letter == angle.negative else value
-    return degrees
 
 
 def _match(grid: Grid, lat: Array, lon: Array) -> Array:
@@ -158,8 +140,8 @@ def _match(grid: Grid, lat: Array, lon: Array) -> Array:
 def _match_rounded(grid: Grid, lat: Array, lon: Array) -> Array:
     """A place given to one or two decimals matches if just one point rounds to it."""
     places = np.stack([lat, lon], -1)
-    has_decimals = [np.abs(places.round(decimals) - places) < 2e-5 for decimals in (1, 2)]
-    slack = np.select(has_decimals, [0.05, 0.005])
+    has_decimals = [np.abs(places.round(decimals) - places) < FLOAT32_ERROR for decimals in (1, 2)]
+    slack = np.select(has_decimals, [0.05, 0.005])  # half of the last decimal, and else none
     points, gaps = neighbours(*grid.points(), lat, lon, 4)
     fits = (gaps <= slack[:, None] + SAME_PLACE).all(axis=2)
     fitting = points[np.arange(len(places)), fits.argmax(axis=1)]
