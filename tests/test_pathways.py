@@ -10,7 +10,7 @@ import xarray as xr
 
 from emulator.base.messages import EmulatorError
 from emulator.io import text
-from emulator.io.pathways import read_each, read_named_values, read_series, read_values
+from emulator.io.pathways import read_each, read_series, read_values
 
 YEARS = np.arange(2000, 2012)
 VALUES = np.round(0.031 * (YEARS - 2003) + 0.002 * (YEARS - 2000) ** 2, 3)
@@ -37,10 +37,19 @@ LAYOUTS = {
     "unknown names": long("Zeit;Erwärmung", "{y};{v}"),
     "numpy": long("# year land tas", "{y}.0e0 {w} {v}"),
     "R": long('"year" "tas"', '"{n}" {y} {v}'),
+    "R, years as row names": long('"land"\t"tas"', '"{y}"\t{w}\t{v}'),
+    "R, filtered": long('"year";"land";"tas"', '"7{n}";{y};{w};{v}'),
+    "rows lined up with tabs": long("Title\nyear\tland\ttas", "{y}\t\t{w}\t{v}"),
+    "header lined up with tabs": long("year\t\ttas\tland", "{y}\t{v}\t{w}"),
+    "tabs around an empty column": long("year\tland\ttas", "{y}\t\t{v}\t"),
+    "tabs beside an index": long("\tyear\ttas\tremark", "{n}\t{y}\t{v}"),
+    "remarks of two lines": long("year,tas,remark", '{y},{v},"see page\n{n}"'),
+    "steps beside years": long("time,year,tas", "{n},{y},{v}"),
     "pandas": long(",year,ssp245", "{n},{y},{v}"),
     "unnamed last column": long("tas,year,", "{v},{y},{n}"),
     "spaces and units": long("year  land (K)  tas (K)", "{y}  {w}  {v}"),
     "units row": long("year,land,tas\n-,K,degC", "{y},{w},{v}"),
+    "other units": long("year,co2,rf,so2,tas\n-,ppm,W/m²,Mt SO2/yr,K", "{y},280,{w},{w},{v}"),
     "metadata": long("Rows,12\nDate,2024-01-31\n\nyear,tas", "{y},{v}") + "Total,9\nSource: us",
     "remarks": long("year,tas,remark", "{y},{v},note {n}"),
     "fenced": long("```csv\nsep=;\nyear;tas", "{y};{v}") + "```",
@@ -239,6 +248,16 @@ def test_gaps_are_interpolated_with_a_note(save):
         ("year,tas\n2000,1\n2001,1\n2001,2", "line 4: a second, different value for 2001"),
         ("year,tas\n2000,9\n2001,9.5", "anomaly or absolute"),
         ("year,tas (°F)\n2000,1\n2001,2", "no global-mean air temperature"),
+        ("year,tas_degF\n2000,1\n2001,2", "no global-mean air temperature"),
+        ("year,Anomaly °F\n2000,1\n2001,2", "no global-mean air temperature"),
+        ("year,co2\nyr,ppm\n2000,281\n2001,282", "no global-mean air temperature"),
+        ("year,tas\n2000,0.4\n2001,0.5\n2002,-9.99\n2003,-9.99", "line 4: -9.99"),
+        ("14.4\n0\n14.6", "line 2: 0 does not fit"),
+        ("2000,0,51\n2001,0,62\n2002,1,03", "line 1: 0,51 may be one value or two"),
+        ("year,tas,\n2000,1,\n2001,-0,62\n2002,1,03", "line 3: -0,62 may be one value or two"),
+        ('year,tas,remark\n2000,1,\n2001,1,"cold\n2002,1,\n2003,1,', "line 3 opens a quote"),
+        ('year,tas,by\n2000,1,us\n2001,1,"\n2002,2,"\n2003,1,us', "line 3 opens a quote"),
+        ("Model,2000,2001\nA,1,2\nModel,2010,2011\nB,3,4", "line 3 is a second header"),
         ("year,co2\n2000,280\n2001,290", "--select column=co2"),
         ("year,land_tas\n2000,1\n2001,2", "--select column=land_tas"),
         (LAYOUTS["MAGICC"].replace('"K"', '"W/m2"'), "its unit is W/m2"),
@@ -258,6 +277,51 @@ def test_gaps_are_interpolated_with_a_note(save):
 def test_refusals_name_the_file_and_the_cause(save, content, message):
     with pytest.raises(EmulatorError, match=f"^pathway.csv.*{message}"):
         read_series(save(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("year;land;tas\n2000;1;5;0.5\n2001;1.6;0.6\n2002;1.7;0.7", "line 2 has more values"),
+        ("year,a,b\n2000,1.1 K,2.5\n2001,1.2 K,2.6", "column a was left out, because '1.1 K'"),
+        ("1,0.0\n11,0.2\n21,0.4", "rows have gaps"),
+        ("region,variable,2000,2001\nEurope,tas,1,2", "took region Europe, as there is no other"),
+        ("percentile,2000,2001\n5,1,2", "took percentile 5, as there is no other"),
+    ],
+)
+def test_doubtful_readings_leave_a_note(save, content, note):
+    (only,) = [said for said in read_series(save(content)).notes if "set aside" not in said]
+    assert note in only
+
+
+def test_far_apart_years_may_jump():
+    assert read_series({1850: 0, 2200: 9, 2201: 9.1}).values[175] == pytest.approx(4.5)
+
+
+def test_joined_tables_may_repeat_their_years(save):
+    path = save(wide("Model", "{}", ("A", 0)) + "\n" + wide("Model", "{}", ("B", 1)))
+    each = read_each(path, "model")
+    assert list(each) == ["A", "B"]
+    check(each["B"], VALUES + 1)
+
+
+def test_model_years_may_have_three_decimals(save):
+    series = read_series(save(long("year,tas", "{n}.000,{v}")))
+    assert series.years.tolist() == list(range(1, 13))
+    np.testing.assert_allclose(series.values, VALUES)
+
+
+def test_a_year_counts_before_the_date_that_ends_it():
+    ends = pd.to_datetime([f"{year + 1}-01-01" for year in YEARS])
+    check(read_series(pd.DataFrame({"date": ends, "year": YEARS, "tas": VALUES})))
+
+
+@pytest.mark.parametrize(("day", "notes"), [("06-01", 0), ("07-01", 0), ("01-01", 1)])
+def test_mid_year_dates_need_no_note(day, notes):
+    dates = pd.to_datetime([f"{year}-{day}" for year in YEARS])
+    series = read_series(xr.DataArray(VALUES, {"time": dates}))
+    check(series)
+    assert len(series.notes) == notes
 
 
 def test_only_local_files_of_a_sane_size(tmp_path):
@@ -486,15 +550,34 @@ def test_other_quantities_are_picked_by_name(save):
     path = save(long("year,ssp126,ssp534-over (W m-2)", "{y},{v},{w}"))
     check(read_values(path, names=["aerosol", "SSP534_over"]), VALUES + 1)
     check(read_values(path, names=["ssp534-over"]), VALUES + 1)
-    check(read_named_values(path)["ssp126"])
+    check(read_values(path, names=["ssp126"]))
     with pytest.raises(EmulatorError, match=r"2 series \(ssp126, ssp534.*ssp585"):
         read_values(path, names=["ssp585"])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("year;so2\n2000;987\n2001;1.234", "thousands mark"), ("year,so2\n2000,1e20", "fill value")],
+    [
+        ("year;so2\n2000;987\n2001;1.234", "thousands mark"),
+        ("year;so2\n2000;-987\n2001;NA\n2002;-1.234", "thousands mark"),
+        ('year,so2\n2000,987.5\n2001,"1,234"', "thousands mark"),
+        ("year,so2\n2000,1e20", "fill value"),
+        ("year,rf\n2000,-0.4\n2001,-999\n2002,-0.6", "line 3: -999 looks like a code"),
+        ("year,rf\n2000,-0.4\n2001,-0.6\n2002,-99.99", "line 4: -99.99 looks like a code"),
+    ],
 )
 def test_other_quantities_are_not_misread(save, content, message):
     with pytest.raises(EmulatorError, match=message):
         read_values(save(content))
+
+
+def test_nines_among_values_of_their_size_are_values():
+    assert read_values({2000: -20, 2001: -99, 2002: -70}).values.tolist() == [-20, -99, -70]
+
+
+def test_a_name_never_picks_the_first_of_several_alike(save):
+    path = save(long("year,aerosol (ssp126),aerosol (ssp585)", "{y},{v},{w}"))
+    with pytest.raises(EmulatorError, match="holds 2 series"):
+        read_values(path, names=["aerosol", "ssp585"])
+    path = save(long("year,aerosol (old),aerosol", "{y},{w},{v}"))
+    check(read_values(path, names=["aerosol"]))

@@ -10,12 +10,12 @@ from typing import Any
 
 from emulator.base.messages import EmulatorError, listing
 from emulator.io.pathways.annual import AnnualValues, annual_values
-from emulator.io.pathways.choice import Shortlist, each_temperature
-from emulator.io.pathways.preferences import FOR_ANY_QUANTITY, FOR_TEMPERATURE, fold, label_key
+from emulator.io.pathways.choice import each_temperature
+from emulator.io.pathways.preferences import FOR_ANY_QUANTITY, FOR_TEMPERATURE
 from emulator.io.pathways.sources import open_series
 from emulator.io.pathways.temperature import Series, temperature_series
 
-__all__ = ["AnnualValues", "Series", "read_each", "read_named_values", "read_series", "read_values"]
+__all__ = ["AnnualValues", "Series", "read_each", "read_series", "read_values"]
 
 
 def read_series(
@@ -54,7 +54,7 @@ def read_values(
     with open_series(source, stamps) as everything:
         shortlist = everything
         for name in names:
-            shortlist = _named(shortlist, name)
+            shortlist = shortlist.named(name)
         shortlist = shortlist.preferred(FOR_ANY_QUANTITY)
         if len(shortlist.candidates) > 1:
             labels = (value for values in shortlist.differing().values() for value in values)
@@ -64,25 +64,3 @@ def read_values(
                 f"{unnamed}. Give a file or a pandas Series with only the one that you mean."
             )
         return annual_values(shortlist.read(), shortlist.source)
-
-
-def read_named_values(source: Any, *, stamps: str | None = None) -> dict[str, AnnualValues]:
-    """Read all of a source's annual series, of any quantity, by the labels that tell them apart."""
-    with open_series(source, stamps) as everything:
-        groups = [everything.preferred(FOR_ANY_QUANTITY)]
-        for key in groups[0].differing():
-            if key != "unit":
-                groups = [part for group in groups for part in group.split(key).values()]
-        return {
-            "_".join(group.picks.values()): annual_values(group.read(), group.source)
-            for group in groups
-        }
-
-
-def _named(shortlist: Shortlist, name: str) -> Shortlist:
-    for key, values in shortlist.differing().items():
-        for value in values:
-            # A heading may carry a unit, as in "aerosol (W m-2)".
-            if fold(name) == fold(value) or label_key(name) == label_key(value) != "":
-                return shortlist.selected({key: value})
-    return shortlist

@@ -13,6 +13,11 @@ from emulator.io.cf.view import NO_VALUE
 MONTH_DAYS = np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 SLACK = 1e-6  # years: more than the rounding of a time, and less than a minute
 ONE_DAY = 1 / 365  # years
+HALF_AN_HOUR = ONE_DAY / 48
+# What data centres write for a missing value: -99, -99.9, -999, -9999 and the like.
+MISSING_CODES = [
+    -float(f"{'9' * digits}.{'9' * decimals}") for digits in range(2, 7) for decimals in range(4)
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,7 @@ def annual_values(record: Record, source: str) -> AnnualValues:
     if missing.all():
         raise EmulatorError(f"{source} holds no values.")
     refuse_values(record, np.abs(record.values) >= NO_VALUE, "is a fill value")
+    refuse_values(record, _missing_codes(record.values), "looks like a code for a missing value")
     if record.times is None:
         if missing.any():
             place = record.place(int(missing.argmax()))
@@ -83,11 +89,20 @@ def refuse_values(record: Record, wrong: Array, fault: str) -> None:
         )
 
 
+def _missing_codes(values: Array) -> Array:
+    """Mark values such as -999, if they lie further below all others than those lie apart."""
+    is_code = np.isin(values.round(3), MISSING_CODES)  # rounded, as they may have been float32
+    others = values[~is_code & ~np.isnan(values)]
+    if len(others) < 2:
+        return np.full(len(values), False)
+    return np.asarray(is_code & (others.min() - values > np.ptp(others)))
+
+
 def stamped_at_end(record: Record) -> Record:
     """Move dates that mark the end of their step, such as 1 January 1951 for 1950, into it."""
     if record.times is None:
         return record
-    return replace(record, times=record.times - ONE_DAY / 48)
+    return replace(record, times=record.times - HALF_AN_HOUR)
 
 
 def _year_of(times: Array) -> Array:

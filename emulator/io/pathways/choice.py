@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from emulator.base.messages import EmulatorError, listing
@@ -16,6 +16,7 @@ from emulator.io.pathways.preferences import (
 )
 
 Labels = dict[str, str]
+Likeness = Callable[[str, str], bool]  # whether a label is the one that is wanted
 QUANTITY_LABELS = ("variable", "column")
 _PERCENTILE = re.compile(  # at the end of a name: "|50.0th Percentile", "_p95" or " median"
     r"(?:^|[|_ ])"
@@ -91,15 +92,7 @@ class Shortlist:
 
     def _with_label(self, key: str, value: str) -> "Shortlist":
         """Keep the series whose label is `value` or, failing that, has it between bars."""
-        kept = (
-            [one for one in self.candidates if one.label(key) == value]
-            or [one for one in self.candidates if fold(one.label(key)) == fold(value)]
-            or [
-                one
-                for one in self.candidates
-                if fold(value) in map(fold, one.label(key).split("|"))
-            ]
-        )
+        kept = self._closest(key, value, (_is_exactly, _is_spelt_alike, _has_between_bars))
         if not kept:
             raise EmulatorError(
                 f"{self.name} has no series with {key}={value}. For {key}, --select (select=) can "
@@ -107,43 +100,64 @@ class Shortlist:
             )
         return replace(self, candidates=kept, picks=self.picks | {key: value})
 
+    def named(self, name: str) -> "Shortlist":
+        """Keep the series that have `name` as any of their labels. If none has, keep them all."""
+        for key in self.differing():
+            kept = self._closest(key, name, (_is_exactly, _is_spelt_alike, _has_same_words))
+            if kept:
+                picks = self.picks | {key: kept[0].label(key)}
+                return replace(self, candidates=kept, picks=picks)
+        return self
+
+    def _closest(self, key: str, wanted: str, tests: Sequence[Likeness]) -> list[Candidate]:
+        """Return all series whose label passes the first of the `tests` that any passes."""
+        for test in tests:
+            passing = [one for one in self.candidates if test(one.label(key), wanted)]
+            if passing:
+                return passing
+        return []
+
     def preferred(self, preferences: Preferences, each: str | None = None) -> "Shortlist":
-        """Set aside other quantities, regions, layers and percentiles, unless the user spoke."""
-        spoken = {each}
+        """Set aside other quantities, regions, layers and percentiles, unless the user chose."""
+        chosen_by_user = {each}
         if each in QUANTITY_LABELS:
-            spoken.add("percentile")  # it is part of each name
+            chosen_by_user.add("percentile")  # it is part of each name
         for key in self.picks:
             # One part of a name, such as the climate model, may still leave several quantities.
             if key not in QUANTITY_LABELS or len(self.values(key)) == 1:
-                spoken.add(key)
+                chosen_by_user.add(key)
         shortlist = self
         for key, rank in preferences.items():
-            if key not in spoken:
+            if key not in chosen_by_user:
                 shortlist = shortlist._best(key, rank)
         return shortlist
 
     def _best(self, key: str, rank: Callable[[str], Rank]) -> "Shortlist":
+        """Keep the series whose label `key` ranks best, and note what that leaves out."""
         ranks = {value: rank(value) for value in self.values(key)}
         best = min(ranks.values())
         kept = [value for value in ranks if ranks[value] == best]
         others = [value or "(none)" for value in ranks if ranks[value] != best]
-        if best == Rank.UNFIT and self.picks.keys().isdisjoint(QUANTITY_LABELS):
+        picked_by_name = any(label in self.picks for label in QUANTITY_LABELS)
+        if best == Rank.UNFIT and not picked_by_name:
             raise EmulatorError(
                 f"{self.name} seems to hold no global-mean air temperature in K or °C: its {key} "
                 f"is {listing(kept)}. To use it all the same, pass {_select_option(key, kept[0])}."
             )
-        notes = self.notes
+        notes = list(self.notes)
         if others:
-            notes += (
+            notes.append(
                 f"{self.name}: took {key} {listing(kept)} and set aside {listing(others)}. "
-                "--select (select=) picks another.",
+                "--select (select=) picks another."
             )
         if best == Rank.BLENDED:
-            notes += (
-                f"{self.name}: {kept[0]} may blend in sea temperatures, which warm less than air.",
+            notes.append(
+                f"{self.name}: {kept[0]} may blend in sea temperatures, which warm less than air."
             )
+        if best == Rank.UNUSUAL and any(kept) and not picked_by_name:
+            notes.append(f"{self.source}: took {key} {listing(kept)}, as there is no other.")
         candidates = [one for one in self.candidates if ranks[one.label(key)] == best]
-        return replace(self, candidates=candidates, notes=notes)
+        return replace(self, candidates=candidates, notes=tuple(notes))
 
     def split(self, key: str) -> dict[str, "Shortlist"]:
         """Return one shortlist for each value of a label, in the source's order."""
@@ -190,6 +204,24 @@ def each_temperature(shortlist: Shortlist, typed: str) -> dict[str, Shortlist]:
         best = replace(best, notes=(*best.notes, note))
     groups = best.split(key)
     return {value: groups[value] for value in shortlist.values(key) if value in found}
+
+
+def _is_exactly(label: str, wanted: str) -> bool:
+    return label == wanted
+
+
+def _is_spelt_alike(label: str, wanted: str) -> bool:
+    return fold(label) == fold(wanted)
+
+
+def _has_between_bars(label: str, wanted: str) -> bool:
+    return fold(wanted) in map(fold, label.split("|"))
+
+
+def _has_same_words(label: str, wanted: str) -> bool:
+    """Overlook punctuation, and a unit, as in "aerosol (W m-2)"."""
+    words = label_key(wanted)
+    return bool(words) and label_key(label) == words
 
 
 def _with_percentile(labels: Labels) -> Labels:

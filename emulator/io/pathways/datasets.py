@@ -11,13 +11,15 @@ import numpy as np
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError
 from emulator.io.cf.dates import YEAR_NUMBERS, holds_cftime
-from emulator.io.cf.time import TimeOptions, decode_time, time_signs
+from emulator.io.cf.time import TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import CFView
 from emulator.io.pathways.annual import MONTH_DAYS, Record
 from emulator.io.pathways.choice import Candidate
 from emulator.io.pathways.preferences import label_key
 from emulator.io.pathways.stamps import TIME_NAME, fractional_years, read_times
 
+JUNE = 5  # counted from 0
+JULY = 6
 _SPACE = re.compile(r"r?(lat|lon)(itude|gitude|_\d)?|[xyij]|n?cells?", re.I)
 
 
@@ -70,9 +72,16 @@ def _read_clock(view: CFView, name: str, stamps: str | None) -> _Clock:
     else:
         options = TimeOptions(stamps=stamps)
     axis = decode_time(view, name, options)
+    if options.stamps is None and _is_mid_year(axis):
+        # Such a stamp neither starts nor ends its year, so there is no guess to tell of.
+        axis = decode_time(view, name, TimeOptions(stamps="start"))
     month_days = np.full(12, 30) if axis.calendar == "360_day" else MONTH_DAYS
     notes = tuple(f"{view.name}: {note}" for note in axis.notes)
     return _Clock(name, axis.position, fractional_years(axis.month, axis.day), month_days, notes)
+
+
+def _is_mid_year(axis: TimeAxis) -> bool:
+    return bool(np.isin(axis.month % 12, (JUNE, JULY)).all())
 
 
 def _clock_from_text(view: CFView, name: str) -> _Clock:

@@ -23,9 +23,8 @@ def with_header_facts(table: Table, candidates: list[Candidate]) -> list[Candida
     if not stated:
         return candidates
     notes: tuple[str, ...] = ()
-    if _VERSION_6.search(table.preamble) and _SURFACE_TEMP.search(
-        table.preamble + " " + table.name
-    ):
+    is_surface_temp = _SURFACE_TEMP.search(f"{table.preamble} {table.name}")
+    if is_surface_temp and _VERSION_6.search(table.preamble):
         notes = (
             f"{table.name}: MAGICC 6 writes the temperature on 1 January here, half a year before "
             "each annual mean. Give DAT_SURFACE_ANNUALMEANTEMP.OUT instead.",

@@ -14,6 +14,7 @@ class Rank(IntEnum):
     RAW = 2  # the AR6 workflow's air temperature before it is matched to the assessed warming
     BLENDED = 3
     UNKNOWN = 4
+    UNUSUAL = 5  # a region, layer or percentile other than the world's surface and the median
     UNFIT = 9  # used only if it is selected
 
 
@@ -33,6 +34,7 @@ _QUANTITIES = (
     (Rank.LIKELY, "temp|temperatur[ea]?|warming|anomaly|gmt|global|world|t2m"),
 )
 _TEMPERATURE_UNIT = r"(delta[ _]?)?(k|kelvins?|(°|o|deg\w*)?[ _.]?(c|k|cel[cs]ius))\b.*|1|unknown|"
+_FAHRENHEIT = r"°\s?f\b|deg(rees?)?[ _]?f(?![a-z])|fahrenheit"  # anywhere in a name
 _OTHER_UNIT = r"(°|deg\w*)?[ _]?(f|fahrenheit)|pp[mbt]v?|w ?/?m.*|[gmp][tg] ?c.*|mm.*|%"
 
 
@@ -55,6 +57,8 @@ def fold(label: str) -> str | float:
 def _quantity_rank(name: str) -> Rank:
     if re.fullmatch(_OTHER_UNIT, split_unit(name)[1], re.I):
         return Rank.UNFIT
+    if re.search(_FAHRENHEIT, plain(name), re.I):
+        return Rank.UNFIT
     words = re.sub(r"[\W_]+", " ", plain(name).casefold())
     ranks = (rank for rank, pattern in _QUANTITIES if re.search(rf"\b({pattern})\b", words))
     return next(ranks, Rank.UNKNOWN)
@@ -65,7 +69,7 @@ def _unit_rank(unit: str) -> Rank:
 
 
 def _preferring(*favourites: str | float) -> Callable[[str], Rank]:
-    return lambda value: Rank.BEST if fold(value) in favourites else Rank.LIKELY
+    return lambda value: Rank.BEST if fold(value) in favourites else Rank.UNUSUAL
 
 
 FOR_ANY_QUANTITY: Preferences = {

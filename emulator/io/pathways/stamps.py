@@ -10,12 +10,15 @@ from emulator.base.arrays import Array
 from emulator.io.cf.dates import snap_to_months
 from emulator.io.text import number
 
-TIME_NAME = re.compile(
-    r"(years?|yr|jahr|ann[ée]e|a[ñn]o|anno|jaar|år|rok|год|年|date|datum|time(bound|point)?s?)"
-    r"(_ce|_ad)?"
-)
+YEAR_NAME = re.compile(r"(years?|yr|jahr|ann[ée]e|a[ñn]o|anno|jaar|år|rok|год|年)(_ce|_ad)?")
+TIME_NAME = re.compile(rf"{YEAR_NAME.pattern}|(date|datum|time(bound|point)?s?)(_ce|_ad)?")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
+FIRST_SURE_YEAR = 1000  # a smaller number could as well be a value, or the number of a row
+SAMPLE_SIZE = 20  # cells by which a column is judged
+
+_THOUSANDS_MARK = re.compile(r"^([12])[.,](?=\d{3}$)")  # as in 1.850
+_SMALL_DECIMAL = re.compile(r"([04-9]|\d\d)[.,]\d{3}")  # 0.500 or 12.000, which have no such mark
 _SPACED_YEAR = re.compile(r"[12][ ']\d{3}")  # 2 050
 _YEAR_PREFIX = re.compile(r"^(x|y|yr|year)[ _]?")  # R and GAMS put one before the years in a header
 _YEAR_FIRST = re.compile(  # 2050-07-01, 2050-07, 205007
@@ -58,6 +61,23 @@ def are_dates(stamps: Sequence[str]) -> bool:
     return bool(stamps) and bool(np.isnan(_year(stamps[0].lower())))
 
 
+def count_years(cells: Sequence[str]) -> int:
+    """Count the cells that are surely years or dates."""
+    return int(np.count_nonzero(read_times(cells) >= FIRST_SURE_YEAR))
+
+
+def holds_years(cells: Sequence[str]) -> bool:
+    sample = cells[:SAMPLE_SIZE]
+    return 2 * count_years(sample) > len(sample)
+
+
+def without_thousands_marks(stamps: list[str]) -> list[str]:
+    """Turn 1.850 into 1850, unless the stamps are model years written with three decimals."""
+    if any(map(_SMALL_DECIMAL.fullmatch, stamps)):
+        return stamps
+    return [_THOUSANDS_MARK.sub(r"\1", stamp) for stamp in stamps]
+
+
 def _year(stamp: str) -> float:
     if _SPACED_YEAR.fullmatch(stamp):
         return float(stamp[0] + stamp[2:])
@@ -66,13 +86,14 @@ def _year(stamp: str) -> float:
 
 
 def _is_day_first(stamps: list[str]) -> bool:
-    """The order matters only within a year, where the month is the part that runs from 1 to 12."""
+    """Tell 1/7 for 1 July from 1/7 for January 7. In monthly data, the month varies more."""
     dates = [match for match in map(_YEAR_LAST.match, stamps) if match and match["first"]]
     if not dates:
         return False
     first = {int(date["first"]) for date in dates}
     second = {int(date["second"]) for date in dates}
-    return max(first) > 12 or len(first) < len(second) <= max(second) <= 12
+    second_could_be_month = max(second) <= 12
+    return max(first) > 12 or (second_could_be_month and len(second) > len(first))
 
 
 def _date_as_year(stamp: str, day_first: bool) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from emulator.base.messages import EmulatorError
 from emulator.domain.samples import Run
 from emulator.domain.years import span_text
+from emulator.io.pathways.temperature import KELVIN_RANGE
 
 PREINDUSTRIAL = range(1850, 1901)  # as the IPCC defines it
 REFERENCE = "--reference (reference=), the ESM's absolute temperature in K at zero anomaly"
@@ -49,7 +50,8 @@ def find_zero(
 
 def check_kelvin(value: object, meaning: str) -> float:
     """Refuse what cannot be a global mean temperature in K."""
-    if not (isinstance(value, Real) and 180 <= float(value) <= 350):
+    lowest, highest = KELVIN_RANGE
+    if not (isinstance(value, Real) and lowest <= float(value) <= highest):
         raise EmulatorError(f"{value!r} cannot be {meaning}. For °C, add 273.15.")
     return float(value)
 

@@ -1,7 +1,8 @@
 """Text tables, as any spreadsheet, locale or script saves them.
 
 A file becomes text (`files`), the text becomes rows of cells (`rows`), and the header and data are
-told from titles and remarks (`layout`). The result is a `Table`, whose cells are still text.
+told from titles and remarks (`layout`, `header`). Rows that do not fit are refused (`misfits`).
+The result is a `Table`, whose cells are still text.
 """
 
 from emulator.io.text.cells import MISSING, number, plain, split_unit

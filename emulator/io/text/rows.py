@@ -21,8 +21,9 @@ _TIDY = str.maketrans(_ODD_SPACES + "，；", " " * len(_ODD_SPACES) + ",;", _IN
 
 
 class Row(NamedTuple):
-    line: int  # counted from 1
+    line: int  # where it ends, counted from 1
     cells: list[str]
+    height: int = 1  # in lines: a quoted cell may hold several
 
 
 def split_lines(text: str) -> list[str]:
@@ -35,6 +36,15 @@ def sample(items: Sequence[T]) -> Sequence[T]:
     return items[:: len(items) // SAMPLE_SIZE + 1]
 
 
+def padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))
+
+
+def data_in(cells: list[str]) -> set[int]:
+    """Return the columns in which a row has a number, a date or an angle."""
+    return {column for column, cell in enumerate(cells) if is_datum(cell)}
+
+
 def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
     """Yield the rows that hold anything, without their empty last cells."""
     if delimiter == " ":
@@ -42,12 +52,14 @@ def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
     # A comment becomes an empty line, so that the reader still counts it.
     kept = ("" if _is_comment(line) else line + "\n" for line in lines)
     reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
+    previous_end = 0
     for row in reader:
         cells = [_tidy(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(reader.line_num, cells)
+            yield Row(reader.line_num, cells, height=reader.line_num - previous_end)
+        previous_end = reader.line_num
 
 
 def find_delimiter(lines: list[str], single_column: bool) -> str:

@@ -45,6 +45,7 @@ class Table:
 
     def skips_lines(self) -> bool:
         """Tell whether there are empty lines where a value could have stood."""
+        # A spreadsheet may write an empty row as "".
         starts_late = self.lines[0] > 1 and not self.preamble.strip(' \n"')
         has_holes = self.lines[-1] - self.lines[0] >= len(self.lines)
         return starts_late or has_holes
