@@ -7,7 +7,7 @@ from climates import RAIN_SLOPE, climate, pattern
 from commands import run
 from pictures import close_figures, collisions, shown_at  # noqa: F401
 
-from emulator import EmulatorError, plot
+from emulator import EmulatorError, plot, train
 
 
 def test_the_warming_pattern_is_the_known_one():
@@ -27,6 +27,16 @@ def test_a_fan_shows_the_ensemble_and_the_run_in_one_unit(annual):
     np.testing.assert_allclose(ax.lines[1].get_ydata(), esm.tas.sel(cell) - 273.15, atol=1e-4)
     title = "Annual mean of tas\nin the cell at 4.5°N, 4.5°E"
     assert (ax.get_ylabel(), ax.get_title()) == ("tas (degC)", title)
+
+
+def test_a_fan_of_a_range_of_temperature_takes_no_offset():
+    esm = climate().runs["low"][["tas"]]
+    esm["dtr"] = (esm.tas / 30).assign_attrs(units="K")
+    emu = train({"low": esm})
+    (driver,) = emu.runs.values()
+    figure = plot.fan(emu, driver, esm, variable="dtr", place=(15, 22.5), units={"dtr": "degC"})
+    drawn = figure.axes[0].lines[1].get_ydata()
+    np.testing.assert_allclose(drawn, esm.dtr.sel(lat=15, lon=22.5), rtol=1e-6)
 
 
 def test_a_fan_of_months_in_a_region_shows_annual_means(monthly):

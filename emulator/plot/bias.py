@@ -12,9 +12,9 @@ from emulator.api.description import describe
 from emulator.api.emulator import Emulator
 from emulator.base.messages import EmulatorError, listing
 from emulator.domain.kinds import RATIO
+from emulator.plot import wording
 from emulator.plot.maps import field
 
-MONTHS = "January February March April May June July August September October November December"
 WIDEST_PERCENT = 100.0  # of the colour scale: a desert's thousands would hide all else
 
 
@@ -51,7 +51,7 @@ def adjustment(
         usual = min(float(np.nanquantile(np.abs(change), 0.98)), widest)
         reach = abs(style.get("vmax") or usual or 1)
         defaults |= {"vmin": -reach, "vmax": reach}
-    when = "" if month is None else f" in {MONTHS.split()[month - 1]}"
+    when = "" if month is None else f" in {wording.label('month', month)}"
     defaults["title"] = f"Adjustment of {chosen.name}{when}: observed minus emulated"
     return field(change, ax, **(defaults | style))
 

@@ -15,7 +15,8 @@ from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing
 from emulator.domain.calendars import step_days
 from emulator.domain.grid import SAME_PLACE, Grid, nearest_places
-from emulator.domain.units import conversion
+from emulator.domain.samples import Variable
+from emulator.domain.units import conversion, is_difference
 from emulator.io.cf.coordinates import points_of
 from emulator.io.places import locate
 from emulator.plot import wording
@@ -45,7 +46,8 @@ def fan(
     `options` are those of `generate`, such as baseline, years and units.
     """
     description = describe(emu)
-    name = description.variable(variable).name
+    chosen = description.variable(variable)
+    name = chosen.name
     if place is None:
         options["region"] = region
         grid, where = _area(description.grid, options)
@@ -59,7 +61,7 @@ def fan(
     if extra := set(ensemble.dims) - {"member", "time"}:
         raise EmulatorError(f"A fan shows one ensemble, but these differ along {listing(extra)}.")
     units = ensemble.attrs["units"]
-    years, values = _annual_means(ensemble, units)
+    years, values = _annual_means(ensemble, chosen, units)
 
     figure, ax = canvas(ax)
     for low, high, shade in [(5, 95, 0.2), (25, 75, 0.35)]:
@@ -68,7 +70,7 @@ def fan(
     ax.plot(years, np.median(values, axis=0), color=EMULATED, label=f"median of {len(values)}")
     if esm is not None:
         run = _area_mean(esm[name] if isinstance(esm, xr.Dataset) else esm, grid)
-        ax.plot(*_annual_means(run, units), color=ESM, lw=1, label="climate model")
+        ax.plot(*_annual_means(run, chosen, units), color=ESM, lw=1, label="climate model")
     ax.set(xlabel="Year", ylabel=with_units(name, units))
     set_title(ax, f"Annual mean of {name}", where)
     legend_below(ax, ax.get_legend_handles_labels()[0])
@@ -115,7 +117,7 @@ def _area_mean(run: xr.DataArray, grid: Grid) -> xr.DataArray:
     return xr.DataArray(means, {"time": run["time"]}, "time", attrs=run.attrs)
 
 
-def _annual_means(series: xr.DataArray, units: str) -> tuple[range, Array]:
+def _annual_means(series: xr.DataArray, variable: Variable, units: str) -> tuple[range, Array]:
     """Turn (..., time) into (..., years) in `units`. A year with a missing month is NaN."""
     time = series["time"].dt
     years = range(int(time.year.min()), int(time.year.max()) + 1)
@@ -128,6 +130,7 @@ def _annual_means(series: xr.DataArray, units: str) -> tuple[range, Array]:
     values[..., year, month % months] = series.values
 
     days = step_days(years, months, time.calendar)
-    scale, offset = conversion(series.attrs.get("units", units), units, days)
+    own_units = series.attrs.get("units", units)
+    scale, offset = conversion(own_units, units, days, is_difference(variable))
     converted = values * scale + offset
     return years, (converted * days).sum(-1) / days.sum(-1)
