@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import shapely
+import xarray as xr
 from scipy.spatial import KDTree
 from shared_data import SHARED, needs_shared
 
@@ -205,6 +206,21 @@ def test_a_cropped_grid_does_not_stretch_over_what_was_cut():
     cut, greenwich = regions.shares(grid.size).reshape(2, 12, 7)
     assert not cut.any()
     np.testing.assert_allclose(greenwich[6], [0.5, 0, 0, 0, 0, 0, 0.5])
+
+
+def test_a_mask_may_hold_the_date_line_twice():
+    coords = {"lat": np.arange(-87.5, 90, 5), "lon": np.arange(-180.0, 181, 5)}
+    mask = xr.DataArray(np.full((36, 73), 0.5), coords)
+    grid = regular()
+    np.testing.assert_allclose(read_regions(grid, mask).shares(grid.size), 0.5)
+
+
+def test_a_mask_without_latitudes_follows_its_own_axes():
+    grid = irregular(*np.meshgrid(LAT[:3], LON[:2], indexing="ij"))
+    grid.coords["y"] = Coordinate(("y",), np.array([-1.0, 0, 1]))
+    mask = xr.DataArray([[1, 0], [0, 0], [0, 0]], {"y": [-1.0, 0, 1]}, ["y", "x"])
+    for either_way in (mask, mask[::-1]):
+        assert read_regions(grid, either_way).cell.tolist() == [0]
 
 
 def test_bounds_count_before_midpoints():

@@ -189,6 +189,17 @@ def test_a_region_without_data_is_named_and_missing(annual):
         made(annual, regions={"Atlantis": sea})
 
 
+def test_many_empty_regions_of_many_models_draw_one_short_warning(annual):
+    lat, lon = made(annual).tas[0, 0].isnull().stack(point=["lat", "lon"]).idxmax().item()
+    isles = {f"isle {k}": (lat - 1, lat + 1, lon - 1, lon + 1) for k in range(30)}
+    both = emulator.combine({"a": annual, "b": annual})
+    with pytest.warns(emulator.EmulatorWarning) as caught:
+        both.forced(warming=1, reference=dict.fromkeys("ab", 287.5), regions=isles | BOXES)
+    (said,) = [str(one.message) for one in caught if "no data" in str(one.message)]
+    assert said.startswith("Of 2 models, 2 have no data in up to 30 of the 33 regions")
+    assert said.endswith("isle 7 and 22 more.")
+
+
 def test_a_box_or_mask_limits_the_regions(annual):
     fields = made(annual)
     expected = slow_means(fields, box_shares(fields) * (fields.lon < 180))

@@ -23,6 +23,7 @@ from emulator.domain.request import Request
 from emulator.domain.years import span_text
 from emulator.io.pathways import read_each, read_series
 from emulator.io.pathways.alignment import shared_baseline
+from emulator.io.regions import one_warning_of_empty_regions
 from emulator.io.runs.space import describe_grid, line_up
 from emulator.model.store import Store
 
@@ -78,12 +79,13 @@ class Combined(Generating):
         calendar = self._calendar()
 
         parts: list[Part] = []
-        for name, store in self._stores.items():
-            own = shared | {"reference": references.get(name)}
-            own["predictors"] = self._predictors(store, options.get("predictors"))
-            with speaking_of(name):
-                planned = plan_parts(store, driver, years, own, calendar, residuals)
-            parts += [part._replace(labels={"esm": name, **part.labels}) for part in planned]
+        with one_warning_of_empty_regions():
+            for name, store in self._stores.items():
+                own = shared | {"reference": references.get(name)}
+                own["predictors"] = self._predictors(store, options.get("predictors"))
+                with speaking_of(name):
+                    planned = plan_parts(store, driver, years, own, calendar, residuals)
+                parts += [part._replace(labels={"esm": name, **part.labels}) for part in planned]
 
         parts = [_with_fields_of(parts[0], part) for part in parts]
         if parts[0].request.averaged or options.get("cells") is not None:

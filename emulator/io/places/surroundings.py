@@ -6,7 +6,7 @@ import numpy as np
 
 from emulator.base.arrays import Array, divide
 from emulator.domain.grid import Grid, nearest_places, unit_vectors
-from emulator.io.regions.footprints import POINT, Boxes, footprints
+from emulator.io.regions.footprints import GAP, POINT, Boxes, footprints
 from emulator.method.adjustment import Blend
 
 CORNERS = 4
@@ -15,7 +15,8 @@ LONE_RADIUS = 0.5  # degrees: how far a station reaches, or a cell whose size is
 # In radii, from a cell's centre to its corner. Three reach across the next cell, which is about
 # how much two land masks differ along a coast.
 COASTAL_REACH = 3.0
-SLACK = 1.01
+SLACK = 1.01  # a factor on distances, so that rounding decides nothing
+LEAST_WEIGHT = 0.01  # of the corners that have data. With less, distance decides.
 
 
 def within_reach(grid: Grid, lat: Array, lon: Array) -> Array:
@@ -53,7 +54,7 @@ def surroundings(grid: Grid, lat: Array, lon: Array) -> Blend:
     sources, weights = _by_distance(grid, lat, lon)
     if grid.is_regular:
         corners, shares = _bilinear(grid, lat, lon)
-        has_corner = shares.sum(1) > SAME_CELL
+        has_corner = shares.sum(1) > LEAST_WEIGHT
         sources[has_corner] = corners[has_corner]
         weights[has_corner] = shares[has_corner]
 
@@ -108,6 +109,6 @@ def _between(axis: Array, wanted: Array) -> tuple[Array, Array]:
     ahead = (axis[sides[:, 1]] - wanted) % 360
     steps = np.diff(axis[order] % 360, append=axis[order[0]] % 360 + 360)
     beside = np.minimum(np.roll(steps, 1), np.roll(steps, -1))
-    is_gap = ((steps > 1.9 * beside) | (steps > 180))[after - 1]
+    is_gap = ((steps > GAP * beside) | (steps > 180))[after - 1]
     share = np.where(is_gap, behind > ahead, divide(behind, behind + ahead))
     return sides, np.stack([1 - share, share], 1)

@@ -38,9 +38,9 @@ class Rings:
 def footprints(grid: Grid) -> Boxes | Rings:
     lat = grid.coords[grid.lat_name]
     lon = grid.coords[grid.lon_name]
-    lat_bounds = _bounds(grid, grid.lat_name)
-    lon_bounds = _bounds(grid, grid.lon_name)
-    if lat.dims != lon.dims and len(lat.dims) == len(lon.dims) == 1:
+    lat_bounds = _sound_bounds(grid, grid.lat_name)
+    lon_bounds = _sound_bounds(grid, grid.lon_name)
+    if grid.is_regular:
         place = dict(zip(grid.dims, np.unravel_index(grid.index, grid.shape), strict=True))
         rows, columns = axis_edges(lat.values, lon.values, lat_bounds, lon_bounds)
         return Boxes(rows, columns, place[lat.dims[0]], place[lon.dims[0]])
@@ -52,8 +52,10 @@ def footprints(grid: Grid) -> Boxes | Rings:
         return _listed_boxes(np.sort(north), _eastward(east, grid.lon))
     if len(grid.shape) == 2 and min(grid.shape) > 1:
         return Rings(_corners_between_centres(grid))
-    is_named = any(coord.values.dtype.kind == "U" for coord in grid.coords.values())
-    return (None if is_named else _lattice(grid) or _mesh(grid)) or _points(grid)
+    has_station_names = any(coord.values.dtype.kind == "U" for coord in grid.coords.values())
+    if has_station_names:
+        return _points(grid)
+    return _lattice(grid) or _mesh(grid) or _points(grid)
 
 
 def axis_edges(
@@ -65,14 +67,14 @@ def axis_edges(
     return np.clip(rows, -90, 90), _near_greenwich(columns)
 
 
-def _bounds(grid: Grid, name: str) -> Array | None:
-    bounds = grid.coords.get(grid.coords[name].attrs.get("bounds", ""))
+def _sound_bounds(grid: Grid, name: str) -> Array | None:
+    bounds = grid.bounds(name)
     if bounds is None:
         return None
-    has_width = np.ptp(bounds.values, axis=-1) > 0
+    has_width = np.ptp(bounds, axis=-1) > 0
     # The corners of a cell around a pole may share one latitude, but the ends of a row may not.
-    is_sound = has_width.any() if bounds.values.shape[-1] > 2 else has_width.all()
-    return bounds.values.astype("f8") if is_sound else None
+    is_sound = has_width.any() if bounds.shape[-1] > 2 else has_width.all()
+    return bounds if is_sound else None
 
 
 def _halfway(centres: Array) -> Array:
@@ -132,8 +134,9 @@ def _lattice(grid: Grid) -> Boxes | None:
         return None
     row = np.rint((lat - lat.min()) / height)
     column = np.rint((lon - lon.min()) / width)
-    place = row * (column.max() + 2) + column
-    return _around(lat, lon, height, width) if np.isin(place + 1, place).mean() >= 0.5 else None
+    place = row * (column.max() + 2) + column  # a spare column keeps the rows apart
+    has_eastern_neighbour = np.isin(place + 1, place)
+    return _around(lat, lon, height, width) if has_eastern_neighbour.mean() >= 0.5 else None
 
 
 def _even_step(values: Array) -> float | None:

@@ -41,20 +41,20 @@ def read_masks(grid: Grid, source: Any) -> Regions:
 
 
 def _labelled_like(grid: Grid, values: Any) -> xr.DataArray:
-    extra = np.ndim(values) - len(grid.shape) if isinstance(values, np.ndarray) else -1
-    if extra not in (0, 1) or values.shape[extra:] != grid.shape:
+    shape = values.shape if isinstance(values, np.ndarray) else ()
+    if grid.shape not in (shape, shape[1:]):
         raise EmulatorError(
             "--regions (regions=) takes a file of shapes, a GeoDataFrame, {name: box or polygon}, "
             f"or a mask: a netCDF file, an xarray object, or an array of the shape {grid.shape}."
         )
-    return xr.DataArray(values, dims=["region"][:extra] + list(grid.dims))
+    return xr.DataArray(values, dims=grid.dims if shape == grid.shape else ("region", *grid.dims))
 
 
 def _on_grid(source: str, grid: Grid, dataset: xr.Dataset) -> Regions:
     has_places = find_axis(dataset.variables, LAT) and find_axis(dataset.variables, LON)
     fits = all(dataset.sizes.get(dim) == n for dim, n in zip(grid.dims, grid.shape, strict=True))
     if fits and not has_places:
-        marks = _marks(source, dataset, grid.dims)
+        marks = _marks(source, _in_order_of(grid, dataset), grid.dims)
         table = sparse.coo_array(marks.shares[grid.index])
     else:
         axes = lat_lon_names(dataset, source)
@@ -64,6 +64,19 @@ def _on_grid(source: str, grid: Grid, dataset: xr.Dataset) -> Regions:
         marked = np.diff(marks.shares.indptr) > 0
         table = sparse.coo_array(cover(source, grid, dataset, marked) @ marks.shares)
     return Regions.from_overlaps(marks.names, table.col, table.row, table.data)
+
+
+def _in_order_of(grid: Grid, dataset: xr.Dataset) -> xr.Dataset:
+    """Turn round the axes that run the other way, as GIS tools write a projected grid's rows."""
+    for dim in grid.dims:
+        if dim not in grid.coords or dim not in dataset.coords:
+            continue
+        ours = grid.coords[dim].values
+        theirs = dataset[dim].values
+        are_numbers = ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf"
+        if are_numbers and not np.allclose(ours, theirs) and np.allclose(ours, theirs[::-1]):
+            dataset = dataset.isel({dim: slice(None, None, -1)})
+    return dataset
 
 
 def _marks(source: str, dataset: xr.Dataset, dims: tuple[Any, ...]) -> Marks:
@@ -91,9 +104,10 @@ def _marks(source: str, dataset: xr.Dataset, dims: tuple[Any, ...]) -> Marks:
 
 def _names_along(source: str, dataset: xr.Dataset, dim: Any) -> list[str]:
     """Take the dimension's own labels if they are words, or else other words along it."""
-    beside = sorted(map(str, dataset.variables), key=lambda key: (key != dim, "name" not in key))
-    words = [k for k in beside if dataset[k].dims == (dim,) and dataset[k].dtype.kind in "USOT"]
-    names = [_text(value) for value in dataset[words[0] if words else dim].values]
+    along = [str(key) for key, variable in dataset.variables.items() if variable.dims == (dim,)]
+    words = [key for key in along if dataset[key].dtype.kind in "USOT"]
+    best = max(words, key=lambda key: (key == dim, "name" in key), default=dim)
+    names = [_text(value) for value in dataset[best].values]
     if len(set(names)) < len(names):
         raise EmulatorError(f"{source} gives two regions along {dim} one name. Rename one.")
     return names
@@ -104,14 +118,16 @@ def _of_fractions(source: str, fields: dict[str, xr.DataArray], dims: tuple[Any,
     for name, field in fields.items():
         if field.size != np.prod([field.sizes[dim] for dim in dims]):
             raise EmulatorError(f"{source}: {name} holds several masks. Select one.")
-        is_numeric = field.dtype.kind in "biuf"
-        shares = np.nan_to_num(field.values.astype("f8").ravel()) if is_numeric else np.array([-1])
-        if shares.min() < -ROUNDING or shares.max() > 1 + ROUNDING:
+        values = field.values.ravel()
+        if values.dtype.kind not in "biuf" or np.any(
+            (values < -ROUNDING) | (values > 1 + ROUNDING)
+        ):
             raise EmulatorError(
                 f"{source}: {name} is not a fraction from 0 to 1. Divide percentages by 100. A "
                 "field of labels holds whole numbers, and is alone in its file or named mask."
             )
-        columns.append(sparse.csc_array(np.clip(shares, 0, 1)[:, None]))
+        shares = np.nan_to_num(values.astype("f8")).clip(0, 1)
+        columns.append(sparse.csc_array(shares[:, None]))
     return Marks(list(fields), sparse.hstack(columns).tocsr())
 
 
@@ -143,14 +159,15 @@ def _of_labels(source: str, field: xr.DataArray) -> Marks:
     if not names:
         raise EmulatorError(f"{source} marks no region.")
     number = {name: region for region, name in enumerate(names)}
-    region = np.array([number.get(meanings.get(label, ""), -1) for label in labels], int)[position]
+    region_of_label = [number[meanings[label]] if label in meanings else -1 for label in labels]
+    region = np.array(region_of_label, int)[position]
     inside = region >= 0
     entries = (np.ones(inside.sum()), (present[inside], region[inside]))
     return Marks(names, sparse.csr_array(entries, shape=(len(values), len(names))))
 
 
 def _outside(labels: list[str], codes: Array, has_missing: bool) -> list[str]:
-    """Tell the labels that mark no region. Zero is a region if something else does that job."""
+    """Tell the labels that mark no region. Zero does, unless negative or missing values do."""
     if codes.dtype.kind not in "iuf":
         return [label for label in labels if not label]
     negative = [label for label, code in zip(labels, codes, strict=True) if code < 0]

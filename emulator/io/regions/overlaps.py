@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from emulator.base.arrays import Array
-from emulator.domain.grid import Grid
+from emulator.domain.grid import Grid, lat_lon_of
 from emulator.domain.regions import Regions
 from emulator.io.regions import plane
 from emulator.io.regions.footprints import POINT, Boxes, Rings, footprints
@@ -78,11 +78,11 @@ def box_polygons(boxes: Boxes) -> Array:
 
 
 def _ring_polygons(rings: Rings) -> Array:
-    lon, lat = _degrees(rings.corners)
+    lat, lon = lat_lon_of(rings.corners)
     lon = np.unwrap(lon, period=360)
     polygons = shapely.polygons(np.stack([lon, lat], axis=-1))
     wide = np.flatnonzero((np.ptp(lon, axis=1) > NEARLY_STRAIGHT) | ~shapely.is_valid(polygons))
-    lon, lat = _degrees(_along_edges(rings.corners[wide]))
+    lat, lon = lat_lon_of(_along_edges(rings.corners[wide]))
     for cell, ring_lon, ring_lat in zip(wide, lon, lat, strict=True):
         polygons[cell] = plane.enclosed(ring_lon, ring_lat, np.abs(np.diff(ring_lon)) > 180)
     return np.asarray(polygons)
@@ -95,9 +95,3 @@ def _along_edges(corners: Array) -> Array:
     points = corners[:, :, None] + along * chords[:, :, None]
     ring = points.reshape(len(corners), corners.shape[1] * BENDS, 3)
     return np.concatenate([ring, ring[:, :1]], axis=1)
-
-
-def _degrees(vectors: Array) -> tuple[Array, Array]:
-    """Return the longitude and latitude towards which vectors (..., 3) point."""
-    x, y, z = np.moveaxis(vectors, -1, 0)
-    return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y)))

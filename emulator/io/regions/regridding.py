@@ -17,7 +17,10 @@ SLIVER = 1e-4  # of a cell's side: less is the rounding of float32 coordinates
 
 
 def cover(source: str, grid: Grid, mask: xr.Dataset, marked: Array) -> Any:
-    """Return a sparse table (cells, the mask's points) of shares. `marked` (points,) matter."""
+    """Return a sparse table (cells, the mask's points) of shares.
+
+    marked: (points,) True where a point of the mask lies in some region.
+    """
     lat, lon = (mask[name] for name in lat_lon_names(mask, source))
     if lat.ndim == lon.ndim == 1 and lat.dims != lon.dims:
         ground = footprints(grid)
@@ -46,6 +49,9 @@ def _by_area(grid: Grid, boxes: Boxes, lat: Array, lon: Array) -> Any:
     rows, columns = axis_edges(lat, lon)
     by_row = _shares(np.sin(np.radians(boxes.rows)), np.sin(np.radians(rows)))
     by_column = sum(_shares(boxes.columns, columns + turn) for turn in (-360, 0, 360))
+    # A mask that holds both -180 and 180 has that column twice.
+    _, meridian, repeats = np.unique(lon % 360, return_inverse=True, return_counts=True)
+    by_column = by_column / repeats[meridian]
     by_row = _snapped(by_row, boxes.rows, boxes.row, grid.lat, rows, lat)
     by_column = _snapped(by_column, boxes.columns, boxes.column, grid.lon, columns, lon)
     strips = sparse.coo_array(by_row[boxes.row])  # (cells, the mask's rows)
@@ -58,10 +64,9 @@ def _by_area(grid: Grid, boxes: Boxes, lat: Array, lon: Array) -> Any:
 
 def _shares(ours: Array, theirs: Array) -> Array:
     """Return the part (ours, theirs) of each of our intervals that each of theirs covers."""
-    lengths = np.minimum.outer(ours[:, 1], theirs[:, 1]) - np.maximum.outer(
-        ours[:, 0], theirs[:, 0]
-    )
-    shares = lengths / np.diff(ours)
+    starts = np.maximum.outer(ours[:, 0], theirs[:, 0])
+    ends = np.minimum.outer(ours[:, 1], theirs[:, 1])
+    shares = (ends - starts) / np.diff(ours)
     return np.where(shares > SLIVER, shares, 0.0)
 
 
