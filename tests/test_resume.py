@@ -112,6 +112,24 @@ def test_resume_refuses_another_ensemble(annual, output, change, named):
     assert contents(output) == before
 
 
+@pytest.mark.parametrize("name", ["out", "out.zarr"])
+def test_resume_tells_two_stations_at_one_place_apart(annual, name):
+    fields = annual.generate(run="high", seed=1, layout="cells").isel(member=0, drop=True)
+    stations = fields.isel(cell=[0, 100, 200]).drop_attrs(deep=False)
+    stations = stations.assign_coords(lat=("cell", [50.0, 50, 60]), lon=("cell", [5.0, 5, 5]))
+    emu = emulator.train({"high": stations}, global_mean=annual.runs["high"], smoothing=0)
+    options = {"run": "high", "seed": 1, "resume": True}
+    emu.write(name, region=np.array([True, False, True]), **options)
+    assert emu.write(name, region=np.array([True, False, True]), **options)[0].members == 0
+    with pytest.raises(emulator.EmulatorError, match=r"another ensemble \(stations"):
+        emu.write(name, region=np.array([False, True, True]), **options)
+
+
+def test_a_zarr_coordinate_of_zeros_is_stored_for_readers_that_assume_no_fill_value():
+    run(f"{LINE} -o out.zarr")
+    assert Path("out.zarr/member/0").exists()
+
+
 def test_a_member_marked_as_unfinished_is_written_again():
     run(f"{LINE} --members 2 -o out.zarr")
     before = contents("out.zarr")

@@ -1,14 +1,17 @@
 """A folder or store holds one ensemble, whatever two writers ask for, and whenever they run."""
 
+import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from outputs import FORMATS, before_member, contents, stop
 
-from emulator import EmulatorError
+from emulator import EmulatorError, EmulatorWarning
 from emulator.io.atomic import replacing
+from emulator.io.writers.finding import outputs_at
 
 FOLDERS = ["netcdf", "npy"]
 
@@ -69,6 +72,20 @@ def test_overwriting_leaves_no_array_of_a_variable_that_is_dropped(write):
     assert found == write("npy", variables="tas", into="fresh")
 
 
+def test_overwriting_ends_the_old_ensemble_in_both_its_formats(write):
+    write("npy")
+    write("netcdf", layout="cells")
+    assert write("npy", seed=2, overwrite=True) == write("npy", seed=2, into="fresh")
+
+
+@pytest.mark.parametrize("format", FOLDERS)
+def test_overwriting_spares_an_array_that_the_user_made_from_a_member(write, format):
+    write("npy")
+    Path("out/member_0001_runoff.npy").write_bytes(b"mine")
+    expected = write(format, seed=2, into="fresh") | {"member_0001_runoff.npy": b"mine"}
+    assert write(format, seed=2, overwrite=True) == expected
+
+
 def test_members_do_not_go_into_a_store(annual, write):
     before = write("zarr")
     with pytest.raises(EmulatorError, match="is a Zarr store"):
@@ -110,6 +127,72 @@ def test_an_interruption_while_swapping_leaves_one_whole_ensemble(
     with pytest.raises(KeyboardInterrupt):
         write(format, seed=2, overwrite=True)
     assert contents(FORMATS[format][0]) in whole
+
+
+def killed_while_swapping(write, format, monkeypatch):
+    """Replace seed 1 by seed 2. Return a copy of all files after each move, as a kill leaves it."""
+
+    def rename_and_copy(file, place):
+        rename(file, place)
+        if ".swap" in str(place):
+            copies.append(shutil.copytree("living", f"killed_{len(copies)}"))
+
+    copies = []
+    rename = Path.rename
+    write(format, 2, into="living", variables="tas")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", rename_and_copy)
+        write(format, 2, seed=2, into="living", variables="pr", overwrite=True)
+    assert copies
+    return copies
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_next_writer_finishes_a_swap_that_was_killed(write, format, monkeypatch, caplog):
+    for killed in killed_while_swapping(write, format, monkeypatch):
+        with pytest.raises(EmulatorError, match="exists"):
+            write(format, 2, seed=3, into=killed)
+        assert f"replaced the output in {Path(killed).absolute()}" in caplog.text
+        write(format, 2, seed=2, into=killed, variables="pr", resume=True)
+        assert contents(killed) == contents("living")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_reader_is_told_where_the_rest_of_a_killed_swap_is(write, format, monkeypatch):
+    killed = killed_while_swapping(write, format, monkeypatch)[-1]
+    before = contents(killed)
+    with pytest.warns(EmulatorWarning, match=r"\.swap/new"), suppress(EmulatorError):
+        outputs_at(Path(killed, FORMATS[format][0]))
+    assert contents(killed) == before
+
+
+def test_a_killed_swap_does_not_replace_what_the_user_put_there_since(write, monkeypatch):
+    killed = killed_while_swapping(write, "netcdf", monkeypatch)[0]
+    mine = Path(killed, "out/member_0001.nc")
+    mine.write_bytes(b"mine")
+    os.utime(mine, (1, 1))
+    files = sorted(contents(killed).values())
+    with pytest.raises(EmulatorError, match=r"\.swap/new.*member_0001.nc is in the way"):
+        write("netcdf", 2, into=killed, overwrite=True)
+    assert sorted(contents(killed).values()) == files
+    assert mine.read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_swap_that_the_system_refuses_loses_nothing(write, format, monkeypatch):
+    def refuse_new_files(file, place):
+        if file.parent.name == "new":
+            raise PermissionError
+        return rename(file, place)
+
+    rename = Path.rename
+    write(format)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", refuse_new_files)
+        with pytest.raises(EmulatorError, match="only partly replaced"):
+            write(format, seed=2, overwrite=True)
+    before_member(monkeypatch, 0, lambda: pytest.fail("The new members were lost."))
+    write(format, seed=2, resume=True)
 
 
 @pytest.mark.parametrize("format", FORMATS)

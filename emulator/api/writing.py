@@ -134,6 +134,7 @@ def run(tasks: Sequence[Task], inputs: Iterable[Any]) -> list[Written]:
     days = [task.target.request.days for task in tasks]
     files = set(files_among([*inputs, *stores, *(part.weather for part in days if part)]))
     for task in tasks:
+        task.target.recover()
         task.target.check_spares(files)
         task.target.check()
     written = []

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from emulator.base.messages import EmulatorError
 from emulator.io.atomic import cannot_write
 from emulator.io.workspaces import Workspace, workspace, workspaces
+from emulator.io.writers.swaps import finish_abandoned
 
 MEMBERS_FILE = "members.json"
 
@@ -34,6 +35,7 @@ def claimed(claim: Claim, folder: Path, name: str) -> Iterator[Workspace]:
             for other in workspaces(folder, name):
                 if other != own:
                     _make_way(claim, other)
+            finish_abandoned(folder, name)
             yield own
         except (EmulatorError, OSError):
             _check_held(claim, own)  # which would be the true cause

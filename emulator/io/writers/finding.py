@@ -10,6 +10,7 @@ from emulator.base.messages import EmulatorError, require, warn
 from emulator.io.member_files import description_of, files_by_member, member_of
 from emulator.io.writers.attributes import read_attrs
 from emulator.io.writers.means import sha256_of
+from emulator.io.writers.swaps import warn_of_abandoned
 
 MEMBER_FILE = "a member"
 FOLDER = "a folder of members"
@@ -30,7 +31,7 @@ class Output:
 
 def is_output(path: Path) -> bool:
     """Tell output, even if it is damaged, from the other files that a user may name."""
-    if where_written(path).is_dir() or path.suffix.lower() in (".csv", ".json", ".npy"):
+    if where_written(path).is_dir() or path.suffix.lower() in (".csv", ".json", ".npy", ".zarr"):
         return True
     return member_of(path.name) is not None or "recipe" in read_attrs(path)
 
@@ -43,6 +44,7 @@ def where_written(path: Path) -> Path:
 
 def outputs_at(path: Path) -> list[Output]:
     """Return what `find_outputs` does, or say why there is nothing."""
+    warn_of_abandoned(path.resolve().parent, path.resolve().name)
     if not path.exists():
         raise EmulatorError(f"There is no output {path}. Check the name.")
     outputs = find_outputs(path)
@@ -67,6 +69,7 @@ def find_outputs(path: Path) -> list[Output]:
     if not path.is_dir():
         return _in_file(path)
     parts = [child for child in sorted(path.glob("*=*")) if _may_be_part(child)]
+    warn_of_abandoned(path)
     return _in_folder(path) + [output for part in parts for output in find_outputs(part)]
 
 

@@ -2,8 +2,6 @@
 
 import tempfile
 from abc import abstractmethod
-from collections import deque
-from contextlib import suppress
 from math import ceil
 from pathlib import Path
 
@@ -11,8 +9,9 @@ from emulator.base.messages import EmulatorError, counted, listing, track
 from emulator.base.resources import Pool
 from emulator.engine.sources import Source
 from emulator.io.atomic import cannot_write, check_target, publish
-from emulator.io.member_files import ENDINGS, description_of, files_by_member, member_of
-from emulator.io.writers.attributes import read_recipe
+from emulator.io.member_files import ENDINGS, files_by_member, member_of
+from emulator.io.writers import swaps
+from emulator.io.writers.attributes import files_described_by, read_recipe
 from emulator.io.writers.target import OVERWRITE, RESUME, MemberTarget
 from emulator.model.store import Store
 
@@ -40,6 +39,9 @@ class Folder(MemberTarget):
     def prepare(self) -> None:
         """Do once what all members share."""
 
+    def workplace(self) -> tuple[Path, str]:
+        return self.path, "members"
+
     def replaced(self) -> list[Path]:
         if not (self.running.overwrite or self.running.resume):
             return []
@@ -52,17 +54,17 @@ class Folder(MemberTarget):
     def run(self, store: Store) -> int:
         self._check_path()
         self.prepare()
-        with self.claim(self.path, "members") as workspace:
+        with self.claim() as workspace:
             outdated = self._survey()
             members = self._missing() if self.running.resume else list(self.request.members)
             self._remove_hidden_files()
             self.workspace = workspace.path
             self.replaceable = set(files_by_member(self.path))
             if outdated:
-                self.destination = workspace.path / "new"
-                self.destination.mkdir()
+                self.destination = swaps.waiting_room(workspace)
                 self.write_members(store, members)
-                self._replace(outdated)
+                new = [name for member in members for name in self.names(member)]
+                swaps.swap_in(workspace, new, [file.name for file in outdated])
             else:
                 self.destination = self.path
                 self.write_members(store, members)
@@ -112,6 +114,7 @@ class Folder(MemberTarget):
                 f"{in_the_way[0]} exists. Write elsewhere, replace it with {OVERWRITE}, "
                 f"or go on from there with {RESUME}."
             )
+        outdated = []
         for file in _descriptions(files):
             found = read_recipe(file)
             if not found and file not in in_the_way:
@@ -119,8 +122,8 @@ class Folder(MemberTarget):
             if not self.running.overwrite:
                 self.check_resumable(file, found)
             elif self.differences(found):
-                return [old for old in files if description_of(old) == file or old in in_the_way]
-        return []
+                outdated += files_described_by(file)
+        return outdated
 
     def _check_neighbour(self, file: Path, others: list[int]) -> None:
         found = read_recipe(file)
@@ -147,27 +150,6 @@ class Folder(MemberTarget):
             name = partial.name[1:].rsplit(".", 2)[0]
             if member_of(name) in asked and partial.is_file():
                 partial.unlink(missing_ok=True)
-
-    def _replace(self, outdated: list[Path]) -> None:
-        """All old members go before a new one comes, so that not even a kill mixes them."""
-        old = self.workspace / "old"
-        old.mkdir()
-        names = [name for member in self.request.members for name in self.names(member)]
-        moves = deque((file, old / file.name) for file in outdated)
-        moves += [(self.destination / name, self.path / name) for name in names]
-        try:
-            _move_all(moves)
-        except KeyboardInterrupt:
-            _move_all(moves)  # stopping halfway would lose the old and some of the new
-            raise
-
-
-def _move_all(moves: deque[tuple[Path, Path]]) -> None:
-    while moves:
-        file, place = moves[0]
-        with suppress(FileNotFoundError):  # it was moved just before an interruption
-            file.replace(place)
-        moves.popleft()
 
 
 def _descriptions(files: list[Path]) -> list[Path]:

@@ -45,8 +45,7 @@ class Means(Target):
             check_target(file, self.running.overwrite)
 
     def run(self, store: Store) -> int:
-        place = self.path.resolve()  # through a link, as a plain write would go
-        with self.claim(place.parent, place.name) as workspace:
+        with self.claim() as workspace:
             self.check()
             drafts = [workspace.path / f"new{file.suffix}" for file in self.replaced()]
             with Pool(self.running.threads) as pool:

@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from emulator.base.arrays import Array
 from emulator.base.checksum import checksum
 from emulator.base.messages import EmulatorError, counted, listing, log
 from emulator.base.resources import Pool
 from emulator.base.version import __version__
+from emulator.domain.grid import Grid
 from emulator.domain.request import Request, recipe
 from emulator.engine.sources import Source, source_for
-from emulator.io.atomic import check_apart
+from emulator.io.atomic import cannot_write, check_apart
 from emulator.io.workspaces import Workspace
-from emulator.io.writers import record, workers
+from emulator.io.writers import record, swaps, workers
 from emulator.io.writers.claims import Claim, claimed
 from emulator.io.writers.storage import Running, Storage
+from emulator.model.header import Header
 from emulator.model.store import Store
 
 OVERWRITE = "--overwrite (overwrite=True)"
@@ -36,10 +39,18 @@ class Target(ABC):
         self.path = path.absolute()
         self.storage = storage
         self.running = running
-        self.recipe = recipe(request) | {"keep_bits": str(storage.keep_bits or "all")}
-        if request.calendar != store.header.calendar:  # as when it is combined with other ESMs
-            self.recipe["calendar"] = request.calendar
+        self.recipe = _recipe_of(store.header, request, storage)
         self.record = record.write(request, storage, store.header.grid)
+
+    def workplace(self) -> tuple[Path, str]:
+        """Return the folder that holds the workspaces of this output's writers, and their name."""
+        place = self.path.resolve()  # through a link, as a plain write would go
+        return place.parent, place.name
+
+    def recover(self) -> None:
+        """Finish replacing the output, if an earlier writer was killed while it did that."""
+        with cannot_write(self.path):
+            swaps.finish_abandoned(*self.workplace())
 
     @abstractmethod
     def check(self) -> None:
@@ -78,10 +89,10 @@ class Target(ABC):
             attrs["keep_bits"] = np.int32(self.storage.keep_bits)
         return attrs | {"recipe": json.dumps(self.recipe), "record": self.record}
 
-    def claim(self, folder: Path, name: str) -> AbstractContextManager[Workspace]:
-        """Keep other ensembles out of the output, and get a workspace in `folder`."""
+    def claim(self) -> AbstractContextManager[Workspace]:
+        """Keep other ensembles out of the output, and get a workspace."""
         ensemble = checksum(json.dumps(self.recipe, sort_keys=True).encode())
-        return claimed(Claim(self.path, ensemble, self.request.members), folder, name)
+        return claimed(Claim(self.path, ensemble, self.request.members), *self.workplace())
 
     def differences(self, found: Mapping[str, str]) -> str:
         """Say how the recipe of existing output differs from ours, if it does."""
@@ -129,3 +140,20 @@ class MemberTarget(Target):
                 f"{self.path} has {counted(len(members), 'damaged member')}, which will be "
                 f"written again: {listing(members)}."
             )
+
+
+def _recipe_of(model: Header, request: Request, storage: Storage) -> dict[str, str]:
+    """Add to a request's recipe what only the model and the storage can tell."""
+    entries = recipe(request) | {"keep_bits": str(storage.keep_bits or "all")}
+    # Only where they apply, so that other ensembles keep their recipe and can still be resumed.
+    if request.calendar != model.calendar:  # as when it is combined with other ESMs
+        entries["calendar"] = request.calendar
+    if request.cells is not None and _shares_a_place_with_others(model.grid, request.cells):
+        entries["stations"] = checksum(request.cells.astype("<i8"))
+    return entries
+
+
+def _shares_a_place_with_others(grid: Grid, cells: Array) -> bool:
+    """Tell whether a cell that is left out lies just where a chosen one does, as stations may."""
+    places = grid.lat + 1j * grid.lon
+    return bool(np.isin(places[cells], np.delete(places, cells)).any())

@@ -21,6 +21,7 @@ from emulator.domain.request import Request
 from emulator.engine.sources import Source
 from emulator.io.atomic import cannot_write
 from emulator.io.workspaces import Workspace
+from emulator.io.writers import swaps
 from emulator.io.writers.attributes import read_recipe
 from emulator.io.writers.chunks import Chunk, Chunking
 from emulator.io.writers.frame import frame, member_coord, stored_attrs
@@ -96,33 +97,36 @@ class ZarrStore(MemberTarget):
     def run(self, store: Store) -> int:
         self.chunking = Chunking(self.request, side=256, values=2**20)  # large, as each is a file
         place = self.path.resolve()
-        with self.claim(place.parent, place.name) as workspace:
+        with self.claim() as workspace:
             self.check()
             self.workspace = workspace.path
             if self._exists() and self.running.overwrite:
-                self._use(self._lay_out(workspace))
+                self._use(self._lay_out(workspace, swaps.waiting_room(workspace) / place.name))
                 members = list(self.request.members)
                 self.write_members(store, members)
-                self._replace(place)
+                swaps.swap_in(workspace, [place.name])
             else:
                 if not self._exists():
-                    self._create(place, self._lay_out(workspace))
+                    self._create(place, self._lay_out(workspace, workspace.path / "new"))
                 self._use(place)
                 members = self._missing()
                 self.write_members(store, members)
         return len(members)
 
-    def _lay_out(self, workspace: Workspace) -> Path:
-        """Make a store without members in the workspace."""
+    def _lay_out(self, workspace: Workspace, path: Path) -> Path:
+        """Make a store without members at `path`, which lies in the workspace."""
         zarr = require("zarr", "zarr")
         numcodecs = require("numcodecs", "zarr")
         request = self.request
-        path = workspace.path / "new"
         zstd = numcodecs.Zstd(level=self.storage.compression or FASTEST_LEVEL, checksum=True)
         coords = frame(request).assign_coords(member=member_coord(request))
         encoding = {name: {"compressors": [zstd], "_FillValue": None} for name in coords.variables}
         coords.attrs = self.attrs()
-        coords.to_zarr(path, zarr_format=2, consolidated=False, encoding=encoding)
+        # zarr would leave out a coordinate that is all zeros, such as that of member 0 alone.
+        # With no fill value, the format leaves it undefined what a reader then gets.
+        coords.to_zarr(
+            path, zarr_format=2, consolidated=False, encoding=encoding, write_empty_chunks=True
+        )
         group = zarr.open_group(path, mode="r+")
         group.create_array(
             "finished",
@@ -158,15 +162,6 @@ class ZarrStore(MemberTarget):
             if not self._exists():
                 raise
             self.check()  # another writer was quicker, whose store we may be able to resume
-
-    def _replace(self, place: Path) -> None:
-        old = self.workspace / "old"
-        try:
-            place.rename(old)
-            self.destination.rename(place)
-        finally:
-            if not place.exists():
-                old.rename(place)
 
     def _use(self, store: Path) -> None:
         self.destination = store
