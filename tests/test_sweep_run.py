@@ -235,6 +235,29 @@ def test_remaking_tracks_an_output_and_its_record(started, annual, name):
     assert contents("study/new") == contents("old")
 
 
+def test_remaking_a_folder_again_leaves_the_users_files_in_it(started, annual):
+    annual.write("old", "pathways/low.csv", 2, 1)
+    create('command = ["remake", "old", "model.h5", "-o", "new"]')
+    sweep("run", "study")
+    Path("study/new/notes.txt").write_bytes(b"mine")
+    annual.write("old", "pathways/low.csv", 2, 2, overwrite=True)
+    create()
+    sweep("run", "study")
+    assert contents("study/new") == contents("old") | {"notes.txt": b"mine"}
+
+
+def test_an_array_that_the_user_made_from_a_member_is_never_deleted(started):
+    create(SINGLE.replace('"-o"', '"--format=npy", "-o"'))
+    sweep("run", "study")
+    Path("study/results/low/member_0001_runoff.npy").write_bytes(b"mine")
+    Path("study/results/low/member_0002.json").unlink()
+    sweep("run", "study")
+    pathway("low", 1.5)
+    create()
+    sweep("run", "study")
+    assert list(contents("study/kept").values()) == [b"mine"]
+
+
 def test_a_changed_weather_outdates_the_days_of_every_esm(started):
     daily_records.model().save("monthly.h5")
     daily_records.weather().save("weather.h5")

@@ -1,5 +1,6 @@
 """How the files of members are named, and the files that describe them."""
 
+import json
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -33,6 +34,22 @@ def description_of(file: Path) -> Path:
     if member is not None and file.suffix == ".npy":
         return file.with_name(member_file(member, ENDINGS["npy"]))
     return file
+
+
+def files_described_by(description: Path) -> list[Path]:
+    """Return a member's netCDF file, or its JSON file and then the arrays of its variables.
+
+    Any other array with the member's number, such as `member_0000_runoff.npy`, is the user's.
+    """
+    member = member_of(description.name)
+    if member is None or description.suffix != ENDINGS["npy"]:
+        return [description]
+    try:
+        variables = json.loads(description.read_bytes())["units"]
+        arrays = [description.with_name(array_file(member, name)) for name in variables]
+    except (OSError, KeyError, TypeError, ValueError):
+        arrays = []
+    return [description, *arrays]
 
 
 def files_by_member(folder: Path) -> dict[int, list[Path]]:

@@ -50,7 +50,7 @@ def _set_aside(sweep: Sweep, job: Job) -> None:
     outdated = sweep.root / "outdated" / job.name
     numbered = (sweep.root / "kept" / f"{job.name}-{number}" for number in count(1))
     kept = next(folder for folder in numbered if not folder.exists())
-    for file in sweep.written(job):
+    for file in sweep.in_the_way(job):
         place = (outdated if file in own else kept) / file
         place.parent.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(place, ignore_errors=True)

@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emulator.base.messages import EmulatorError, listing, warn
-from emulator.io.member_files import description_of, files_by_member, member_file
+from emulator.io.member_files import (
+    description_of,
+    files_by_member,
+    files_described_by,
+    member_file,
+)
 from emulator.sweep.files import digest, files_of, lock, write
 from emulator.sweep.spec import Row, check_known
 
@@ -107,19 +112,31 @@ class Sweep:
         content = [job.command, [[file, digest(self.root / file)] for file in files]]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
-    def written(self, job: Job) -> list[str]:
-        """Name the job's targets that exist, with the arrays of npy members."""
-        if not job.members:
-            return [target for target in job.targets() if (self.root / target).exists()]
-        targets = set(job.targets())
-        return [str(f) for f in self._member_files(job) if str(description_of(f)) in targets]
+    def in_the_way(self, job: Job) -> list[str]:
+        """Name what lies where the job writes: its targets, and all arrays of those members."""
+        if job.members:
+            targets = set(job.targets())
+            files = self._member_files(job.outputs)
+            return [str(file) for file in files if str(description_of(file)) in targets]
+        # A folder that is remade may hold the user's own files too, so only its members count.
+        folders = [output for output in job.outputs if _is_plain_folder(self.root / output)]
+        others = [output for output in job.outputs if output not in folders]
+        present = [output for output in others if (self.root / output).exists()]
+        return present + [str(file) for file in self._member_files(folders)]
 
-    def _member_files(self, job: Job) -> list[Path]:
-        """Name the files of all members in a job's folders, whoever wrote them."""
+    def written(self, job: Job) -> list[str]:
+        """Name those of them that the job wrote, which are all but the user's own arrays."""
+        files = self.in_the_way(job)
+        descriptions = {description_of(self.root / file) for file in files}
+        described = {file for one in descriptions for file in files_described_by(one)}
+        return [file for file in files if file in job.outputs or self.root / file in described]
+
+    def _member_files(self, folders: Sequence[str]) -> list[Path]:
+        """Name the files of all members in these folders, whoever wrote them."""
         return [
-            Path(output, file.name)
-            for output in job.outputs
-            for files in files_by_member(self.root / output).values()
+            Path(folder, file.name)
+            for folder in folders
+            for files in files_by_member(self.root / folder).values()
             for file in files
         ]
 
@@ -148,11 +165,15 @@ class Sweep:
     def warn_of_strays(self) -> None:
         """Members that no job writes any more would pass for part of the ensemble beside them."""
         targets = {target for job in self.jobs for target in job.targets()}
-        one_per_folder = {tuple(job.outputs): job for job in self.jobs if job.members}
-        found = {file for job in one_per_folder.values() for file in self._member_files(job)}
+        folders = {output for job in self.jobs if job.members for output in job.outputs}
+        found = self._member_files(sorted(folders))
         strays = sorted(str(file) for file in found if str(description_of(file)) not in targets)
         if strays:
             warn(
                 f"No job writes {listing(strays, 3)}, so nothing keeps them up to date. "
                 "Move or delete them before you read their folder as one ensemble."
             )
+
+
+def _is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and not (path / ".zgroup").exists()

@@ -8,7 +8,6 @@ import h5py
 import numpy as np
 
 from emulator.base.checksum import checksum
-from emulator.io.member_files import ENDINGS, array_file, member_of
 
 
 def read_attrs(path: Path) -> dict[str, Any]:
@@ -45,19 +44,6 @@ def read_recipe(path: Path) -> dict[str, str]:
         return dict(json.loads(read_attrs(path)["recipe"]))
     except (KeyError, TypeError, ValueError):
         return {}
-
-
-def files_described_by(description: Path) -> list[Path]:
-    """Return a member's netCDF file, or its JSON file and then the arrays of its variables.
-
-    Any other array with the member's number, such as `member_0000_runoff.npy`, is the user's.
-    """
-    member = member_of(description.name)
-    if member is None or description.suffix != ENDINGS["npy"]:
-        return [description]
-    units = read_attrs(description).get("units")
-    variables = units if isinstance(units, dict) else {}
-    return [description, *(description.with_name(array_file(member, name)) for name in variables)]
 
 
 def write_description(path: Path, attrs: dict[str, Any]) -> None:

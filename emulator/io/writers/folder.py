@@ -9,9 +9,9 @@ from emulator.base.messages import EmulatorError, counted, listing, track
 from emulator.base.resources import Pool
 from emulator.engine.sources import Source
 from emulator.io.atomic import cannot_write, check_target, publish
-from emulator.io.member_files import ENDINGS, files_by_member, member_of
+from emulator.io.member_files import ENDINGS, files_by_member, files_described_by, member_of
 from emulator.io.writers import swaps
-from emulator.io.writers.attributes import files_described_by, read_recipe
+from emulator.io.writers.attributes import read_recipe
 from emulator.io.writers.target import OVERWRITE, RESUME, MemberTarget
 from emulator.model.store import Store
 
