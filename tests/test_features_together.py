@@ -1,5 +1,6 @@
 """Where two features meet, neither may change what the other gives."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
 from emulator import EmulatorError
+from emulator.io.formats.v1 import FORMAT_1
 from emulator.io.synthetic_days import daily_record
+from emulator.model.store import InMemory
 
 YEARS = (2015, 2016)  # the second is a leap year
 GREGORIAN_DAYS = np.array(
@@ -71,11 +74,31 @@ def test_lazy_ensembles_in_two_calendars_are_not_mistaken_for_each_other():
     assert_array_equal(found[1].pr, both.generate(DRIVER, **options).pr)
 
 
-def test_reducing_to_the_extremes_keeps_their_days():
-    whole = model(("tas", "tasmin", "tasmax"))
-    options = {"seed": 1, "years": YEARS, "weather": weather(), "variables": "tasmin"}
-    found = whole.reduce(variables="tasmin").generate(DRIVER, **options)
-    assert_array_equal(found.tasmin, whole.generate(DRIVER, **options).tasmin)
+def check_reduced_days(whole, name, path):
+    options = {"seed": 1, "years": YEARS, "weather": weather(), "variables": name}
+    whole.reduce(variables=name).save(path)
+    small = emulator.load(path)
+    assert small.reduce().hash == small.hash
+    assert list(small.generate(DRIVER, seed=1, years=YEARS).data_vars) == [name]
+    assert_array_equal(*(emu.generate(DRIVER, **options)[name] for emu in (small, whole)))
+
+
+@pytest.mark.parametrize("variables", [("tas", "tasmin", "tasmax"), ("tasmin", "tasmax")])
+@pytest.mark.parametrize("name", ["tasmin", "tasmax"])
+def test_reducing_to_the_extremes_keeps_their_days(variables, name, tmp_path):
+    check_reduced_days(model(variables), name, tmp_path / "small.h5")
+
+
+def test_reducing_a_model_of_format_1_to_an_extreme_keeps_its_days(tmp_path):
+    months = model(("tas", "tasmin", "tasmax")).generate(DRIVER, seed=1).isel(member=0, drop=True)
+    run = months[["tas", "tasmin"]].drop_attrs(deep=False).rename(tasmin="tn")  # so not ordered
+    run["tn"] = run.tn.copy(data=run.tn.values - 5)
+    store = emulator.train(
+        {"run": run}, global_mean=DRIVER, smoothing=0, response="quadratic", spread="fixed"
+    )._store
+    header = replace(store.header, format=FORMAT_1, fit_error=None)
+    arrays = {name: array for name, array in store.arrays.items() if name in FORMAT_1.arrays}
+    check_reduced_days(emulator.Emulator(InMemory(header, arrays)), "tn", tmp_path / "small.h5")
 
 
 def test_days_are_not_resumed_with_a_driver_that_goes_on_at_the_other_end(tmp_path):

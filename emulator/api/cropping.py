@@ -5,6 +5,7 @@ from typing import Any
 
 from emulator.api.selection import choose_region, choose_variables
 from emulator.engine import reducer
+from emulator.io.formats.model_file import in_newest_format
 from emulator.model.store import InMemory, Store
 
 
@@ -14,4 +15,7 @@ def stripped(
     """Return those variables in that region, without the training data."""
     chosen = choose_variables(store.header, variables)
     cells, grid = choose_region(store.header.grid, region)
-    return reducer.strip(store, chosen, cells, grid)
+    smaller = reducer.strip(store, chosen, cells, grid)
+    if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
+        return in_newest_format(smaller)
+    return smaller

@@ -31,15 +31,15 @@ def strip(
 ) -> InMemory:
     """Keep what lasting operations read, for some variables, and for some cells with their grid.
 
-    No value changes. An anchor that is dropped stays hidden behind the variable made from it.
+    No value changes. A variable that is dropped stays hidden, if one that is kept needs it.
     """
     header = store.header
     visible = list(range(len(header.variables)) if variables is None else variables)
-    kept = header.with_anchors(visible)
+    kept = header.needed_for(visible)
     arrays = {name: store.take(name, kept, cells) for name in store.essential}
     is_whole = cells is None and kept == list(range(len(header.stored_variables)))
     known = {name: store.checksums[name] for name in arrays if name in store.checksums}
-    orderings = filter(None, map(header.ordering, visible))
+    orderings = filter(None, map(header.ordering, kept))
     smaller = replace(
         header,
         variables=tuple(header.stored_variables[index] for index in visible),

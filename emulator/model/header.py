@@ -10,6 +10,7 @@ from emulator.base.arrays import Array
 from emulator.domain.driver import Driver
 from emulator.domain.grid import Grid
 from emulator.domain.kinds import RATIO
+from emulator.domain.roles import MAXIMUM, MEAN, MINIMUM, role_of
 from emulator.domain.samples import Run, Variable
 from emulator.method.adjustment import Adjustment
 from emulator.method.choices import marginal_for
@@ -55,7 +56,7 @@ class Header:
     provenance: dict[str, Any]  # esm, files, notes, package_version: not part of the hash
     fit_error: FitError | None = None  # None if all members share one response
     orderings: tuple[Ordering, ...] = ()
-    hidden: tuple[Variable, ...] = ()  # reduced away, but still the anchor of an ordering
+    hidden: tuple[Variable, ...] = ()  # reduced away, but others need them: see `needed_for`
     preindustrial: float | None = None  # K: the ESM's global mean then, if the user has told it
     adjustments: tuple[Adjustment, ...] = ()  # to observations, the earliest first
 
@@ -87,6 +88,19 @@ class Header:
         orderings = filter(None, map(self.ordering, indices))
         anchors = [self.index_of(ordering.anchor) for ordering in orderings]
         return list(dict.fromkeys([*indices, *anchors]))
+
+    def needed_for(self, indices: Sequence[int]) -> list[int]:
+        """Return these variables, followed by the others that their members or days depend on.
+
+        The days of a minimum or maximum follow the mean temperature or, without one, both extremes.
+        """
+        roles = [role_of(variable.name) for variable in self.stored_variables]
+        has_extreme = any(roles[index] in (MINIMUM, MAXIMUM) for index in indices)
+        leaders = [MEAN] if MEAN in roles else [MINIMUM, MAXIMUM]
+        needed = self.with_anchors(indices)
+        if has_extreme and self.months == 12:
+            needed += [roles.index(role) for role in leaders if role in roles]
+        return self.with_anchors(needed)
 
     def last_adjustment(self, index: int) -> Adjustment | None:
         """Return the one that last changed a variable's own columns."""
