@@ -153,3 +153,9 @@ def test_progress_shows_on_a_terminal_only():
             shown += part
     os.close(screen)
     assert b"Members:" in shown
+
+
+@pytest.mark.parametrize("name", ["", "a="])
+def test_two_references_for_one_model_are_refused(name):
+    flags = f"--warming 2 --reference {name}287 --reference {name}288"
+    assert "two values" in refused(f"generate a.h5 b.h5 {flags} -o out")

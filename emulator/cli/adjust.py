@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 import emulator
-from emulator.base.messages import byte_size
 from emulator.cli import base, reading
 from emulator.cli.predictors import predictors_option
 from emulator.io.atomic import check_target
@@ -16,7 +15,7 @@ from emulator.io.atomic import check_target
 @click.argument("model", type=base.PATH)
 @click.argument("observed", nargs=-1, required=True, type=base.FILES)
 @click.option("-o", "--output", type=base.PATH, required=True, help="The model file to write.")
-@click.option("--years", type=base.PERIOD, help="Ten or more. Default: all whole years.")
+@reading.record_years_option
 @click.option(
     "--global-mean",
     type=base.PATH,
@@ -31,18 +30,10 @@ from emulator.io.atomic import check_target
 @click.option("--first-year", type=int, help="For a --global-mean file that has no years.")
 @predictors_option
 @base.variables_option
-@click.option(
-    "--temperature", metavar="NAME", help="The observed mean temperature, if oddly named."
+@reading.overriding_options(
+    temperature="The observed mean temperature, if oddly named.",
+    drop_incomplete="Leave out cells outside the model's, or that lack over a tenth of the values.",
 )
-@click.option(
-    "--drop-incomplete",
-    is_flag=True,
-    help="Leave out cells that lack over a tenth of their values, or lie outside the model's.",
-)
-@reading.axes_option
-@reading.units_option
-@reading.calendar_option
-@reading.stamps_option
 @base.threads_option
 @base.overwrite_option
 def adjust(
@@ -64,4 +55,4 @@ def adjust(
         adjusted = emu.adjust(list(observed), **options)
     adjusted.save(output, overwrite=overwrite)
     click.echo("\n  ".join(["Adjusted", *adjustment_lines(adjusted)]))
-    click.echo(f"Wrote {output} ({byte_size(output.stat().st_size)}).")
+    base.report_file(output)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
-from emulator.base.messages import EmulatorError, EmulatorWarning, log, show_progress
+from emulator.base.messages import EmulatorError, EmulatorWarning, byte_size, log, show_progress
 from emulator.cli.files import Pattern, protect_inputs
 from emulator.domain.years import parse_span
 
@@ -45,6 +45,10 @@ def program() -> click.Group:
     root = click.get_current_context().find_root().command
     assert isinstance(root, click.Group)
     return root
+
+
+def report_file(path: Path, err: bool = False) -> None:
+    click.echo(f"Wrote {path} ({byte_size(path.stat().st_size)}).", err=err)
 
 
 class _Echo(logging.Handler):
@@ -155,7 +159,7 @@ MEMBERS = Parsed(_members, "COUNT|FIRST-LAST", "100 (a count), 100-199 or 3,7 (i
 PAIR = Parsed(_pair, "KEY=VALUE", "KEY=VALUE")
 
 
-def _as_dict(_: click.Context, __: click.Parameter, pairs: Any) -> dict[str, str] | None:
+def as_dict(_: click.Context, __: click.Parameter, pairs: Any) -> dict[str, Any] | None:
     if len(dict(pairs)) < len(set(pairs)):
         raise click.BadParameter("one key is given two values. Give each key once.")
     return dict(pairs) or None
@@ -165,10 +169,21 @@ def _as_names(_: click.Context, __: click.Parameter, lists: Any) -> list[str] | 
     return [name.strip() for text in lists for name in text.split(",")] or None
 
 
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Make one decorator of several, whose flags `--help` lists in this order."""
+
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
 def pairs_option(flag: str, metavar: str, help: str, type: Parsed = PAIR) -> Callable[[F], F]:
     """A KEY=VALUE flag that may be repeated, and arrives as a dict or None."""
     return click.option(
-        flag, type=type, multiple=True, callback=_as_dict, metavar=metavar, help=help
+        flag, type=type, multiple=True, callback=as_dict, metavar=metavar, help=help
     )
 
 

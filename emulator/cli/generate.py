@@ -12,6 +12,14 @@ from emulator.cli.predictors import predictors_option
 if TYPE_CHECKING:
     from emulator.api.writing import Written
 
+# The flags of `Running`, which change no byte of the output.
+running_options = base.together(
+    click.option("--resume", is_flag=True, help="Skip finished members."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster."),
+    base.threads_option,
+    base.overwrite_option,
+)
+
 
 @click.command(cls=base.Command)
 @studies.models_argument
@@ -88,10 +96,7 @@ if TYPE_CHECKING:
 @click.option(
     "--keep-bits", type=click.IntRange(1, 23), help="Round to this many bits of mantissa."
 )
-@click.option("--resume", is_flag=True, help="Skip finished members.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
-@base.threads_option
-@base.overwrite_option
+@running_options
 def generate(models: studies.Models, output: Path, **options: Any) -> None:
     """Write members of an ensemble from MODEL, as OUTPUT/member_0000.nc and so on.
 

@@ -37,11 +37,14 @@ def info(file: Path, as_json: bool) -> None:
 
 
 def _describe_saved(path: Path, text: str, facts: dict[str, Any], as_json: bool) -> None:
+    from emulator.api.sheet import text_row
+
     size = path.stat().st_size
     if as_json:
         click.echo(json.dumps(facts | {"file_size": size}, indent=2))
     else:
-        click.echo(f"{text}\n  {'File':<15}{byte_size(size)}")
+        click.echo(text)
+        click.echo(text_row("File", byte_size(size)))
 
 
 def _describe_output(path: Path, as_json: bool) -> None:

@@ -1,7 +1,7 @@
 """The command that makes a model or a weather smaller."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -28,7 +28,13 @@ class _InPlace(base.Command):
 @click.option("--dry-run", is_flag=True, help="Only print the sizes and the error.")
 @base.overwrite_option
 def reduce(
-    model: Path, output: Path | None, dry_run: bool, overwrite: bool, **options: Any
+    model: Path,
+    output: Path | None,
+    knots: int | None,
+    tolerance: float | None,
+    dry_run: bool,
+    overwrite: bool,
+    **part: Any,
 ) -> None:
     """Make MODEL smaller: drop the training data, and thin or crop the rest.
 
@@ -46,59 +52,56 @@ def reduce(
         raise click.UsageError("Name the new model file with -o, or ask for --dry-run.")
     else:
         check_target(output, overwrite)
-    reduce_file = _reduce_weather if is_weather_file(model) else _reduce_model
-    reduce_file(model, output, **options)
+    if not is_weather_file(model):
+        reduced = _reduce_model(model, part, knots, tolerance)
+    elif knots is None and tolerance is None:
+        reduced = _reduce_weather(model, part)
+    else:
+        raise click.UsageError(
+            f"{model} is a weather, which has no --knots or --tolerance. Crop it with --variables "
+            "or --region."
+        )
+
+    sizes = dict(reduced.sizes)
+    if output:
+        before = model.stat().st_size  # which saving in place would change
+        reduced.result.save(output, overwrite=overwrite)
+        sizes["file"] = (before, output.stat().st_size)
+    click.echo(f"{'':<15}{'before':>12}{'after':>12}")
+    for name, (old, new) in sizes.items():
+        click.echo(f"{name:<15}{byte_size(old):>12}{byte_size(new):>12}")
+    click.echo("\n".join(reduced.errors))
     click.echo(f"Wrote {output}." if output else "Wrote nothing.")
 
 
-def _reduce_weather(
-    path: Path,
-    output: Path | None,
-    knots: int | None,
-    tolerance: float | None,
-    variables: list[str] | None,
-    region: Any,
-) -> None:
-    if knots is not None or tolerance is not None:
-        raise click.UsageError(
-            f"{path} is a weather, which has no --knots or --tolerance. Crop it with --variables "
-            "or --region."
-        )
+class _Reduced(NamedTuple):
+    result: "emulator.Emulator | emulator.Weather"
+    sizes: dict[str, tuple[int, int]]  # the bytes of each component, before and after
+    errors: list[str]  # what reducing did to the values, in sentences
+
+
+def _reduce_weather(path: Path, part: dict[str, Any]) -> _Reduced:
     full = emulator.load_weather(path)
-    small = full.reduce(variables, region)
-    if output:
-        small.save(output, overwrite=True)
-    before, after = (byte_size(weather.facts()["size"]) for weather in (full, small))
-    click.echo(f"From {before} to {after}. Every day keeps its bits.")
+    small = full.reduce(**part)
+    sizes = {"days": (full.facts()["size"], small.facts()["size"])}
+    return _Reduced(small, sizes, ["Error introduced: none. Every day keeps its bits."])
 
 
 def _reduce_model(
-    model: Path,
-    output: Path | None,
-    knots: int | None,
-    tolerance: float | None,
-    variables: list[str] | None,
-    region: Any,
-) -> None:
+    path: Path, part: dict[str, Any], knots: int | None, tolerance: float | None
+) -> _Reduced:
     from emulator.api.inspection import introduced_error
 
-    with emulator.open(model) as full:
+    with emulator.open(path) as full:
         before = full.sizes()
-        cropped = full.reduce(variables=variables, region=region)
+        cropped = full.reduce(**part)
     small = cropped.reduce(knots, tolerance)
     after = small.sizes()
-    rows = {name: (size, after.get(name, 0)) for name, size in before.items()}
-    rows["in memory"] = (sum(before.values()), sum(after.values()))
-    if output:
-        file_size = model.stat().st_size
-        small.save(output, overwrite=True)
-        rows["file"] = (file_size, output.stat().st_size)
-
-    click.echo(f"{'':<15}{'before':>12}{'after':>12}")
-    for name, (old, new) in rows.items():
-        click.echo(f"{name:<15}{byte_size(old):>12}{byte_size(new):>12}")
-    errors = introduced_error(cropped, small)
-    if not errors:
-        click.echo("Error introduced: none. Every member keeps its bits.")
-    for name, (rms, worst) in errors.items():
-        click.echo(f"Error introduced in {name}: {rms:.3f} sd rms, {worst:.3f} in the worst cell.")
+    sizes = {name: (size, after.get(name, 0)) for name, size in before.items()}
+    sizes["in memory"] = (sum(before.values()), sum(after.values()))
+    errors = [
+        f"Error introduced in {name}: {rms:.3f} sd rms, {worst:.3f} in the worst cell."
+        for name, (rms, worst) in introduced_error(cropped, small).items()
+    ]
+    unchanged = ["Error introduced: none. Every member keeps its bits."]
+    return _Reduced(small, sizes, errors or unchanged)

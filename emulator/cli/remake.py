@@ -8,7 +8,7 @@ import click
 
 import emulator
 from emulator.cli import base
-from emulator.cli.generate import report
+from emulator.cli.generate import report, running_options
 
 
 @click.command(cls=base.Command)
@@ -19,10 +19,7 @@ from emulator.cli.generate import report
 )
 @click.option("--members", type=base.MEMBERS, help="A count, or ids. Default: those of OUTPUT.")
 @click.option("--weather", type=base.PATH, help="The weather that made its days.")
-@click.option("--resume", is_flag=True, help="Skip finished members.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster.")
-@base.threads_option
-@base.overwrite_option
+@running_options
 def remake(original: Path, models: tuple[Path, ...], output: Path, **options: Any) -> None:
     """Make OUTPUT of `emulator generate` again, bit for bit, from its record and its MODEL.
 

@@ -58,9 +58,9 @@ def _reference(text: str) -> tuple[str, float]:
 
 
 def _as_reference(
-    _: click.Context, __: click.Parameter, pairs: Sequence[tuple[str, float]]
+    context: click.Context, flag: click.Parameter, pairs: Sequence[tuple[str, float]]
 ) -> float | dict[str, float] | None:
-    references = dict(pairs)
+    references: dict[str, float] = base.as_dict(context, flag, pairs) or {}
     if "" in references and len(references) > 1:
         raise click.BadParameter("give one temperature, or NAME=K for each model, but not both.")
     return references.get("", references or None)

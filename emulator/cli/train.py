@@ -1,16 +1,14 @@
 """The command that learns an emulator."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 
-from emulator.base.messages import byte_size
 from emulator.cli import base
 from emulator.cli.predictors import predictors_option
-from emulator.cli.reading import gather_sources, reading_options
+from emulator.cli.reading import gather_sources, kinds_option, runs_options
 from emulator.io.atomic import check_target
 
 # The flags that say how to fit, by their keywords. A dry run has no use for them.
@@ -42,22 +40,16 @@ FITTING_OPTIONS = {
 }
 
 
-def training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the flags that say what to learn from which files, and how."""
-    options: list[Callable[..., Any]] = [
-        base.variables_option,
-        reading_options,
-        base.pairs_option(
-            "--kinds", "NAME=KIND", "additive, ratio, bounded, or two bounds: pr=ratio, lai=0:8."
-        ),
-        click.option(
-            "--frequency", type=click.Choice(["annual", "monthly"]), help="Default: the data's."
-        ),
-        *FITTING_OPTIONS.values(),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+# The flags that say what to learn from which files, and how.
+training_options = base.together(
+    base.variables_option,
+    runs_options,
+    kinds_option,
+    click.option(
+        "--frequency", type=click.Choice(["annual", "monthly"]), help="Default: the data's."
+    ),
+    *FITTING_OPTIONS.values(),
+)
 
 
 @click.command(cls=base.Command)
@@ -91,7 +83,7 @@ def train(output: Path | None, dry_run: bool, overwrite: bool, **options: Any) -
     from emulator.api.training import train_to_file
 
     train_to_file(sources, output, overwrite, **options)
-    click.echo(f"Wrote {output} ({byte_size(output.stat().st_size)}).")
+    base.report_file(output)
 
 
 def _describe(sources: Any, options: dict[str, Any]) -> None:

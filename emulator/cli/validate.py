@@ -1,16 +1,15 @@
 """The commands that compare an emulator with runs that it has not seen."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import emulator
-from emulator.base.messages import byte_size, log
+from emulator.base.messages import log
 from emulator.cli import base
 from emulator.cli.predictors import predictors_option
-from emulator.cli.reading import gather_sources, reading_options
+from emulator.cli.reading import gather_sources, runs_options
 from emulator.cli.train import training_options
 from emulator.io.atomic import check_target, replacing
 
@@ -18,32 +17,28 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def report_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the flags that say what to compare, and where the report goes."""
-    options: list[Callable[..., Any]] = [
-        click.option(
-            "-o", "--output", type=base.PATH, multiple=True, help="A .html or .json file, or both."
-        ),
-        click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table."),
-        click.option(
-            "--members",
-            default=40,
-            show_default=True,
-            help="For the curves and maps: 20 to 200. Verdicts always rest on 40.",
-        ),
-        click.option("--seed", default=0, show_default=True, help="Seed of the ensemble."),
-        base.region_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+# The flags that say what to compare, and where the report goes.
+report_options = base.together(
+    click.option(
+        "-o", "--output", type=base.PATH, multiple=True, help="A .html or .json file, or both."
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table."),
+    click.option(
+        "--members",
+        default=40,
+        show_default=True,
+        help="For the curves and maps: 20 to 200. Verdicts always rest on 40.",
+    ),
+    click.option("--seed", default=0, show_default=True, help="Seed of the ensemble."),
+    base.region_option,
+)
 
 
 @click.command(cls=base.Command)
 @click.argument("model", type=base.PATH)
 @report_options
 @base.variables_option
-@reading_options
+@runs_options
 @predictors_option
 @base.threads_option
 @base.overwrite_option
@@ -104,6 +99,6 @@ def _report(result: "xr.Dataset", paths: tuple[Path, ...], as_json: bool, overwr
         text = page.as_html(result) if is_page else report.as_json(result)
         with replacing(path, overwrite) as partial:
             partial.write_text(text, "utf-8")
-        click.echo(f"Wrote {path} ({byte_size(path.stat().st_size)}).", err=as_json)
+        base.report_file(path, err=as_json)
         if is_page and not page.can_draw():
             log.warning(page.NO_PICTURES)

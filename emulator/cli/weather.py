@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 import emulator
-from emulator.base.messages import byte_size
 from emulator.cli import base, reading
 from emulator.io.atomic import check_target
 
@@ -15,16 +14,12 @@ from emulator.io.atomic import check_target
 @click.argument("files", nargs=-1, required=True, type=base.FILES)
 @click.option("-o", "--output", type=base.PATH, required=True, help="The weather file to write.")
 @base.variables_option
-@click.option("--years", type=base.PERIOD, help="Ten or more. Default: all whole years.")
-@click.option("--temperature", metavar="NAME", help="The daily mean temperature, if oddly named.")
-@base.pairs_option("--kinds", "NAME=KIND", "additive, ratio, bounded or LOWEST:HIGHEST.")
-@click.option(
-    "--drop-incomplete", is_flag=True, help="Leave out cells that lack over a tenth of their days."
+@reading.record_years_option
+@reading.kinds_option
+@reading.overriding_options(
+    temperature="The daily mean temperature, if oddly named.",
+    drop_incomplete="Leave out cells that lack over a tenth of their days.",
 )
-@reading.axes_option
-@reading.units_option
-@reading.calendar_option
-@reading.stamps_option
 @base.threads_option
 @base.overwrite_option
 def weather(files: tuple[str, ...], output: Path, overwrite: bool, **options: Any) -> None:
@@ -38,4 +33,4 @@ def weather(files: tuple[str, ...], output: Path, overwrite: bool, **options: An
     """
     check_target(output, overwrite)
     emulator.train_weather(list(files), **options).save(output, overwrite)
-    click.echo(f"Wrote {output} ({byte_size(output.stat().st_size)}).")
+    base.report_file(output)
