@@ -223,3 +223,11 @@ def test_the_map(esm, observed, adjusted):
     np.testing.assert_allclose(np.unique(image.compressed()), np.sort(expected), atol=0.01)
     with pytest.raises(EmulatorError, match="pr was not adjusted"):
         emulator.plot.adjustment(esm.adjust(observed[["tas"]]), "pr")
+
+
+def test_an_adjusted_model_is_not_saved_over_its_observations(esm, observed, tmp_path):
+    observed.to_netcdf(tmp_path / "observed.nc")
+    before = (tmp_path / "observed.nc").read_bytes()
+    with pytest.raises(EmulatorError, match="name of an input"):
+        esm.adjust(tmp_path / "observed.nc").save(tmp_path / "observed.nc", overwrite=True)
+    assert (tmp_path / "observed.nc").read_bytes() == before

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from climates import BASE, series
 from daily_records import LAT, LON, means_of, record
+from test_public_names import keywords
 
 import emulator
 from emulator import EmulatorError
@@ -73,8 +74,9 @@ REFUSED = [
     ("gives that length", "variability", ["years"]),
     ("Means", "mean", ["npy", "zarr", "keep_bits", "resume", "longitudes"]),
     ("Means|a mean for each", "regions", ["npy", "zarr", "keep_bits", "resume", "longitudes"]),
-    ("lazy", "lazy", ["stream", "forced", *WRITING]),
-    ("keyword", "forced", ["independent", "weather", "uncertainty", "variability"]),
+    ("takes no lazy=. Only `generate`", "lazy", ["stream", "forced", *WRITING]),
+    ("the forced response has none", "forced", ["independent", "weather"]),
+    ("the forced response has none", "forced", ["uncertainty", "variability"]),
 ]
 
 
@@ -276,10 +278,45 @@ ALLOWED = [pair for pair in PAIRS if is_allowed(set(pair))]
 @pytest.mark.parametrize("pair", sorted(set(PAIRS) - set(ALLOWED)), ids="+".join)
 def test_a_pair_that_cannot_work_is_refused_with_its_reason(pair, tmp_path):
     reason = reason_against(set(pair))
-    with pytest.raises((EmulatorError, TypeError), match=reason) as refusal:
+    with pytest.raises(EmulatorError, match=reason):
         call(set(pair), tmp_path)
-    assert refusal.type is not TypeError or "Unexpected keyword" in str(refusal.value)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_combined", [False, True])
+@pytest.mark.parametrize("method", ["generate", "at_warming", "stream", "forced", "write"])
+def test_a_keyword_of_another_method_is_a_type_error_that_gives_a_reason(method, is_combined):
+    emu = model(ESMS[0], False, False)
+    function = getattr(emulator.combine({"a": emu}) if is_combined else emu, method)
+    offered = keywords(emu.write) | keywords(emu.generate)
+
+    def call_with(name):
+        result = function("not reached", **{name: 1})
+        if method == "stream":
+            result.__enter__()
+
+    for name in offered - keywords(function) - {"path"}:
+        with pytest.raises(TypeError, match=rf"`{method}` takes no {name}=\. \w") as refusal:
+            call_with(name)
+        assert isinstance(refusal.value, EmulatorError)
+    with pytest.raises(TypeError, match="Unexpected keyword argument: mebmers"):
+        call_with("mebmers")
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"units": "mm/day"}, "units takes them by variable"),
+        ({"units": {"pr": None}}, "units takes them by variable"),
+        ({"variables": 3}, "was asked for 3"),
+        ({"run": ["run1", "run2"]}, "the name of one training run"),
+        ({"run": None, "baseline": np.array([1850, 1900])}, "baseline applies to a driver"),
+    ],
+)
+def test_a_keyword_of_the_wrong_form_is_refused_in_words(wrong, message, tmp_path):
+    options = {"run": "run1", "years": YEARS, "seed": SEED} | wrong
+    with pytest.raises(EmulatorError, match=message):
+        model(ESMS[0], False, False).write(tmp_path / "out", **options)
 
 
 @pytest.mark.parametrize("options", list(calls_that_cover(ALLOWED)), ids="+".join)

@@ -9,7 +9,7 @@ import numpy as np
 
 from emulator.api import adjustment_summary
 from emulator.api.drivers import labelled_drivers
-from emulator.api.options import OwnPredictors, check_keywords, given
+from emulator.api.options import OwnPredictors, given, stated
 from emulator.api.options import Reading as DriverReading
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, counted, listing, log
@@ -19,12 +19,13 @@ from emulator.domain.observations import Observations
 from emulator.domain.years import Years, span_text, year_range
 from emulator.engine.adjusting import adjusted_store, inferred_anchors
 from emulator.engine.columns import OUT_OF_ORDER
+from emulator.io.flags import option
 from emulator.io.formats import model_file
 from emulator.io.places.surroundings import surroundings, within_reach
-from emulator.io.runs import ReadingOptions
+from emulator.io.runs import ReadingOptions, check_keywords
 from emulator.io.runs.observations import ObservationPlan, plan_observations
 from emulator.io.runs.observed_values import read_observations
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.record_values import MOST_DISORDER
 from emulator.method.adjustment import Adjustment
 from emulator.method.ordering import Ordering
@@ -160,9 +161,8 @@ def _period(
         ((_, driver),) = labelled_drivers(header, global_mean, plan.years, of_driver)
         assert driver is not None
         return _Period(header.terms(driver), float(driver.values.mean()), driver.source)
-    stated = [name for name, value in of_driver.items() if value not in (0, {})]
-    if stated:
-        raise EmulatorError(f"{listing(stated)} applies to {option('global_mean')}. Give that too.")
+    if unused := stated(of_driver):
+        raise EmulatorError(f"{listing(unused)} applies to {option('global_mean')}. Give that too.")
     return _period_of_runs(header, plan, reading)
 
 

@@ -11,6 +11,7 @@ from emulator.domain.kinds import RATIO
 from emulator.domain.units import degrees_per_kelvin
 from emulator.domain.years import span_text
 from emulator.io.cf import labels
+from emulator.io.flags import option
 from emulator.method.adjusted_factors import LARGEST_FACTOR
 from emulator.model.header import Header
 from emulator.model.store import Store
@@ -63,20 +64,17 @@ def dataset(store: Store) -> xr.Dataset:
     names = moved(header)
     if not names:
         raise EmulatorError("This emulator has no adjusted variable. Make one with `adjust`.")
+
+    def labelled(values: Array, long_name: str, units: str) -> xr.DataArray:
+        return labels.by_month(header.grid, values, {"long_name": long_name, "units": units})
+
     fields = {}
     for name in names:
         units = header.variables[header.index_of(name)].units
         size = Size.read(store, name)
-        for suffix, values, attrs in (
-            ("before", size.before, {"long_name": f"{name} before adjusting", "units": units}),
-            ("after", size.after, {"long_name": f"{name} after adjusting", "units": units}),
-            (
-                "spread",
-                size.widening,
-                {"long_name": f"factor on the spread of {name}", "units": "1"},
-            ),
-        ):
-            fields[f"{name}_{suffix}"] = labels.by_month(header.grid, values, attrs)
+        fields[f"{name}_before"] = labelled(size.before, f"{name} before adjusting", units)
+        fields[f"{name}_after"] = labelled(size.after, f"{name} after adjusting", units)
+        fields[f"{name}_spread"] = labelled(size.widening, f"factor on the spread of {name}", "1")
     return xr.Dataset(fields)
 
 
@@ -188,5 +186,5 @@ def warn_if_implausible(store: Store, observations: str) -> None:
             warn(
                 f"{name} averages {after:.4g} {variable.units} in {observations}, but {before:.4g} "
                 "in the emulator. Check the observations' fill value, and their units: "
-                f"--units {name}=UNITS (units=)."
+                f"{option('units', f'{name}=UNITS')}."
             )

@@ -14,13 +14,14 @@ from emulator.api.emulator import Emulator
 from emulator.api.generating import Generating, has_driver
 from emulator.api.parts import Part
 from emulator.api.requests import plan_parts
-from emulator.api.selection import as_names
+from emulator.api.selection import as_names, as_units
 from emulator.base.many_messages import speaking_of
 from emulator.base.messages import EmulatorError, listing, log
 from emulator.domain.days import daily_units
 from emulator.domain.grid import Grid
 from emulator.domain.request import Request
 from emulator.domain.years import span_text
+from emulator.io.flags import choice, option, switch
 from emulator.io.pathways import read_each, read_series
 from emulator.io.pathways.alignment import shared_baseline
 from emulator.io.regions import one_warning_of_empty_regions
@@ -48,7 +49,7 @@ def combine(emulators: Mapping[str, Emulator]) -> "Combined":
     if 0 < len(annual) < len(stores):
         raise EmulatorError(
             f"Annual and monthly models cannot share a time axis, and only {listing(annual)} is "
-            "annual. Train the others with --frequency annual (frequency='annual')."
+            f"annual. Train the others with {choice('frequency', 'annual')}."
         )
     return Combined(stores)
 
@@ -72,7 +73,7 @@ class Combined(Generating):
         shared["variables"] = self._variables(options.get("variables"), has_days)
         only_noise = residuals or not has_driver(driver, options)
         units = self._units(shared["variables"], has_days, only_noise)
-        shared["units"] = units | dict(options.get("units") or {})
+        shared["units"] = units | as_units(options.get("units"))
         if options.get("baseline") is None and driver is not None:
             shared["baseline"] = self._baseline(driver, years, options)
         references = self._references(options.get("reference"))
@@ -126,7 +127,10 @@ class Combined(Generating):
         return {name: found[0] for name, found in units.items() if len(set(found)) > 1}
 
     def _baseline(self, driver: Any, years: Any, options: Mapping[str, Any]) -> range | None:
-        """Absolute temperatures are on one model's scale at most, so they need aligning too."""
+        """Choose the years in which to align a driver of absolute temperatures with each ESM.
+
+        One emulator takes such a driver as it is, but it cannot be on the scale of several.
+        """
         select = options.get("select")
         if options.get("each"):
             pathways = list(read_each(driver, options["each"], select=select).values())
@@ -139,7 +143,7 @@ class Combined(Generating):
         baseline = shared_baseline(pathways, runs, years, options.get("first_year"))
         log.warning(
             "The driver holds absolute temperatures, in which ESMs differ. It was aligned to each "
-            f"over {span_text(baseline)}. --baseline (baseline=) chooses other years."
+            f"over {span_text(baseline)}. {option('baseline')} chooses other years."
         )
         return baseline
 
@@ -159,7 +163,7 @@ class Combined(Generating):
                 return dict.fromkeys(self._stores, reference)
             raise EmulatorError(
                 "Each ESM has its own temperature at zero anomaly, so one reference cannot serve "
-                "them all. Give one for each: --reference NAME=K (reference={NAME: K})."
+                f"them all. Give one for each: {option('reference', 'NAME=K', '{NAME: K}')}."
             )
         unknown = set(reference) - set(self._stores)
         if unknown:
@@ -178,7 +182,7 @@ def _with_fields_of(first: Part, part: Part) -> Part:
         differing = sorted({name for name, _ in set(own) ^ set(wanted)})
         raise EmulatorError(
             f"{first.labels['esm']} and {part.labels['esm']} do not give {listing(differing)} in "
-            "the same units. Choose other --variables (variables=)."
+            f"the same units. Choose other {option('variables')}."
         )
     fields = tuple(own[key] for key in wanted)
     return part._replace(request=replace(part.request, fields=fields))
@@ -195,8 +199,8 @@ def _on_one_grid(parts: list[Part]) -> list[Part]:
             raise EmulatorError(
                 f"Fields need a common grid, but {parts[0].labels['esm']} has "
                 f"{describe_grid(grid)}, and {name} has {describe_grid(request.grid)}. `adjust` "
-                "gives one: adjust each model to the same observations. Or ask for --regions "
-                "(regions=), or for --cells with --nearest (cells=, nearest=True)."
+                "gives one: adjust each model to the same observations. Or ask for "
+                f"{option('regions')}, or for {option('cells')} with {switch('nearest')}."
             )
         moved[name] = _moved_onto(grid, request, positions)
     return [

@@ -1,7 +1,7 @@
 """Fill in any Dataset of monthly means with a weather's days."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from math import prod
@@ -30,8 +30,8 @@ from emulator.io.runs.members import MEMBER_AXIS
 from emulator.model.weather import WeatherHeader, WeatherStore
 
 MONTHLY = "The monthly Dataset"
-OF_MONTHS = ("recipe", "record", "frequency", "table_id")  # attributes that days would belie
-FAR_OUTSIDE = 0.2  # of a variable's range; nearer misses are raised to the limit, with a warning
+OF_MONTHS = ("recipe", "record", "frequency", "table_id")  # attributes that are untrue of the days
+FAR_OUTSIDE = 0.2  # of a variable's range: means further out are refused, nearer ones warned of
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +83,21 @@ def fill_in(store: WeatherStore, monthly: object, seed: int, threads: int | None
     with Pool(threads) as pool:
         maker.fill(pool, routes, means, outputs, cells, places, layout.years)
 
+    month_of_day = np.repeat(np.arange(len(lengths)), lengths)
+    wanted_days = np.isin(month_of_day, layout.slots)
+    values = {variables[output.role]: output.values for output in outputs}
     attrs = {key: deepcopy(value) for key, value in data.attrs.items() if key not in OF_MONTHS}
-    attrs |= {"weather_hash": store.hash, "weather_seed": seed}
-    if note := matching.note_on_companions(header, list(variables), list(given)):
+    attrs |= weather_attrs(store, list(variables), list(given)) | {"weather_seed": seed}
+    return _labelled(data, layout, values, wanted_days).assign_attrs(attrs)
+
+
+def weather_attrs(store: WeatherStore, made: Sequence[str], given: Sequence[str]) -> dict[str, Any]:
+    """Name the weather, and note which of the roles `made` have no `given` monthly means."""
+    attrs = {"weather_hash": store.hash}
+    if note := matching.note_on_companions(store.header, made, given):
         log.warning("%s", note)
         attrs["weather_note"] = note
-    wanted_days = np.isin(np.repeat(np.arange(len(lengths)), lengths), layout.slots)
-    values = {variables[output.role]: output.values for output in outputs}
-    return _labelled(data, layout, values, wanted_days).assign_attrs(attrs)
+    return attrs
 
 
 def _as_dataset(monthly: object) -> xr.Dataset:

@@ -1,34 +1,30 @@
 """What `weather=` adds to a request: days for steps, and the weather's variables for fields."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from emulator.api.selection import Where, as_names
+from emulator.api.daily import weather_attrs
+from emulator.api.selection import Content, Where, as_names, units_for
 from emulator.api.weather import store_of
-from emulator.base.messages import EmulatorError, listing, log
-from emulator.domain.days import Days, daily_units
+from emulator.base.arrays import Array
+from emulator.base.messages import EmulatorError, listing
+from emulator.domain.days import Days, check_has_days, daily_units
+from emulator.domain.grid import Grid
 from emulator.domain.request import OutputField
 from emulator.domain.samples import Variable
 from emulator.domain.units import cf_units
 from emulator.engine import day_matching as matching
+from emulator.io.flags import choice, option
 from emulator.model.header import Header
 from emulator.model.weather import WeatherHeader
 
 
-class DailyPlan(NamedTuple):
-    days: Days
-    fields: tuple[OutputField, ...]
-    attrs: dict[str, str]
-
-
 def plan_days(
-    header: Header, where: Where, options: Mapping[str, Any], residuals: bool
-) -> DailyPlan | None:
-    """Check that the weather in `options`, if any, can serve this model at these places."""
-    if options.get("weather") is None:
-        return None
+    header: Header, where: Where, options: Mapping[str, Any], calendar: str, residuals: bool
+) -> Content:
+    """Check that the weather in `options` can serve this model at these places."""
     if residuals:
         raise EmulatorError("Residuals have no days. Give a driver, or leave out the weather.")
     store = store_of(options["weather"])
@@ -36,30 +32,37 @@ def plan_days(
     if header.months != 12:
         raise EmulatorError(
             "This emulator is annual, and a weather fills in monthly means. Train it on monthly "
-            "or daily files, without --frequency annual (frequency=)."
+            f"or daily files, without {choice('frequency', 'annual')}."
         )
     own = {variable.name: variable for variable in header.variables}
     given = {role: own[name] for role, name in matching.match_roles(weather, list(own)).items()}
     chosen = _choose(weather, given, list(own), options.get("variables"))
-    fields = _fields(weather, chosen, options.get("units") or {})
+    fields = _fields(weather, chosen, options.get("units"))
     for role in chosen:  # refuse now the units that would not convert later
         for behind in matching.roles_behind(weather, role, list(given)):
             matching.daily_change(weather.variable(behind), daily_units(given[behind].units))
 
-    grid = header.grid
+    days = Days(store, _weather_cells(weather, header.grid, where))
+
+    with_means = matching.match_roles(weather, [one.name for one in header.stored_variables])
+    attrs = weather_attrs(store, list(chosen), list(with_means))
+
+    def fields_over(years: range) -> tuple[OutputField, ...]:
+        check_has_days(years, calendar)
+        return fields
+
+    return Content(fields_over, days, attrs)
+
+
+def _weather_cells(weather: WeatherHeader, grid: Grid, where: Where) -> Array:
+    """Return the weather's cell at each of the model's. It must have those that are asked for."""
     cells = matching.match_cells(weather, grid.lat, grid.lon)
     asked = np.arange(grid.size) if where.cells is None else where.cells
     remedy = (
-        "put the emulator on the weather's cells with `adjust`, or keep to a --region (region=)"
+        f"put the emulator on the weather's cells with `adjust`, or keep to a {option('region')}"
     )
     matching.refuse_lacking_cells(weather, cells[asked], grid.lat[asked], grid.lon[asked], remedy)
-
-    attrs = {"weather_hash": store.hash}
-    with_means = matching.match_roles(weather, [one.name for one in header.stored_variables])
-    if note := matching.note_on_companions(weather, list(chosen), list(with_means)):
-        log.warning("%s", note)
-        attrs["weather_note"] = note
-    return DailyPlan(Days(store, cells), fields, attrs)
+    return cells
 
 
 def _choose(
@@ -74,7 +77,7 @@ def _choose(
     names = [*own_names, *known] if wanted is None else as_names(wanted)
     if lacking := [name for name in names if name in own_names and name not in known]:
         raise matching.lacks_variables(
-            weather, lacking, "choose others with --variables (variables=)"
+            weather, lacking, f"choose others with {option('variables')}"
         )
     if not names or set(names) - set(known):
         raise EmulatorError(
@@ -85,14 +88,9 @@ def _choose(
 
 
 def _fields(
-    weather: WeatherHeader, chosen: dict[str, Variable], units: Mapping[str, str]
+    weather: WeatherHeader, chosen: dict[str, Variable], asked_for: object
 ) -> tuple[OutputField, ...]:
-    names = [variable.name for variable in chosen.values()]
-    if unknown := set(units) - set(names):
-        raise EmulatorError(
-            f"Units were given for {listing(sorted(unknown))}, but the output holds only "
-            f"{listing(names)}."
-        )
+    units = units_for([variable.name for variable in chosen.values()], asked_for)
     fields = []
     for role, variable in chosen.items():
         wanted = cf_units(units.get(variable.name, variable.units))

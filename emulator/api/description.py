@@ -1,49 +1,50 @@
 """What an emulator covers, for the parts of the package that build on the API."""
 
 from copy import deepcopy
-from dataclasses import dataclass
 
 import numpy as np
 
 from emulator.api.emulator import Emulator
+from emulator.api.selection import choose_variables
 from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing
-from emulator.domain.grid import Grid
 from emulator.domain.samples import Variable
+from emulator.method.predictors import sample_means
+from emulator.model.store import Store
 
 
-@dataclass(frozen=True, eq=False)
 class Description:
-    """A copy, so changing it leaves the emulator as it was."""
-
-    variables: dict[str, Variable]  # by name, the temperature first if there is one
-    grid: Grid
-    months: int  # steps in a year: 1 or 12
-    true_global_mean: bool  # False if the predictor is a mean over land or a region only
-    knot_scores: Array  # (knots,) float64: the normal scores at which the tables hold a value
-    has_training_data: bool
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        header = store.header
+        self.esm: str = header.provenance["esm"]
+        self.variables = header.variables  # the temperature first, if there is one
+        self.grid = deepcopy(header.grid)  # as its arrays end up in the user's hands
+        self.months = header.months  # steps in a year: 1 or 12
+        self.runs = header.runs  # those it was trained on, with their smoothed global means
+        self.samples = header.samples
+        self.sample_means = sample_means(header.runs)  # (samples,) K
+        self.smoothing = header.settings.smoothing
+        self.true_global_mean = header.true_global_mean  # or a mean over land or a region only
+        self.probes = np.array(header.probes)  # (probes, 2): latitude and longitude
+        self.predictors = header.predictors.given  # the names of the user's own
+        self.is_adjusted = bool(header.adjustments)  # to observations
+        self.draws_fit_error = header.fit_error is not None
+        self.has_training_data = "training_data" in store.names
 
     def variable(self, name: str | None = None) -> Variable:
         """Return the variable of that name, or the first."""
-        if name is None:
-            return next(iter(self.variables.values()))
-        if name not in self.variables:
-            raise EmulatorError(
-                f"The emulator has the variables {listing(self.variables)}, but was asked for "
-                f"{name}. Name one of its own."
-            )
-        return self.variables[name]
+        return self.variables[choose_variables(self._store.header, name)[0]]
+
+    @property
+    def knot_scores(self) -> Array:
+        """The normal scores (knots,) at which the tables hold a value, as float64."""
+        return self._store.read("distribution", [0], np.array([0]))["table_scores"].astype("f8")
+
+    def fingerprints(self) -> Array:
+        """Return (samples, variables, probes): each training year's first month at the probes."""
+        stored = self._store.read("recognise_training_years")["fingerprints"]
+        return stored[: len(self.variables)].transpose(1, 0, 2)
 
 
 def describe(emu: Emulator) -> Description:
-    store = emu._store
-    header = store.header
-    one_table = store.read("distribution", [0], np.array([0]))
-    return Description(
-        variables={variable.name: variable for variable in header.variables},
-        grid=deepcopy(header.grid),
-        months=header.months,
-        true_global_mean=header.true_global_mean,
-        knot_scores=one_table["table_scores"].astype("f8"),
-        has_training_data="training_data" in store.names,
-    )
+    return Description(emu._store)

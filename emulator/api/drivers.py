@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from emulator.api.options import Reading, given
+from emulator.api.options import Reading, given, stated
 from emulator.api.parts import Labels
 from emulator.api.predictors import warn_if_overshoot, with_driver_predictors
 from emulator.base.many_messages import summarising_repeats
@@ -13,6 +13,7 @@ from emulator.base.messages import EmulatorError, listing
 from emulator.domain.driver import Driver
 from emulator.domain.samples import Run
 from emulator.domain.years import Years
+from emulator.io.flags import option
 from emulator.io.pathways import read_each, steady
 from emulator.io.pathways.alignment import prepare_driver
 from emulator.model.header import Header
@@ -52,7 +53,7 @@ def _temperatures(
     run = options.get("run")
     warming = options.get("warming")
     if sum(choice is not None for choice in (source, run, warming)) > 1:
-        raise EmulatorError("Give only one of a driver, --run (run=) and --warming (warming=).")
+        raise EmulatorError(f"Give only one of a driver, {option('run')} and {option('warming')}.")
     if warming is not None:
         return _levels(header, warming, years, reading | {"each": each})
     if run is not None:
@@ -73,9 +74,11 @@ def as_driver(run: Run) -> xr.DataArray:
 
 def _training_run(header: Header, name: str) -> xr.DataArray:
     runs = {run.name: run for run in header.runs}
+    if not isinstance(name, str):
+        raise EmulatorError("run= takes the name of one training run. Give a series as the driver.")
     if name not in runs:
         raise EmulatorError(
-            f"There is no run {name!r}. Give --run (run=) one of: {listing(runs, 40)}."
+            f"There is no run {name!r}. Give {option('run')} one of: {listing(runs, 40)}."
         )
     return as_driver(runs[name])
 
@@ -124,6 +127,5 @@ def _levels(
 
 def _refuse(options: Mapping[str, Any], reason: str) -> None:
     """Refuse the keywords that are set, since without a driver they would do nothing."""
-    stated = [name for name, value in options.items() if value not in (None, 0, {})]
-    if stated:
-        raise EmulatorError(f"{listing(stated)} applies to a driver, and {reason}.")
+    if unused := stated(options):
+        raise EmulatorError(f"{listing(unused)} applies to a driver, and {reason}.")

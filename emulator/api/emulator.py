@@ -11,12 +11,11 @@ import xarray as xr
 from emulator.api import adjusting, adjustment_summary, diagnostics, distributions, results, summary
 from emulator.api.cropping import stripped
 from emulator.api.drivers import as_driver
-from emulator.api.generating import Generating
-from emulator.api.members import check_sampling
-from emulator.api.options import Members, ResidualOptions, Variability
+from emulator.api.generating import Generating, has_driver
+from emulator.api.options import Members, Options, ResidualOptions, Variability, check_call
 from emulator.api.parts import Part
 from emulator.api.preindustrial import told
-from emulator.api.requests import add_members, plan_parts
+from emulator.api.requests import plan_parts
 from emulator.api.training import train_store
 from emulator.base.messages import EmulatorError
 from emulator.domain.years import Years
@@ -36,10 +35,10 @@ class Emulator(Generating):
         self._store = store
 
     def __repr__(self) -> str:
-        return summary.as_text(self._store)
+        return summary.sheet(self._store).as_text()
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._store)
+        return summary.sheet(self._store).as_html()
 
     @property
     def hash(self) -> str:
@@ -74,10 +73,10 @@ class Emulator(Generating):
         The other arguments are those of `generate`. With the same driver and uncertainty=False,
         that adds or applies these same residuals.
         """
-        if options.get("run") or options.get("warming") is not None:
+        check_call("residuals", options, Options)
+        if has_driver(None, options):
             raise EmulatorError("Residuals take only a driver=. For fields, use `generate`.")
-        planned = plan_parts(self._store, driver, years, options, residuals=True)
-        parts = add_members(planned, check_sampling(members, seed, variability), options)
+        parts = self._parts(driver, members, seed, years, variability, options, residuals=True)
         return results.ensemble(parts, lazy, threads)
 
     def cdf(self, residuals: xr.Dataset | xr.DataArray) -> xr.Dataset:
@@ -166,7 +165,7 @@ class Emulator(Generating):
     ) -> None:
         """Write a model file, reduced unless `keep_training_data`."""
         target = Path(path).expanduser()
-        check_not_learnt_from(target, self._store.header.provenance["files"])
+        check_not_learnt_from(target, self._store.header.source_files)
         check_target(target, overwrite)
         if keep_training_data:
             self._store.require(arrays_read_by("training_data"), "keep_training_data=True")

@@ -19,7 +19,7 @@ from emulator.api.options import (
     Members,
     Options,
     Variability,
-    check_keywords,
+    check_call,
 )
 from emulator.api.parts import Part
 from emulator.api.requests import add_members
@@ -78,6 +78,7 @@ class Generating(ABC):
         To read the driver: baseline ((first, last) year), reference (K), select ({"run_id": 0}),
         smoothing (years), first_year.
         """
+        check_call("generate", options, Options)
         _require_driver(driver, options)
         parts = self._parts(driver, members, seed, years, variability, options)
         return results.ensemble(parts, lazy, threads)
@@ -104,7 +105,7 @@ class Generating(ABC):
 
         The other arguments are those of `generate`.
         """
-        check_keywords(options, LevelOptions)
+        check_call("at_warming", options, LevelOptions)
         levels = {"warming": () if warming is None else warming}
         parts = self._parts(None, members, seed, years, variability, {**options, **levels})
         return results.ensemble(parts, lazy, threads)
@@ -126,6 +127,7 @@ class Generating(ABC):
         The arguments are those of `generate`, or `warming` as for `at_warming`. With neither a
         driver nor levels, the members are residuals.
         """
+        check_call("stream", options, Options)
         parts = self._parts(driver, members, seed, years, variability, options)
         with Pool(threads) as pool:
             run = Stream(parts, pool)
@@ -145,7 +147,7 @@ class Generating(ABC):
 
         The arguments are those of `generate`, but for those about members.
         """
-        check_keywords(options, ForcedOptions)
+        check_call("forced", options, ForcedOptions)
         _require_driver(driver, options)
         return results.forced(self._plan(driver, years, options))
 
@@ -171,21 +173,17 @@ class Generating(ABC):
         The other keywords are those of `generate`. Returns the `path`, the count of new `members`
         and the `seed` of each folder, store or file.
         """
-
-        def plan(
-            seed: int | None,
-            years: Any = None,
-            variability: str = "multipliers",
-            residuals: bool = False,
-            **making: Any,
-        ) -> list[Part]:
-            if residuals and has_driver(None, making):
-                raise EmulatorError("Give only one of run=, warming= and residuals=True.")
-            parts = self._plan(driver, years, making, residuals)
-            return add_members(parts, check_sampling(members, seed, variability), making)
-
-        with thread_limit(options.get("threads")):
-            return writing.write(plan, path, driver, seed=seed, **options)
+        check_call("write", options, WriteOptions)
+        destination, making = writing.split_options(path, options)
+        destination.check_resumable(seed)
+        years = making.pop("years", None)
+        variability = making.pop("variability", "multipliers")
+        residuals = making.pop("residuals", False)
+        if residuals and has_driver(None, making):
+            raise EmulatorError("Give only one of run=, warming= and residuals=True.")
+        with thread_limit(destination.running.threads):
+            parts = self._parts(driver, members, seed, years, variability, making, residuals)
+            return writing.write(parts, destination, inputs=[driver, *writing.files_named(making)])
 
     def _parts(
         self,
@@ -195,9 +193,10 @@ class Generating(ABC):
         years: Any,
         variability: str,
         options: Mapping[str, Any],
+        residuals: bool = False,
     ) -> list[Part]:
         """Check every part before any is made. A seed that is drawn serves them all."""
-        parts = self._plan(driver, years, options)
+        parts = self._plan(driver, years, options, residuals)
         return add_members(parts, check_sampling(members, seed, variability), options)
 
 

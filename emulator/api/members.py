@@ -11,6 +11,7 @@ from typing import Any, get_args
 from emulator.api.options import Members, Variability
 from emulator.base.messages import EmulatorError, listing, log
 from emulator.domain.request import Request
+from emulator.io.flags import option
 from emulator.model.header import Header
 
 MOST_MEMBERS = 1_000_000  # in one request
@@ -47,12 +48,19 @@ def check_sampling(members: Members, seed: int | None, variability: str) -> Samp
     known = get_args(Variability)
     if variability not in known:
         raise EmulatorError(f"variability is one of {listing(known)}, not {variability!r}.")
+    return Sampling(ids, check_seed(seed), variability)
+
+
+def check_seed(seed: int | None) -> int:
+    """Return the user's seed, or else one that is drawn and reported."""
     if seed is None:
         seed = secrets.randbits(SEED_BITS)
-        log.warning(f"Drew the seed {seed}. Pass it as --seed (seed=) to get these members again.")
+        log.warning(
+            f"Drew the seed {seed}. Pass it as {option('seed')} to get these members again."
+        )
     if not (is_whole(seed) and 0 <= seed < 2**SEED_BITS):
         raise EmulatorError(f"The seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
-    return Sampling(ids, int(seed), variability)
+    return int(seed)
 
 
 def own_seed(seed: int, label: object) -> int:
@@ -97,5 +105,5 @@ def _check_lengths(header: Header, variability: str, years: range) -> None:
         raise EmulatorError(
             f"Variability '{variability}' needs training runs of one length, and gives that "
             f"length. The runs have {listing(sorted(lengths))} years, and {len(years)} "
-            "were asked for. Cut them to match with --years (years=), or use 'multipliers'."
+            f"were asked for. Cut them to match with {option('years')}, or use 'multipliers'."
         )

@@ -5,10 +5,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from emulator.api.sheet import Sheet
 from emulator.base.messages import listing
 from emulator.io.writers.finding import Output
 
-# Long, or shown in another form.
+# Attributes that are too long to show, or are shown in another form.
 LEFT_OUT = ("record", "recipe", "member", "checksum", "checksums", "_NCProperties")
 
 
@@ -45,8 +46,8 @@ def as_text(output: Output, root: Path) -> str:
         "Record": "whole" if found["can_be_remade"] else "too old for `emulator remake`",
     }
     part = "" if output.path == root else f" {output.path.relative_to(root)}"
-    lines = [f"  {name:<15}{text}" for name, text in rows.items() if text]
-    return "\n".join([f"Output{part}: {output.kind}", *lines])
+    sections = {heading: [text] for heading, text in rows.items() if text}
+    return Sheet(f"Output{part}: {output.kind}", sections).as_text()
 
 
 def _spans(members: list[int]) -> str:

@@ -12,12 +12,13 @@ from emulator.base.messages import EmulatorError, listing, log, warn
 from emulator.domain.driver import Driver
 from emulator.domain.samples import Run, Samples, Values
 from emulator.domain.years import covers, cut, span_text
+from emulator.io.flags import option
 from emulator.io.pathways import read_values
 from emulator.method.predictors import DERIVED
 from emulator.method.smoothing import smooth
 from emulator.model.header import Header
 
-OPTION = "--predictors NAME=FILE (predictors=)"
+OPTION = option("predictors", "NAME=FILE")
 FAR_OUTSIDE = 0.1  # of its trained range: a predictor that is held back by more draws a warning
 OVERSHOOT = 0.25  # K below the peak. Stabilisation scenarios such as ssp126 fall less by 2100.
 OVERSHOOT_SMOOTHING = 30  # years, so that an eruption is no overshoot
@@ -169,7 +170,7 @@ def _check_steady(driver: Driver) -> None:
         if np.ptp(values) > 0:
             raise EmulatorError(
                 f"The predictor {name} changes from year to year, but {driver.source} belongs to "
-                f"no date. Give it as one number: --predictors {name}=NUMBER (predictors=)."
+                f"no date. Give it as one number: {option('predictors', f'{name}=NUMBER')}."
             )
 
 

@@ -17,6 +17,7 @@ from emulator.base.messages import EmulatorError, listing
 from emulator.base.resources import thread_limit
 from emulator.base.version import __version__
 from emulator.io.atomic import check_apart, check_target, replacing
+from emulator.io.flags import option
 from emulator.io.writers import Running, Storage, finding
 from emulator.io.writers.finding import Output
 from emulator.io.writers.record import Record
@@ -113,7 +114,7 @@ def _weather_finder(source: Path, weather: Any) -> Callable[[str], Any]:
             other = f", and not with {store.hash}" if store else ""
             raise EmulatorError(
                 f"{source} was made with the weather that has the hash {hash}{other}. Give that "
-                "one with --weather (weather=). `emulator info` shows a weather's hash."
+                f"one with {option('weather')}. `emulator info` shows a weather's hash."
             )
         return store
 

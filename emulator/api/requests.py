@@ -10,16 +10,16 @@ from emulator.api import adjustment_summary
 from emulator.api.daily_requests import plan_days
 from emulator.api.drivers import labelled_drivers
 from emulator.api.members import Sampling
-from emulator.api.options import Options, Places, check_keywords, given
+from emulator.api.options import Places, given
 from emulator.api.parts import Part
-from emulator.api.selection import choose_fields, choose_places, describe_places
+from emulator.api.selection import Content, Where, choose_fields, choose_places, describe_places
 from emulator.base.checksum import checksum
 from emulator.base.messages import EmulatorError, warn
 from emulator.base.version import __version__
-from emulator.domain.days import check_has_days
 from emulator.domain.driver import Driver
 from emulator.domain.request import Request
 from emulator.domain.years import Years, span_text, year_range
+from emulator.io.flags import option, switch
 from emulator.io.pathways.zero import PREINDUSTRIAL
 from emulator.model.header import Header
 from emulator.model.store import Store
@@ -37,7 +37,6 @@ def plan_parts(
 
     Without a driver, or with `residuals`, the parts are of the variability alone.
     """
-    check_keywords(options, Options)
     store.check_open()
     header = store.header
     calendar = calendar or header.calendar
@@ -45,28 +44,16 @@ def plan_parts(
     residuals = residuals or drivers[0].driver is None
     uncertainty = not residuals and _draws_fit_error(header, options)
     where = choose_places(header.grid, **given(options, Places))
-    fields_over = cache(  # pathways mostly share their years
-        partial(
-            choose_fields,
-            header,
-            calendar=calendar,
-            residuals=residuals,
-            variables=options.get("variables"),
-            units=options.get("units"),
-        )
-    )
+    plan_content = _plan_months if options.get("weather") is None else plan_days
+    content = plan_content(header, where, options, calendar, residuals)
     shared_attrs = _model_attrs(store) | {"selection": describe_places(where, options)}
-    daily = plan_days(header, where, options, residuals)
-    if daily:
-        shared_attrs |= daily.attrs
+    shared_attrs |= content.attrs
     parts = []
     for labels, aligned in drivers:
         span = _years_of(aligned, years)
-        if daily:
-            check_has_days(span, calendar)
         request = Request(
-            fields=daily.fields if daily else fields_over(span),
-            days=daily.days if daily else None,
+            fields=content.fields_over(span),
+            days=content.days,
             cells=where.cells,
             grid=where.grid,
             layout=where.layout,
@@ -81,6 +68,21 @@ def plan_parts(
         )
         parts.append(Part(labels, store, request))
     return parts
+
+
+def _plan_months(
+    header: Header, where: Where, options: Mapping[str, Any], calendar: str, residuals: bool
+) -> Content:
+    """Plan output in the model's own steps, which are months or years."""
+    fields_over = partial(
+        choose_fields,
+        header,
+        calendar=calendar,
+        residuals=residuals,
+        variables=options.get("variables"),
+        units=options.get("units"),
+    )
+    return Content(cache(fields_over), days=None, attrs={})  # pathways mostly share their years
 
 
 def add_members(parts: list[Part], sampling: Sampling, options: Mapping[str, Any]) -> list[Part]:
@@ -106,22 +108,22 @@ def _is_independent(parts: list[Part], options: Mapping[str, Any]) -> bool:
         is_true_anyway = stated and "esm" in parts[0].labels  # ESMs never share their weather
         if stated is not None and not is_true_anyway:
             raise EmulatorError(
-                "--independent (independent=) says whether pathways or warming levels share their "
-                "weather, so it needs --each (each=) or --warming (warming=)."
+                f"{option('independent')} says whether pathways or warming levels share their "
+                f"weather, so it needs {option('each')} or {option('warming')}."
             )
         return False
     pathways = {part.labels[each] for part in parts}
     if stated is None and len(pathways) > 1:
         warn(
             f"All {len(pathways)} pathways get the same weather, so the spread across them leaves "
-            "it out. Give each its own with --independent (independent=True), or confirm with "
+            f"it out. Give each its own with {switch('independent')}, or confirm with "
             "--no-independent (independent=False)."
         )
     return bool(stated)
 
 
 def _draws_fit_error(header: Header, options: Mapping[str, Any]) -> bool:
-    """A model of format 1 has no such error, and gives the members that it always gave."""
+    """Say whether members draw an error of the fit. A model of format 1 has none to draw."""
     wanted = options.get("uncertainty", True)
     if wanted not in (True, False):
         raise EmulatorError(f"uncertainty is True or False, not {wanted!r}.")
@@ -129,7 +131,7 @@ def _draws_fit_error(header: Header, options: Mapping[str, Any]) -> bool:
 
 
 def _terms_attrs(header: Header, driver: Driver | None) -> dict[str, Any]:
-    """Further terms depend on more than the driver's values: its past, and the user's series."""
+    """Record what else shapes the response: the user's predictors and, for the lag, the past."""
     if driver is None or not header.predictors.further:
         return {}
     own = {f"predictor_{name}": values.copy() for name, values in driver.predictors.items()}
@@ -140,7 +142,7 @@ def _years_of(driver: Driver | None, years: Years | None) -> range:
     if driver is not None:
         return year_range(driver.years)
     if years is None:
-        raise EmulatorError("Residuals need --years 2015-2100 (years=range(2015, 2101)).")
+        raise EmulatorError(f"Residuals need {option('years', '2015-2100', 'range(2015, 2101)')}.")
     return year_range(years)
 
 

@@ -1,11 +1,11 @@
 """What the output holds: which variables in which units, and at which places."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,14 @@ from emulator.base.arrays import Array
 from emulator.base.checksum import checksum
 from emulator.base.messages import EmulatorError, counted, listing
 from emulator.domain.calendars import step_days
+from emulator.domain.days import Days
 from emulator.domain.grid import Grid
 from emulator.domain.longitudes import continuous
 from emulator.domain.regions import Regions
 from emulator.domain.request import OutputField
 from emulator.domain.samples import Variable
 from emulator.domain.units import cf_units, conversion, is_difference, is_total, stretch
+from emulator.io.flags import option, switch
 from emulator.io.places import locate, mask_points
 from emulator.io.regions import read_regions, report_empty
 from emulator.model.header import Header
@@ -35,6 +37,14 @@ class Where:
     grid: Grid
     layout: str
     regions: Regions | None = None
+
+
+class Content(NamedTuple):
+    """The variables and steps of the output, as a `Request` holds them."""
+
+    fields_over: Callable[[range], tuple[OutputField, ...]]  # given the years
+    days: Days | None
+    attrs: dict[str, str]
 
 
 def choose_places(
@@ -54,17 +64,17 @@ def choose_places(
     if longitudes not in LONGITUDES:
         raise EmulatorError(f"longitudes is one of {listing(LONGITUDES)}, not {longitudes!r}.")
     if nearest and cells is None:
-        raise EmulatorError("--nearest (nearest=True) applies to a list of --cells (cells=).")
+        raise EmulatorError(f"{switch('nearest')} applies to a list of {option('cells')}.")
     if region_names is not None and regions is None:
-        raise EmulatorError("--region-names (region_names=) applies to --regions (regions=).")
+        raise EmulatorError(f"{option('region_names')} applies to {option('regions')}.")
     if longitudes == "continuous" and (regions is not None or layout == "mean"):
-        raise EmulatorError("Means have no longitudes. Leave out --longitudes (longitudes=).")
+        raise EmulatorError(f"Means have no longitudes. Leave out {option('longitudes')}.")
 
     if regions is not None:
         if cells is not None or layout not in (None, "mean"):
             raise EmulatorError(
-                "--regions (regions=) gives a mean for each region, so it goes with neither a "
-                "list of cells, a layout nor the format npy. For fields, use --region (region=)."
+                f"{option('regions')} gives a mean for each region, so it goes with neither a "
+                f"list of cells, a layout nor the format npy. For fields, use {option('region')}."
             )
         return _means_of_regions(grid, read_regions(grid, regions, region_names), region)
     if cells is not None:
@@ -153,17 +163,44 @@ def _is_box(region: Any, grid: Grid) -> bool:
 def choose_variables(header: Header, names: str | Sequence[str] | None) -> list[int]:
     """Return the positions of the named variables, in the model's order."""
     known = [variable.name for variable in header.variables]
-    wanted = known if names is None else as_names(names)
-    if not wanted or set(wanted) - set(known):
-        raise EmulatorError(
-            f"The emulator has the variables {listing(known)}, but was asked for "
-            f"{listing(wanted) or 'none'}. Name some of its own."
-        )
+    wanted = choose_names(known, names, "The emulator has")
     return [index for index, name in enumerate(known) if name in wanted]
 
 
+def choose_names(known: Sequence[str], names: str | Sequence[str] | None, holder: str) -> list[str]:
+    """Return the variables asked for, or else all. `holder` starts the message of a refusal."""
+    wanted = list(known) if names is None else as_names(names)
+    if not wanted or any(name not in known for name in wanted):
+        raise EmulatorError(
+            f"{holder} the variables {listing(known)}, but was asked for "
+            f"{listing(wanted) or 'none'}. Name some of its own."
+        )
+    return wanted
+
+
 def as_names(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    is_one = isinstance(names, str) or not np.iterable(names)
+    return [str(names)] if is_one else list(names)
+
+
+def as_units(units: object) -> dict[str, str]:
+    """Check the form of the keyword `units`."""
+    if not units:
+        return {}
+    if not (isinstance(units, Mapping) and all(isinstance(one, str) for one in units.values())):
+        raise EmulatorError(f'units takes them by variable, as {{"pr": "mm/day"}}, not {units!r}.')
+    return dict(units)
+
+
+def units_for(names: Sequence[str], units: object) -> dict[str, str]:
+    """Return the units asked for, which must be of the variables `names`."""
+    wanted = as_units(units)
+    if unknown := set(wanted) - set(names):
+        raise EmulatorError(
+            f"Units were given for {listing(sorted(unknown))}, but the output holds only "
+            f"{listing(names)}."
+        )
+    return wanted
 
 
 def choose_fields(
@@ -177,14 +214,7 @@ def choose_fields(
 ) -> tuple[OutputField, ...]:
     """Return the output's variables, each with what turns the model's values into its units."""
     chosen = {index: header.variables[index] for index in choose_variables(header, variables)}
-    names = [variable.name for variable in chosen.values()]
-    units = units or {}
-    unknown = set(units) - set(names)
-    if unknown:
-        raise EmulatorError(
-            f"Units were given for {listing(sorted(unknown))}, but the output holds only "
-            f"{listing(names)}."
-        )
+    units = units_for([variable.name for variable in chosen.values()], units)
     fields = []
     for index, variable in chosen.items():
         if residuals and not variable.kind.residuals_have_units:

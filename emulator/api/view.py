@@ -1,4 +1,4 @@
-"""An emulator as validation sees it: some facts, and members one tile of cells at a time."""
+"""An emulator as validation sees it: its description, and members one tile of cells at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from emulator.api.cropping import stripped
+from emulator.api.description import Description
 from emulator.api.drivers import as_driver
 from emulator.api.emulator import Emulator
 from emulator.api.members import check_sampling
@@ -19,37 +21,17 @@ from emulator.domain.samples import Run
 from emulator.domain.years import LAST_YEAR
 from emulator.engine.forced import forced_cells
 from emulator.engine.sources import source_for
-from emulator.method.predictors import sample_means
 from emulator.model.store import Store
 
 
-class ModelView:
+class ModelView(Description):
     """Some variables and cells of an emulator. Its members are those of the whole."""
 
     def __init__(
         self, emu: Emulator, variables: str | Sequence[str] | None = None, region: Any = None
     ) -> None:
-        self._store = emu.reduce(variables=variables, region=region)._store
-        header = self._store.header
+        super().__init__(stripped(emu._store, variables, region))
         self.hash = emu.hash
-        self.esm: str = header.provenance["esm"]
-        self.variables = header.variables
-        self.grid = header.grid
-        self.months = header.months
-        self.runs = header.runs  # those it was trained on, with their smoothed global means
-        self.samples = header.samples
-        self.sample_means = sample_means(header.runs)  # (samples,) K
-        self.smoothing = header.settings.smoothing
-        self.true_global_mean = header.true_global_mean
-        self.probes = np.array(header.probes)  # (probes, 2): latitude and longitude
-        self.predictors = header.predictors.given  # the names of the user's own
-        self.is_adjusted = bool(header.adjustments)  # to observations
-        self.draws_fit_error = header.fit_error is not None
-
-    def fingerprints(self) -> Array:
-        """Return (samples, variables, probes): each training year's first month at the probes."""
-        stored = self._store.read("recognise_training_years")["fingerprints"]
-        return stored[: len(self.variables)].transpose(1, 0, 2)
 
     def ensemble(
         self, run: Run, years: range, members: int, seed: int, weather: int, pool: Pool

@@ -12,10 +12,10 @@ import numpy as np
 import xarray as xr
 
 from emulator.api import daily, weather_summary
-from emulator.api.members import check_sampling
-from emulator.api.selection import as_names, choose_region
+from emulator.api.members import check_seed
+from emulator.api.selection import choose_names, choose_region
 from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing, log
+from emulator.base.messages import EmulatorError, log
 from emulator.base.resources import thread_limit
 from emulator.base.scratch import scratch_folder
 from emulator.domain.grid import Grid
@@ -48,10 +48,10 @@ class Weather:
         self._store = store
 
     def __repr__(self) -> str:
-        return weather_summary.as_text(self._store)
+        return weather_summary.sheet(self._store).as_text()
 
     def _repr_html_(self) -> str:
-        return weather_summary.as_html(self._store)
+        return weather_summary.sheet(self._store).as_html()
 
     @property
     def hash(self) -> str:
@@ -81,7 +81,7 @@ class Weather:
 
         The weather's other variables come along.
         """
-        seed = check_sampling(1, seed, "multipliers").seed
+        seed = check_seed(seed)
         with thread_limit(threads):
             return daily.fill_in(self._store, monthly, seed, threads)
 
@@ -152,13 +152,7 @@ def store_of(weather: object) -> WeatherStore:
 
 def _roles_named(header: WeatherHeader, names: str | Sequence[str] | None) -> list[str]:
     roles = {variable.name: role for role, variable in header.offered.items()}
-    wanted = list(roles) if names is None else as_names(names)
-    if not wanted or set(wanted) - set(roles):
-        raise EmulatorError(
-            f"The weather has the variables {listing(roles)}, but was asked for "
-            f"{listing(wanted) or 'none'}. Name some of its own."
-        )
-    return [roles[name] for name in wanted]
+    return [roles[name] for name in choose_names(list(roles), names, "The weather has")]
 
 
 def _cropped(store: WeatherStore, roles: Sequence[str], cells: Array, grid: Grid) -> WeatherStore:

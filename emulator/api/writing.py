@@ -1,6 +1,6 @@
 """From the arguments of `write` to files: where each part goes, and in which format."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
 from os import PathLike
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 from emulator.api.parts import Part
 from emulator.base.messages import EmulatorError
 from emulator.io.atomic import file_safe
+from emulator.io.flags import choice, option
 from emulator.io.writers import MEANS_BY_SUFFIX, Running, Storage, Target, target_for
 from emulator.model.store import Store
 
@@ -54,12 +55,18 @@ class Destination:
             return Path(self.path.with_suffix(""), *folders, name + self.path.suffix)
         return Path(self.path, *folders, name)
 
+    def check_resumable(self, seed: int | None) -> None:
+        if self.running.resume and seed is None:
+            raise EmulatorError(
+                f"{option('resume')} needs the {option('seed')} that the finished members record."
+            )
+
     def check_holds(self, layout: str) -> None:
         """Refuse a layout that this path or format cannot hold."""
         if layout in ("mean", "regions"):
             self._check_holds_means()
         elif self.storage.format == "npy" and layout != "cells":
-            raise EmulatorError("--format npy (format='npy') has the layout 'cells', and no other.")
+            raise EmulatorError(f"{choice('format', 'npy')} has the layout 'cells', and no other.")
         elif self.path.suffix.lower() in MEANS_BY_SUFFIX and not self.path.is_dir():
             raise EmulatorError(
                 f"Members go to a folder, one file each, and {self.path} looks like a file. "
@@ -72,8 +79,8 @@ class Destination:
         is_plain = self.storage.format == "netcdf" and not self.storage.keep_bits
         if not is_plain or self.running.resume or self.running.scheduler:
             raise EmulatorError(
-                "Means go to one small file, which takes no --format, --keep-bits, --resume or "
-                "--scheduler (format=, keep_bits=, resume=, scheduler=)."
+                f"Means go to one small file, which takes no {option('format')}, "
+                f"{option('keep_bits')}, {option('resume')} or {option('scheduler')}."
             )
 
 
@@ -97,23 +104,20 @@ def _take(options: dict[str, Any], settings: type) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def write(
-    plan: Callable[..., list[Part]], path: str | PathLike[str], driver: Any, **options: Any
-) -> list[Written]:
-    """Write the parts that `plan` makes of all `options` but the `WritingOptions`."""
-    destination, making = split_options(path, options)
-    if destination.running.resume and making.get("seed") is None:
-        raise EmulatorError(
-            "--resume (resume=) needs the --seed (seed=) that the finished members record."
-        )
-    parts = plan(**making)
+def files_named(options: Mapping[str, Any]) -> list[Any]:
+    """Return the values of those keywords of `write` that may be files."""
+    return [options.get(name) for name in KEYWORDS_THAT_NAME_FILES]
+
+
+def write(parts: Sequence[Part], destination: Destination, inputs: Iterable[Any]) -> list[Written]:
+    """Write each part to its own place in `destination`. `inputs` are as for `run`."""
     for part in parts:
         destination.check_holds(part.request.layout)
     tasks = [
         Task.of(part, destination.path_of(part.labels), destination.storage, destination.running)
         for part in parts
     ]
-    return run(tasks, inputs=[driver, *map(making.get, KEYWORDS_THAT_NAME_FILES)])
+    return run(tasks, inputs)
 
 
 class Task(NamedTuple):
@@ -131,15 +135,15 @@ class Task(NamedTuple):
 def run(tasks: Sequence[Task], inputs: Iterable[Any]) -> list[Written]:
     """Check all outputs before writing any. `inputs` are the arguments that may name files."""
     stores = [task.store for task in tasks]
-    days = [task.target.request.days for task in tasks]
-    files = set(files_among([*inputs, *stores, *(part.weather for part in days if part)]))
+    files = set(files_among([*inputs, *stores]))
     for task in tasks:
         task.target.recover()
         task.target.check_spares(files)
         task.target.check()
     written = []
     for task in tasks:
-        members = copy(task.target).run(task.store)  # what the copy prepares is freed with it
+        # A target keeps what it prepares for writing. On a copy, that is freed after each part.
+        members = copy(task.target).run(task.store)
         written.append(Written(task.path, members, task.target.request.attrs["seed"]))
     return written
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from emulator.base.messages import EmulatorError
+from emulator.io.flags import switch
 from emulator.io.workspaces import workspace, workspaces
 
 
@@ -16,7 +17,7 @@ def check_target(path: Path, overwrite: bool) -> None:
         raise EmulatorError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
         raise EmulatorError(
-            f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True)."
+            f"{path} exists. Choose another name, or replace it with {switch('overwrite')}."
         )
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):

@@ -75,6 +75,12 @@ class Header:
         """The lowest and highest smoothed global mean of the training runs, in K."""
         return self.predictors.warming.lowest, self.predictors.warming.highest
 
+    @property
+    def source_files(self) -> list[str]:
+        """The names of the files that it was trained on, or adjusted to."""
+        origins = [self.provenance, *self.provenance.get("adjusted_to", [])]
+        return [file for origin in origins for file in origin["files"]]
+
     def index_of(self, name: str) -> int:
         return [variable.name for variable in self.stored_variables].index(name)
 

@@ -32,7 +32,7 @@ def adjustment(
     """
     sizes = _during(emu.adjustment(), month)
     description = describe(emu)
-    adjusted = [name for name in description.variables if f"{name}_after" in sizes]
+    adjusted = [one.name for one in description.variables if f"{one.name}_after" in sizes]
     chosen = description.variable(variable or adjusted[0])
     if chosen.name not in adjusted:
         raise EmulatorError(f"{chosen.name} was not adjusted. Name one of {listing(adjusted)}.")

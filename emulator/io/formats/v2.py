@@ -86,7 +86,9 @@ class Format2(Schema):
             preindustrial=content["preindustrial"],
             adjustments=tuple(map(_adjustment_from_json, content.get("adjustments", []))),
         )
-        _check(header)
+        _check_terms(header)
+        _check_adjustments(header)
+        _check_variables(header)
         return header
 
 
@@ -143,7 +145,7 @@ def _adjustment_from_json(content: Mapping[str, Any]) -> Adjustment:
     )
 
 
-def _check(header: Header) -> None:
+def _check_terms(header: Header) -> None:
     predictors = header.predictors
     for earlier, term in enumerate(predictors.further, len(predictors.warming.names)):
         numbers = [term.mean, term.rms, term.lowest, term.highest, *term.slopes]
@@ -155,13 +157,18 @@ def _check(header: Header) -> None:
         scales = header.fit_error.scales
         fits = len(scales) == 1 + len(predictors.names) and all(map(isfinite, scales))
         need(fits, "the fit's error does not match the terms")
+
+
+def _check_adjustments(header: Header) -> None:
     for adjustment in header.adjustments:
-        fits = len(adjustment.terms) == len(predictors.names) and all(
-            map(isfinite, adjustment.terms)
-        )
+        terms = adjustment.terms
+        fits = len(terms) == len(header.predictors.names) and all(map(isfinite, terms))
         need(fits and len(adjustment.years) > 0, "an adjustment does not match the terms")
     origins = header.provenance.get("adjusted_to", [])
     need(len(origins) == len(header.adjustments), "an adjustment has no origin")
+
+
+def _check_variables(header: Header) -> None:
     anchors = {variable.name for variable in header.stored_variables}
     anchors -= {ordering.variable for ordering in header.orderings}
     for ordering in header.orderings:

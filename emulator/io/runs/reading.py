@@ -7,15 +7,9 @@ from typing import Any, TypedDict, Unpack
 
 from emulator.base.messages import EmulatorError, listing
 from emulator.domain.kinds import ADDITIVE, RATIO, Bounded, Kind
+from emulator.io.flags import option as option
 
 AXES = ("time", "lat", "lon", "member")
-
-
-def option(name: str, example: str = "") -> str:
-    """Spell an option for both the command line and Python."""
-    return f"--{name.replace('_', '-')}{' ' if example else ''}{example} ({name}=)"
-
-
 BY_HAND = "--run NAME=GLOB (sources={name: files})"
 
 

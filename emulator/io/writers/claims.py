@@ -38,7 +38,7 @@ def claimed(claim: Claim, folder: Path, name: str) -> Iterator[Workspace]:
             finish_abandoned(folder, name)
             yield own
         except (EmulatorError, OSError):
-            _check_held(claim, own)  # which would be the true cause
+            _check_held(claim, own)  # if the workspace was taken from us, say that instead
             raise
         _check_held(claim, own)
 

@@ -15,7 +15,7 @@ from emulator.io.writers.attributes import read_recipe
 from emulator.io.writers.target import OVERWRITE, RESUME, MemberTarget
 from emulator.model.store import Store
 
-# A folder holds one ensemble, so a sample of the other jobs' members tells which.
+# Of the members that other jobs wrote, about this many are opened to see which ensemble is there.
 SAMPLED_MEMBERS = 50
 
 
@@ -99,7 +99,8 @@ class Folder(MemberTarget):
         for member in sorted(asked & present.keys()):
             outdated += self._survey_member(member, present[member])
         others = [member for member in present if member not in asked]
-        for member in others[:: ceil(len(others) / SAMPLED_MEMBERS) or 1]:
+        step = max(1, ceil(len(others) / SAMPLED_MEMBERS))
+        for member in others[::step]:
             for file in _descriptions(present[member]):
                 self._check_neighbour(file, others)
         return outdated

@@ -8,6 +8,7 @@ import xarray as xr
 from emulator.base.messages import EmulatorError
 from emulator.domain.request import OutputField, Request
 from emulator.io.cf import labels
+from emulator.io.flags import choice
 
 # CF tools cannot tell these axes from their units.
 AXES = {
@@ -29,7 +30,7 @@ def frame(request: Request) -> xr.Dataset:
         if not NETCDF_NAME.fullmatch(name) or name in (*variables, "member", "finished"):
             raise EmulatorError(
                 f"A netCDF file or Zarr store cannot hold a variable named {name!r}. Rename it in "
-                "the training data, or write --format npy (format='npy') or a CSV file of means."
+                f"the training data, or write {choice('format', 'npy')} or a CSV file of means."
             )
     return xr.Dataset({name: _as_cf(name, variable) for name, variable in variables.items()})
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from emulator.base.arrays import MANTISSA_BITS, Array, round_in_place
 from emulator.base.messages import EmulatorError, listing
+from emulator.io.flags import option
 
 FORMATS = ("netcdf", "npy", "zarr")
 
@@ -44,4 +45,4 @@ class Running:
 
     def __post_init__(self) -> None:
         if self.resume and self.overwrite:
-            raise EmulatorError("Give --resume (resume=) or --overwrite (overwrite=), not both.")
+            raise EmulatorError(f"Give {option('resume')} or {option('overwrite')}, not both.")

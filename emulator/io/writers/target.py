@@ -18,6 +18,7 @@ from emulator.domain.grid import Grid
 from emulator.domain.request import Request, recipe
 from emulator.engine.sources import Source, source_for
 from emulator.io.atomic import cannot_write, check_apart
+from emulator.io.flags import switch
 from emulator.io.workspaces import Workspace
 from emulator.io.writers import record, swaps, workers
 from emulator.io.writers.claims import Claim, claimed
@@ -25,8 +26,8 @@ from emulator.io.writers.storage import Running, Storage
 from emulator.model.header import Header
 from emulator.model.store import Store
 
-OVERWRITE = "--overwrite (overwrite=True)"
-RESUME = "--resume (resume=True)"
+OVERWRITE = switch("overwrite")
+RESUME = switch("resume")
 
 
 class Target(ABC):

@@ -8,6 +8,7 @@ from emulator.base.messages import EmulatorError, require, track
 from emulator.base.resources import Pool
 from emulator.domain.request import Request
 from emulator.engine.sources import Source, source_for
+from emulator.io.flags import switch
 from emulator.model.store import Store
 
 
@@ -41,7 +42,7 @@ def write_on_cluster(store: Store, writer: Writer, members: Sequence[int], addre
             except distributed.KilledWorker as error:
                 raise EmulatorError(
                     f"Workers kept dying ({error}). Give them more memory, and go on with "
-                    "--resume (resume=True)."
+                    f"{switch('resume')}."
                 ) from error
 
 
