@@ -234,8 +234,8 @@ def test_gaps_are_interpolated_with_a_note(save):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no table"),
-        ("year,tas\n", "no table"),
+        ("", "no table of numbers. It is empty"),
+        ("year,tas\n", "no table.*rows below its header"),
         ("year\n2000\n2001", "no temperatures"),
         ("year,tas\n2000,#DIV/0!\n2001,1\n2002,1", "line 2: '#DIV/0!' is not a number"),
         ("year,tas\n2000,1\n2001,inf\n2002,1", "line 3: 'inf'"),

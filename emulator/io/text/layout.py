@@ -88,7 +88,10 @@ def _usual_columns(name: str, rows: list[Row]) -> set[int]:
     """Return the columns that usually hold numbers."""
     patterns = [pattern for row in sample(rows) if (pattern := data_in(row.cells))]
     if not patterns:
-        raise EmulatorError(f"{name} holds no table of numbers. If it should, save it as UTF-8.")
+        advice = (
+            "Check that it has rows below its header, and is UTF-8." if rows else "It is empty."
+        )
+        raise EmulatorError(f"{name} holds no table of numbers. {advice}")
     return max(patterns, key=lambda pattern: patterns.count(pattern) * len(pattern))
 
 
