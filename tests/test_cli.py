@@ -159,3 +159,10 @@ def test_progress_shows_on_a_terminal_only():
 def test_two_references_for_one_model_are_refused(name):
     flags = f"--warming 2 --reference {name}287 --reference {name}288"
     assert "two values" in refused(f"generate a.h5 b.h5 {flags} -o out")
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(annual, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    annual.save("~/whole.h5")
+    run("reduce ~/whole.h5 --output=~/small.h5")
+    assert "Hash" in run("info ~/small.h5")

@@ -114,6 +114,13 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the 
             self.fail(f"{value!r} is not of the form {self.example}.", param, ctx)
 
 
+class _PathFromHome(click.Path):
+    """A shell leaves the `~` of `--output=~/model.h5` as it is."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(Path(value).expanduser(), param, ctx)
+
+
 def _period(text: str) -> tuple[int, int]:
     years = parse_span(text)
     return years[0], years[-1]
@@ -148,7 +155,7 @@ def _named_files(text: str) -> tuple[str, Pattern]:
 
 
 # A flag that names files has one of these types. By them `files.py` knows what a command reads.
-PATH = click.Path(path_type=Path)
+PATH = _PathFromHome(path_type=Path)
 FILES = Parsed(Pattern, "FILES", "a file, a folder or a glob")
 NAMED_FILES = Parsed(_named_files, "NAME=FILES", "NAME=FILES")
 REGION = Parsed(_region, "S,N,W,E|MASK", "35,60,-10,30 (south, north, west, east) or mask.nc")
