@@ -230,6 +230,32 @@ def test_overwrite_spares_a_store_that_is_not_ours():
     assert contents("out.zarr") == before
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.isel(member=[2, 1, 0]),
+        lambda data: data.isel(member=[2]),
+        lambda data: data.sortby("lat", ascending=False),
+        lambda data: data.drop_encoding(),
+    ],
+)
+def test_a_store_that_was_rearranged_and_saved_again_is_not_resumed(change):
+    line = f"{LINE} --members 3 --years 2015-2016 --region 0,30,0,30"
+    run(f"{line} -o out.zarr")
+    Path("out.zarr/finished/2").unlink()
+    change(xr.load_dataset("out.zarr", engine="zarr")).to_zarr("copy.zarr", zarr_format=2)
+    before = contents("copy.zarr")
+    assert "were changed" in refused(f"{line} -o copy.zarr --resume")
+    assert contents("copy.zarr") == before
+
+
+def test_a_store_whose_name_looks_like_a_chain_of_urls_is_a_plain_folder():
+    run(f"{LINE} -o a::b.zarr")
+    assert "Wrote 0 members" in run(f"{LINE} -o a::b.zarr --resume")
+    assert "a Zarr store" in run("info a::b.zarr")
+    assert sorted(path.name for path in Path().iterdir()) == ["a::b.zarr", "model.h5"]
+
+
 def test_a_zarr_store_is_resumed_only_with_the_same_members():
     run(f"{LINE} --members 2 -o out.zarr")
     assert "members" in refused(f"{LINE} --members 2-3 -o out.zarr --resume")

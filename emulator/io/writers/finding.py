@@ -84,8 +84,9 @@ def _in_store(path: Path) -> list[Output]:
         return []
     zarr = require("zarr", "zarr")
     try:
-        members = zarr.open_array(path / "member", mode="r")[:]
-        finished = zarr.open_array(path / "finished", mode="r")[:]
+        files = zarr.storage.LocalStore(path, read_only=True)
+        members = zarr.open_array(files, path="member", mode="r")[:]
+        finished = zarr.open_array(files, path="finished", mode="r")[:]
     except (OSError, RuntimeError, ValueError) as error:
         raise _damaged(path, error) from error
     return [Output(path, STORE, attrs, members.tolist(), members[finished != 1].tolist())]

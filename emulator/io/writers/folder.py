@@ -86,7 +86,7 @@ class Folder(MemberTarget):
     def _check_path(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise EmulatorError(f"{self.path} is a file. Give a folder for the members.")
-        if (self.path / ".zgroup").exists():
+        if (self.path / ".zgroup").exists() or (self.path / "zarr.json").exists():
             raise EmulatorError(f"{self.path} is a Zarr store. Give a folder for the members.")
 
     def _survey(self) -> list[Path]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from emulator.base.arrays import Array
 from emulator.base.checksum import checksum
@@ -30,6 +31,7 @@ from emulator.io.writers.target import OVERWRITE, RESUME, MemberTarget
 from emulator.model.store import Store
 
 FINISHED = {"long_name": "1 once all of the member is written"}
+DIMENSIONS = "_ARRAY_DIMENSIONS"  # the attribute by which xarray names them
 FASTEST_LEVEL = -100  # of zstd, which is kept for its checksum when no compression is asked for
 
 
@@ -41,7 +43,6 @@ class _Codecs:
         metadata = json.loads((array / ".zarray").read_bytes())
         settings = [*(metadata["filters"] or []), metadata["compressor"]]
         self.steps = [numcodecs.get_codec(setting) for setting in settings if setting]
-        self.chunk_shape = tuple(metadata["chunks"])
 
     def encode(self, values: Array) -> bytes:
         data: Any = values
@@ -75,12 +76,20 @@ class ZarrStore(MemberTarget):
         self.position = {member: position for position, member in enumerate(members)}
         self.names = [field.variable.name for field in request.fields]
 
+    def _cut_into_chunks(self) -> Chunking:
+        return Chunking(self.request, side=256, values=2**20)  # large, as each is a file
+
     def check(self) -> None:
         if not self._exists():
             return
         found = read_recipe(self.path) if self.path.is_dir() else {}
         if self.running.resume:
             self.check_resumable(self.path, found)
+            if not self._is_as_laid_out():
+                raise EmulatorError(
+                    f"The metadata or coordinates of {self.path} are damaged or were changed, so "
+                    f"it cannot be resumed. Write elsewhere, or replace it with {OVERWRITE}."
+                )
         elif not found:
             raise EmulatorError(
                 f"{self.path} exists, and is no store of ours. Choose another name."
@@ -95,7 +104,7 @@ class ZarrStore(MemberTarget):
         return any(self.path.iterdir()) if self.path.is_dir() else self.path.exists()
 
     def run(self, store: Store) -> int:
-        self.chunking = Chunking(self.request, side=256, values=2**20)  # large, as each is a file
+        self.chunking = self._cut_into_chunks()
         place = self.path.resolve()
         with self.claim() as workspace:
             self.check()
@@ -113,44 +122,52 @@ class ZarrStore(MemberTarget):
                 self.write_members(store, members)
         return len(members)
 
+    def _coordinates(self) -> xr.Dataset:
+        return frame(self.request).assign_coords(member=member_coord(self.request))
+
+    def _sizes(self) -> dict[str, int]:
+        """Return the dimensions of a field, in order."""
+        grid = self.request.grid
+        in_space = dict(zip(grid.dims, grid.shape, strict=True))
+        return {"member": len(self.request.members), "time": self.request.steps, **in_space}
+
     def _lay_out(self, workspace: Workspace, path: Path) -> Path:
         """Make a store without members at `path`, which lies in the workspace."""
         zarr = require("zarr", "zarr")
         numcodecs = require("numcodecs", "zarr")
-        request = self.request
+        files = zarr.storage.LocalStore(path)  # as a mere name, one with `::` would pass for a URL
         zstd = numcodecs.Zstd(level=self.storage.compression or FASTEST_LEVEL, checksum=True)
-        coords = frame(request).assign_coords(member=member_coord(request))
+        coords = self._coordinates().assign_attrs(self.attrs())
         encoding = {name: {"compressors": [zstd], "_FillValue": None} for name in coords.variables}
-        coords.attrs = self.attrs()
         # zarr would leave out a coordinate that is all zeros, such as that of member 0 alone.
         # With no fill value, the format leaves it undefined what a reader then gets.
         coords.to_zarr(
-            path, zarr_format=2, consolidated=False, encoding=encoding, write_empty_chunks=True
+            files, zarr_format=2, consolidated=False, encoding=encoding, write_empty_chunks=True
         )
-        group = zarr.open_group(path, mode="r+")
+        group = zarr.open_group(files, mode="r+")
+        sizes = self._sizes()
         group.create_array(
             "finished",
-            shape=(len(request.members),),
+            shape=(sizes["member"],),
             chunks=(1,),
             dtype="i1",
             fill_value=None,
-            attributes=FINISHED | {"_ARRAY_DIMENSIONS": ["member"]},
+            attributes=FINISHED | {DIMENSIONS: ["member"]},
         )
-        for field in request.fields:
-            attrs: dict[str, Any] = dict(stored_attrs(request, field))
+        for field in self.request.fields:
+            attrs = stored_attrs(self.request, field)
             attrs["coordinates"] = f"{attrs.get('coordinates', '')} finished".strip()
-            attrs["_ARRAY_DIMENSIONS"] = ["member", "time", *request.grid.dims]
             group.create_array(
                 field.variable.name,
-                shape=(len(request.members), request.steps, *request.grid.shape),
+                shape=tuple(sizes.values()),
                 chunks=(1, *self.chunking.shape),
                 dtype="f4",
                 fill_value=np.nan,
                 filters=[numcodecs.Shuffle(4)],
                 compressors=zstd,
-                attributes=attrs,
+                attributes=attrs | {DIMENSIONS: list(sizes)},
             )
-        zarr.consolidate_metadata(path)
+        zarr.consolidate_metadata(files)
         if not workspace.exists():  # it was taken from us, and zarr made its folder again
             raise FileNotFoundError(workspace.path)
         return path
@@ -165,16 +182,30 @@ class ZarrStore(MemberTarget):
 
     def _use(self, store: Path) -> None:
         self.destination = store
+        self.codecs = {name: _Codecs(store / name) for name in [*self.names, "finished"]}
+
+    def _is_as_laid_out(self) -> bool:
+        """A copy that xarray saved keeps the recipe, but may be cut, sorted or chunked anew.
+
+        Chunks that were put into it would then stand under the wrong member, time or place.
+        """
+        zarr = require("zarr", "zarr")
+        sizes = self._sizes()
+        chunks = (1, *self._cut_into_chunks().shape)
+        expected = (list(sizes), tuple(sizes.values()), chunks, np.dtype("f4"))
         try:
-            self.codecs = {name: _Codecs(store / name) for name in [*self.names, "finished"]}
-            shapes = {self.codecs[name].chunk_shape for name in self.names}
-        except (OSError, KeyError, TypeError, ValueError):
-            shapes = set()
-        if shapes != {(1, *self.chunking.shape)}:
-            raise EmulatorError(
-                f"The metadata of {self.path} is damaged or was changed, so it cannot be resumed. "
-                f"Write elsewhere, or replace it with {OVERWRITE}."
+            files = zarr.storage.LocalStore(self.path, read_only=True)
+            group = zarr.open_group(files, mode="r", zarr_format=2, use_consolidated=False)
+            fields = [group[name] for name in self.names]
+            layouts = [(one.attrs[DIMENSIONS], one.shape, one.chunks, one.dtype) for one in fields]
+            has_its_coordinates = all(
+                np.array_equal(group[name][...], coord.values, equal_nan=coord.dtype.kind == "f")
+                for name, coord in self._coordinates().variables.items()
             )
+            has_marks = group["finished"].chunks == (1,)
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError):
+            return False
+        return has_its_coordinates and has_marks and all(one == expected for one in layouts)
 
     def _missing(self) -> list[int]:
         for left_behind in self.destination.glob("*/*.partial"):  # by earlier releases
