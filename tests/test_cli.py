@@ -166,3 +166,16 @@ def test_a_tilde_that_the_shell_left_is_the_home_folder(annual, tmp_path, monkey
     annual.save("~/whole.h5")
     run("reduce ~/whole.h5 --output=~/small.h5")
     assert "Hash" in run("info ~/small.h5")
+
+
+def test_remake_says_that_a_lone_number_of_members_is_a_count(annual):
+    annual.save("whole.h5")
+    run("generate whole.h5 --run high --years 2015 --seed 1 -o one")
+    assert "give --members 2-2" in run("remake one whole.h5 --members 2 -o two")
+    assert "count" not in run("remake one whole.h5 --members 2-2 -o third")
+
+
+def test_a_name_that_cannot_hold_means_is_refused_before_any_input_is_read(annual):
+    annual.save("whole.h5")
+    message = refused("generate whole.h5 --driver absent.csv --regions absent.geojson -o study")
+    assert "NAME.csv or NAME.nc" in message

@@ -176,6 +176,7 @@ class Generating(ABC):
         check_call("write", options, WriteOptions)
         destination, making = writing.split_options(path, options)
         destination.check_resumable(seed)
+        destination.check_holds(writing.layout_asked(making))
         years = making.pop("years", None)
         variability = making.pop("variability", "multipliers")
         residuals = making.pop("residuals", False)

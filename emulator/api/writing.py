@@ -104,6 +104,13 @@ def _take(options: dict[str, Any], settings: type) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
+def layout_asked(options: Mapping[str, Any]) -> str:
+    """Tell the layout before any file is read. A list of cells counts as fields like any other."""
+    if options.get("regions") is not None:
+        return "regions"
+    return str(options.get("layout") or "grid")
+
+
 def files_named(options: Mapping[str, Any]) -> list[Any]:
     """Return the values of those keywords of `write` that may be files."""
     return [options.get(name) for name in KEYWORDS_THAT_NAME_FILES]
@@ -111,8 +118,6 @@ def files_named(options: Mapping[str, Any]) -> list[Any]:
 
 def write(parts: Sequence[Part], destination: Destination, inputs: Iterable[Any]) -> list[Written]:
     """Write each part to its own place in `destination`. `inputs` are as for `run`."""
-    for part in parts:
-        destination.check_holds(part.request.layout)
     tasks = [
         Task.of(part, destination.path_of(part.labels), destination.storage, destination.running)
         for part in parts

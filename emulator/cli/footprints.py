@@ -10,7 +10,7 @@ import click
 
 from emulator.api.members import MOST_MEMBERS
 from emulator.api.remaking import place_of
-from emulator.api.writing import split_options
+from emulator.api.writing import layout_asked, split_options
 from emulator.base.messages import EmulatorError, listing
 from emulator.cli.files import inputs_of, outputs_of
 from emulator.cli.generate import check_source
@@ -58,7 +58,7 @@ def _of_generate(
         raise EmulatorError("generate needs a --seed, or a restarted job would change its members.")
     check_source(arguments)
     destination, making = split_options(arguments["output"], arguments)
-    layout = "regions" if making.get("regions") else making["layout"] or "grid"
+    layout = layout_asked(making)
     destination.check_holds(layout)
     outputs = [destination.path_of(labels) for labels in _labels(making, original)]
     if layout in ("mean", "regions"):

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import emulator
+from emulator.base.messages import log
 from emulator.cli import base
 from emulator.cli.generate import report, running_options
 
@@ -17,7 +18,11 @@ from emulator.cli.generate import report, running_options
 @click.option(
     "-o", "--output", type=base.PATH, required=True, metavar="AGAIN", help="Where to write it."
 )
-@click.option("--members", type=base.MEMBERS, help="A count, or ids. Default: those of OUTPUT.")
+@click.option(
+    "--members",
+    type=base.MEMBERS,
+    help="A count from member 0, or ids: 7-7 is member 7. Default: those of OUTPUT.",
+)
 @click.option("--weather", type=base.PATH, help="The weather that made its days.")
 @running_options
 def remake(original: Path, models: tuple[Path, ...], output: Path, **options: Any) -> None:
@@ -30,6 +35,12 @@ def remake(original: Path, models: tuple[Path, ...], output: Path, **options: An
       emulator remake out/member_0007.nc model.h5 -o again.nc
       emulator remake out model.h5 --members 1000-1999 -o more
     """
+    count = options["members"]
+    if isinstance(count, int) and count:
+        log.warning(
+            f"--members {count} is a count, from member 0. For member {count} alone, give "
+            f"--members {count}-{count}."
+        )
     with ExitStack() as open_files:
         emulators = [open_files.enter_context(emulator.open(model)) for model in models]
         report(emulator.remake(original, emulators, output, **options))
