@@ -106,7 +106,7 @@ def with_hole(data, name, steps):
 
 
 BAD = {
-    "at least 10 years.*give 9": lambda data: data.isel(time=slice(108)),
+    "at least 10 years.*gives 9": lambda data: data.isel(time=slice(108)),
     "outside the emulator's cells in 12 of.*Check their": lambda data: data.assign_coords(
         lat=data.lat.copy(data=LAT - 30)
     ),

@@ -8,6 +8,7 @@ import numpy as np
 from emulator.base.arrays import Array
 
 CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
+GREGORIAN = frozenset({"standard", "proleptic_gregorian"})  # the same days, from October 1582 on
 
 
 def step_edges(years: range, months: int, calendar: str) -> tuple[Array, str]:

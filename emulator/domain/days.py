@@ -16,7 +16,7 @@ from emulator.domain.units import is_total
 class Days:
     """The part of a request that turns its months into days."""
 
-    weather: Any  # a WeatherStore, which lives on a higher floor
+    weather: Any  # a WeatherStore, whose folder this one may not import
     cells: Array  # (model's cells,) the weather's cell at each, or -1 where it has none
 
 

@@ -25,7 +25,10 @@ class Driver:
     predictors_around: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def widened(self) -> "Driver":
-        """Return it with a year more on each side on which it goes on. A steady one always does."""
+        """Add the year before and the year after, where the pathway and its predictors have them.
+
+        A side of which nothing is known (`past` or `future` is None) repeats its outermost year.
+        """
         before = self.values[:1] if self.past is None else self.past[-1:]
         after = self.values[-1:] if self.future is None else self.future[:1]
         around = {name: np.array(self.predictors_around[name]) for name in self.predictors}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -94,6 +94,17 @@ class Grid:
             f"latitudes {self.lat.min():g} to {self.lat.max():g}, "
             f"longitudes {self.lon.min():g} to {self.lon.max():g}"
         )
+
+    def place(self, point: int) -> str:
+        """Say, for a message, where one point lies. A cell's point is in `index`."""
+        position = np.unravel_index(point, self.shape)
+        lat = float(self.at_points(self.lat_name)[position])
+        lon = float(self.at_points(self.lon_name)[position])
+        return f"latitude {lat:g}, longitude {lon:g}"
+
+    def only(self, cells: Array) -> Self:
+        """Keep these cells. The others remain as points without data."""
+        return replace(self, index=self.index[cells], area=self.area[cells])
 
     def mean(self, values: Array) -> Array:
         """Average (..., cells) by area, in float64 and without BLAS, whose sums vary by thread."""

@@ -46,10 +46,8 @@ def _after_widest_gap(degrees: Array) -> float:
 
 
 def _reordered(grid: Grid, dim: str, order: Array) -> tuple[Array, Grid]:
-    coords = dict(grid.coords)
-    for name, coord in grid.coords.items():
-        if dim in coord.dims:
-            coords[name] = replace(coord, values=coord.values.take(order, coord.dims.index(dim)))
+    """Put the points in this order along `dim`. Return the cells' order, and the new grid."""
+    coords = {name: coord.take({dim: order}) for name, coord in grid.coords.items()}
     cell_at = grid.cell_at().reshape(grid.shape).take(order, grid.dims.index(dim)).ravel()
     index = np.flatnonzero(cell_at >= 0)
     cells = cell_at[index]

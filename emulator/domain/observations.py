@@ -1,6 +1,6 @@
 """What the reader hands to an adjustment: observed means, in the emulator's names and units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from emulator.base.arrays import Array
 from emulator.domain.grid import Grid
@@ -14,6 +14,5 @@ class Observations:
 
     def only(self, kept: Array) -> "Observations":
         """Keep the cells that are marked. The others remain as points without data."""
-        grid = replace(self.grid, index=self.grid.index[kept], area=self.grid.area[kept])
         values = {name: values[..., kept] for name, values in self.values.items()}
-        return Observations(values, self.years, grid)
+        return Observations(values, self.years, self.grid.only(kept))

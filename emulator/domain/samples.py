@@ -12,7 +12,7 @@ from emulator.domain.shelved_years import ShelvedYears
 
 FEWEST_SAMPLES = 10
 MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
-TRAINING_OVERHEAD = 1.7  # the peak of training in memory alone, in matrices of samples
+TRAINING_OVERHEAD = 1.7  # peak memory over the size of the samples, if nothing goes to disk
 
 Matrix: TypeAlias = Array | ShelvedYears  # (samples, variables, months, cells)
 

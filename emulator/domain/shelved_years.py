@@ -19,7 +19,8 @@ FEWEST_IN_GROUP = 4  # years: with fewer, the pieces would be too small for a di
 def cell_blocks(cells: int, months: int) -> list[slice]:
     """Cut the cells into the blocks that are fitted at a time, each with all its months.
 
-    Changing the width would change the rounding of the EOFs. It is a multiple of the model file's.
+    Changing the width would change the rounding of the EOFs. A block holds whole tiles of the
+    model file.
     """
     width = 4096 if months == 1 else 512
     return [slice(first, min(first + width, cells)) for first in range(0, cells, width)]

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from emulator.base.arrays import Array
+from emulator.domain.calendars import GREGORIAN
 from emulator.domain.days import day_method
 from emulator.domain.grid import Grid
 from emulator.domain.request import OutputField, Request
@@ -85,7 +86,7 @@ def time_coord(request: Request) -> xr.Variable:
 def dated(edges: Array, units: str, years: range, calendar: str) -> xr.Variable:
     """Date the middle of each step as xarray would: datetime64 where it fits, else cftime."""
     middles = (edges[1:] + edges[:-1]) / 2
-    if calendar in ("standard", "proleptic_gregorian") and 1678 <= years[0] <= years[-1] < 2262:
+    if calendar in GREGORIAN and 1678 <= years[0] <= years[-1] < 2262:
         dates = np.datetime64(f"{years[0]}-01-01", "ns") + (24 * middles).astype("m8[h]")
     else:
         dates = cftime.num2date(middles, units, calendar)

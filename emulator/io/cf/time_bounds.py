@@ -60,12 +60,7 @@ def steps_from_bounds(days: Days, bounds: Array, notes: list[str]) -> Steps | No
     if instants.any():
         where = _when(days, stamps[instants])
         notes.append(f"dropped {where}, which the time bounds show as an instant, not a mean.")
-    unexplained = ~sound & ~instants
-    for fault, at_fault in faults.items():
-        if np.any(at_fault & unexplained):
-            where = _when(days, middle[at_fault & unexplained])
-            notes.append(f"the time bounds of {where} {fault}; the stamps were used there.")
-            unexplained &= ~at_fault
+    _note_faults(days, middle, faults, ~sound & ~instants, notes)
 
     width = np.where(sound, width, np.median(width[sound]))
     order = np.argsort(middle, kind="stable")
@@ -73,6 +68,17 @@ def steps_from_bounds(days: Days, bounds: Array, notes: list[str]) -> Steps | No
     position = position[_whole(days, middle[position], width[position], spacing, notes)]
     _note_partial_cover(days, stamps[sound], lower[sound], upper[sound], spacing, notes)
     return Steps(position, middle[position], spacing)
+
+
+def _note_faults(
+    days: Days, middle: Array, faults: dict[str, Array], unsound: Array, notes: list[str]
+) -> None:
+    """Note the steps that are marked `unsound`, each under the first fault that it has."""
+    for fault, at_fault in faults.items():
+        if np.any(at_fault & unsound):
+            where = _when(days, middle[at_fault & unsound])
+            notes.append(f"the time bounds of {where} {fault}; the stamps were used there.")
+        unsound = unsound & ~at_fault
 
 
 def _mended_stamps(stamps: Array, middle: Array, notes: list[str]) -> Array:

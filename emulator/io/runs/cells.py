@@ -10,10 +10,11 @@ from emulator.domain.grid import Coordinate, Grid
 from emulator.io.cf.grids import FileGrid, misplaced, without_bounds
 from emulator.io.cf.view import NO_VALUE
 from emulator.io.runs.areas import areas_from_bounds, areas_from_spacing
-from emulator.io.runs.fields import Field, area_variable
+from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.scanning import area_variable
 from emulator.io.runs.sources import Source
-from emulator.io.runs.space import describe_grid, find_grid, line_up
+from emulator.io.runs.space import Order, describe_grid, find_grid, line_up
 from emulator.io.runs.timeline import Timeline
 
 STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe
@@ -22,7 +23,7 @@ STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe
 @dataclass(frozen=True, eq=False)
 class Cells:
     grid: Grid  # its cells are the points at which every variable starts with data
-    order: dict[Grid, Array | slice]  # where those of `grid` lie among the points of each file
+    order: dict[Grid, Order]  # where those of `grid` lie among the points of each file
     masks: dict[str, Array]  # (points,) where each variable starts with data
 
 
@@ -31,22 +32,27 @@ def find_cells(
 ) -> Cells:
     """Line all fields up with the first, and find where the first run starts with data."""
     order = point_orders(fields)
-    masks = {line.fields[0].name: _first_mask(line, order) for line in first_run}
-    index = np.flatnonzero(np.all(list(masks.values()), axis=0))
+    masks = {line.name: _first_mask(line, order) for line in first_run}
+    index = common_points(masks, reading)
     if not len(index):
         raise EmulatorError(f"No cell has data for all of {listing(masks)}. Train them separately.")
-    for name, mask in masks.items():
-        extra = mask.sum() - len(index)
-        if extra:
-            reading.note(name, f"dropped {extra:,} cells for which another variable has no data.")
     return Cells(grid_of_cells(fields[0], index, sources, reading), order, masks)
 
 
-def point_orders(fields: list[Field]) -> dict[Grid, Array | slice]:
+def common_points(masks: dict[str, Array], reading: Reading) -> Array:
+    """Return the points that every variable's mask (points,) marks. There may be none."""
+    index = np.flatnonzero(np.all(list(masks.values()), axis=0))
+    for name, mask in masks.items():
+        if extra := mask.sum() - len(index):
+            reading.note(name, f"dropped {extra:,} cells for which another variable has no data.")
+    return index
+
+
+def point_orders(fields: list[Field]) -> dict[Grid, Order]:
     """Return where the points of the first field lie among those of each field's grid."""
     first = fields[0]
-    order: dict[Grid, Array | slice] = {}
-    layouts: dict[object, Array | slice | None] = {}  # most files repeat one, and matching is slow
+    order: dict[Grid, Order] = {}
+    layouts: dict[object, Order | None] = {}  # most files repeat one, and matching is slow
     for field in fields:
         grid = field.grid
         lat = grid.coords[grid.lat_name].values
@@ -92,8 +98,8 @@ def grid_of_cells(first: Field, index: Array, sources: list[Source], reading: Re
     return replace(grid, area=area, coords=_without_holed_bounds(grid))
 
 
-def _first_mask(line: Timeline, order: dict[Grid, Array | slice]) -> Array:
-    field = line.fields[line.piece[0]]
+def _first_mask(line: Timeline, order: dict[Grid, Order]) -> Array:
+    field = line.field_at(0)
     mask: Array = ~np.isnan(field.snapshot(line.position[0]))[order[field.grid]]
     if not mask.any():
         raise EmulatorError(
@@ -105,14 +111,11 @@ def _first_mask(line: Timeline, order: dict[Grid, Array | slice]) -> Array:
 
 def _without_holed_bounds(grid: Grid) -> dict[str, Coordinate]:
     """CF allows no missing values in bounds, so output carries them whole or not at all."""
-    holed = set()
+    coords = grid.coords
     for name in grid.coords:
         bounds = grid.bounds(name)
         if bounds is not None and np.isnan(bounds).any():
-            holed.add(name)
-    coords = grid.coords
-    for name in holed:
-        coords = without_bounds(coords, name)
+            coords = without_bounds(coords, name)
     return coords
 
 

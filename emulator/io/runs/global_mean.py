@@ -15,12 +15,12 @@ import numpy as np
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing, warn
 from emulator.io.pathways import read_series
-from emulator.io.runs.fields import gridded
 from emulator.io.runs.names import Identity, from_name, is_history
 from emulator.io.runs.opening import Groups
 from emulator.io.runs.reader import Plan, make_plan
 from emulator.io.runs.reading import Reading, option
 from emulator.io.runs.samples import read_values
+from emulator.io.runs.scanning import gridded
 from emulator.io.runs.sources import NETCDF_SUFFIXES, Item, expand, open_source
 from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import TEMPERATURE
@@ -67,7 +67,7 @@ def _is_field(item: object) -> bool:
         return False
     source = open_source(item)
     with source.in_use():
-        return any(prod(grid.shape) > 1 for *_, grid in gridded(source, Reading()))
+        return any(prod(found.grid.shape) > 1 for found in gridded(source, Reading()))
 
 
 def _read_series(item: object, reading: Reading) -> Mean:

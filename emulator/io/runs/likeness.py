@@ -49,7 +49,8 @@ def offset_in_common_years(first: Run, second: Run, values: Array) -> float:
         return 0.0
     ours, theirs = (values[run.samples[years - run.years[0]]] for run in (first, second))
     differences = ours.astype("f8") - theirs
-    # Year-to-year changes show the variability without the trend. They hold that of four values.
+    # Year-to-year changes show the variability without the trend. Each change of a difference is
+    # made of four values, and so has twice their standard deviation.
     spread = np.diff(differences, axis=0).std(0) / 2
     # Runs that only warm at different rates are apart on average, but not at the start.
     means = np.array([differences.mean(0), differences[:FIRST_YEARS].mean(0)])
@@ -58,7 +59,10 @@ def offset_in_common_years(first: Run, second: Run, values: Array) -> float:
 
 
 def offset_at_equal_warming(runs: Sequence[Run], values: Array) -> tuple[Run, Run, float]:
-    """Return the two runs that lie farthest apart once the global mean is allowed for, likewise."""
+    """Return the two runs that lie farthest apart once the global mean is allowed for.
+
+    The third result is their offset in standard deviations, or 0 if it is not far.
+    """
     warming = np.concatenate([run.global_mean for run in runs])
     terms = np.vander(warming - warming.mean(), 3)
     pooled = values[np.concatenate([run.samples for run in runs])].astype("f8")

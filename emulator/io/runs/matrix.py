@@ -7,7 +7,6 @@ those years twice would make the variability too regular, so each is compared wi
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, byte_size, counted, log, track
-from emulator.base.resources import Pool, available_memory, check_memory, thread_count
+from emulator.base.resources import available_memory, check_memory
 from emulator.base.scratch import NoRoomError, disk_shelf
 from emulator.domain.grid import Grid
 from emulator.domain.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD, Matrix
@@ -23,11 +22,10 @@ from emulator.domain.shelved_years import ShelvedYears
 from emulator.domain.units import conversion, is_temperature
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import option
-from emulator.io.runs.slabs import SlabReader, slab_years
+from emulator.io.runs.slabs import SlabReader, reading_pool, slab_years
 from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import ONE_YEAR
 
-READERS = 3  # netCDF serves one thread at a time; two more keep up with the arithmetic
 FLOAT32_ROUNDING = np.float32(3e-7)  # relative, of a value that was converted once or twice
 SMALL_BYTES = 2**27  # a matrix up to this size stays in memory
 SHARED_YEARS = range(1850, 2006)  # in which the scenarios of one member are likely to be one run
@@ -242,13 +240,11 @@ def read_matrix(
     room = _make_room(runs, reader.shape, most, scratch)
     distinct = _DistinctYears(room, _rounding(runs, reader.units))
     sample_at = np.empty(most, "i8")  # by the number of the stored year
-    with Pool(min(thread_count(reader.reading.threads), READERS)) as pool:
+    with reading_pool(reader.reading) as pool:
         read = zip(slabs, pool.map(reader.read, [slab.lines for slab in slabs]), strict=True)
         for slab, values in track(read, "Reading", len(slabs)):
             years = zip(slab.lines[0].years, values, strict=True)
             sample_at[slab.numbers] = [distinct.sample_of(year, own) for year, own in years]
     samples = [sample_at[own] for own in numbers]
     kept = _complete_cells(reader)
-    grid = reader.cells.grid
-    grid = replace(grid, index=grid.index[kept], area=grid.area[kept])
-    return AllYears(room.finish(kept), grid, samples)
+    return AllYears(room.finish(kept), reader.cells.grid.only(kept), samples)

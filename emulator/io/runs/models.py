@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from emulator.base.messages import EmulatorError, listing, warn
-from emulator.io.runs.fields import Field
+from emulator.io.runs.fields import Field, grouped
 
 
 def _examples(fields: list[Field], label: Callable[[Field], str]) -> list[str]:
@@ -32,8 +32,8 @@ def one_esm(fields: list[Field]) -> str:
     """Return the name of the climate model, of which there must be just one."""
     driving = _refuse_several(fields, "driving models", lambda f: f.pedigree.driving_model)
     esm = _refuse_several(fields, "climate models", lambda f: f.identity.esm)
-    for name in {field.name for field in fields}:  # yields and river flow have a model each
-        own = [field for field in fields if field.name == name]
+    # Yields and river flow have a model each, so only the fields of one variable must agree.
+    for own in grouped(fields, lambda field: field.name).values():
         _refuse_several(own, "impact models", lambda f: f.pedigree.impact_model)
     return f"{esm} driven by {driving}" if driving else esm
 

@@ -1,32 +1,26 @@
 """Plan the reading of observations: which variable is which, in what years, and at which cells.
 
-The files are opened, understood and joined as training data is. But values may be missing, as they
-are in any station's record, and each variable may come from a source of its own.
+Each variable may come from a source of its own.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing
 from emulator.domain.days import daily_units
 from emulator.domain.grid import Grid
 from emulator.domain.roles import MEAN, role_of
 from emulator.domain.samples import Variable
 from emulator.domain.units import conversion
-from emulator.domain.years import covers, span_text
-from emulator.io.runs.cells import grid_of_cells, point_orders
+from emulator.domain.years import span_text
+from emulator.io.runs.cells import point_orders
+from emulator.io.runs.fields import described, file_names
+from emulator.io.runs.gaps import ANY_MONTHS, choose_years, grid_with_data, sample_steps
 from emulator.io.runs.opening import list_groups
 from emulator.io.runs.reader import Gathered, gather
 from emulator.io.runs.reading import Reading, option
-from emulator.io.runs.records import (
-    ANY_MONTHS,
-    FEWEST_YEARS,
-    points_with_data,
-    sample_steps,
-    whole_years,
-)
+from emulator.io.runs.space import Order
 from emulator.io.runs.timeline import ANNUAL, Timeline, join_steps
 
 
@@ -40,17 +34,13 @@ class ObservationPlan:
     series: tuple[ObservedSeries, ...]
     years: range
     grid: Grid  # its cells are the points at which every variable has data
-    order: dict[Grid, Array | slice]  # where those of `grid` lie among the points of each file
+    order: dict[Grid, Order]  # where those of `grid` lie among the points of each file
     files: tuple[str, ...]
 
     @property
     def described(self) -> str:
         """Name the observations in a message."""
-        return _described([series.line for series in self.series])
-
-
-def _described(lines: Sequence[Timeline]) -> str:
-    return listing(sorted({field.source.name for line in lines for field in line.fields}), 3)
+        return described(field for series in self.series for field in series.line.fields)
 
 
 def plan_observations(
@@ -67,25 +57,22 @@ def plan_observations(
     lines = [_timeline(names[variable.name], gathered, reading) for variable in observed]
     for variable, line in zip(observed, lines, strict=True):
         _check_usable(variable, line, months)
-    years = _choose_years(lines, years, reading)
+    years = choose_years(lines, years, "An adjustment", reading)
     series = [
         ObservedSeries(v, line.during(years)) for v, line in zip(observed, lines, strict=True)
     ]
     for _, line in series:
         if not len(line.month):
             raise EmulatorError(
-                f"{_described([line])}: {line.name} has no time steps in {span_text(years)}. Add "
-                f"their file, or choose other {option('years')}."
+                f"{described(line.fields)}: {line.name} has no time steps in {span_text(years)}. "
+                f"Add their file, or choose other {option('years')}."
             )
 
     fields = [field for line in lines for field in line.fields]
     order = point_orders(fields)
     samples = {line.name: sample_steps(line, order, daily_units(v.units)) for v, line in series}
-    index = points_with_data(samples, reading)
-    unheard = Reading()  # notes on the cells' areas do not concern an adjustment
-    grid = grid_of_cells(fields[0], index, gathered.sources, unheard)
-    files = tuple(sorted({field.source.name for field in fields if field.source.path}))
-    return ObservationPlan(tuple(series), years, grid, order, files)
+    grid = grid_with_data(fields[0], samples, gathered.sources, reading)
+    return ObservationPlan(tuple(series), years, grid, order, file_names(fields))
 
 
 def _match_names(
@@ -138,7 +125,7 @@ def _timeline(name: str, gathered: Gathered, reading: Reading) -> Timeline:
 def _check_usable(variable: Variable, line: Timeline, months: int) -> None:
     if line.step == ANNUAL and months > 1:
         raise EmulatorError(
-            f"{_described([line])}: {line.name} is annual, but the emulator is monthly. Give "
+            f"{described(line.fields)}: {line.name} is annual, but the emulator is monthly. Give "
             "monthly or daily observations."
         )
     for field in line.fields:
@@ -151,25 +138,3 @@ def _check_usable(variable: Variable, line: Timeline, months: int) -> None:
                 f"{option('units', f'{field.name}=UNITS')}, or leave it out with "
                 f"{option('variables')}."
             ) from None
-
-
-def _choose_years(lines: list[Timeline], wanted: range | None, reading: Reading) -> range:
-    spans = [whole_years(line) for line in lines]
-    held = range(max(span.start for span in spans), min(span.stop for span in spans))
-    if held and wanted and not covers(held, wanted):
-        raise EmulatorError(
-            f"The observations ({_described(lines)}) have the whole years {span_text(held)}, which "
-            f"do not cover {span_text(wanted)}. Choose among them with {option('years')}."
-        )
-    years = wanted if held and wanted else held
-    if len(years) < FEWEST_YEARS:
-        is_cut = len(held) >= FEWEST_YEARS
-        remedy = f"Choose more with {option('years')}." if is_cut else "Give a longer record."
-        raise EmulatorError(
-            f"An adjustment needs at least {FEWEST_YEARS} years, and the observations "
-            f"({_described(lines)}) give {len(years)} that are whole in all variables. {remedy}"
-        )
-    for line in lines:
-        if not wanted and line.years != years:
-            reading.note(line.name, f"kept {span_text(years)}, which all variables have whole.")
-    return years

@@ -1,27 +1,25 @@
 """Read observations with gaps as monthly or annual means, in the emulator's units."""
 
 from dataclasses import replace
-from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 from emulator.base.arrays import Array, divide
 from emulator.base.messages import EmulatorError, counted, track
-from emulator.base.resources import Pool, check_memory, thread_count
+from emulator.base.resources import Pool, check_memory
 from emulator.domain.calendars import step_days
 from emulator.domain.days import daily_units
 from emulator.domain.observations import Observations
 from emulator.domain.samples import Variable
 from emulator.domain.units import conversion, is_difference
+from emulator.io.runs.gaps import MOST_MISSING, read_surveyed
 from emulator.io.runs.kinds import Extent, needs_clipping
 from emulator.io.runs.observations import ObservationPlan, ObservedSeries
 from emulator.io.runs.oddities import Survey
 from emulator.io.runs.reading import Reading, option
-from emulator.io.runs.record_values import MOST_THREADS
-from emulator.io.runs.records import MOST_MISSING, read_days, show_survey
-from emulator.io.runs.slabs import slab_steps
-from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline
+from emulator.io.runs.slabs import reading_pool, split_steps
+from emulator.io.runs.timeline import MONTHLY, Timeline
 
 HALF = 0.5  # of a month's days must be there, and of one calendar month's years
 MOST_FILLED_MONTHS = 3  # in a year that still gives an annual mean
@@ -43,7 +41,7 @@ def read_observations(
     size = 4 * 12 * len(plan.years) * plan.grid.size * (len(plan.series) + 4)
     check_memory(size, f"Reading {plan.described}", "Use fewer years, variables or cells.")
     reader = _Reader(plan, reading)
-    with Pool(min(thread_count(reading.threads), MOST_THREADS)) as pool:
+    with reading_pool(reading) as pool:
         values = {
             one.variable.name: reader.read(pool, one, months, calendar) for one in plan.series
         }
@@ -86,13 +84,10 @@ class _Reader:
     def _means(self, pool: Pool, series: ObservedSeries) -> tuple[Array, Array]:
         """Return the mean of each month or year, and the share of its steps that had a value."""
         line = series.line
-        days = step_days(self.plan.years, _months_of(line), line.fields[0].time.calendar)
+        days = step_days(self.plan.years, line.months, line.fields[0].time.calendar)
         totals = np.zeros((days.size, self.plan.grid.size), "f4")
         counts = np.zeros_like(totals)
-        slabs = []
-        for piece in np.unique(line.piece):
-            steps = np.flatnonzero(line.piece == piece)
-            slabs += np.array_split(steps, ceil(len(steps) / slab_steps(line.fields[piece])))
+        slabs = split_steps(line)
         sums = pool.map(lambda steps: self._sum(line.only(steps), series.variable), slabs)
         for part in track(sums, f"Reading {line.name}", len(slabs)):
             totals[part.periods] += part.totals
@@ -106,20 +101,13 @@ class _Reader:
         """Read some steps of one file, and add them up in units that hold for any month."""
         years = self.plan.years
         field = steps.field_at(0)
-        order = self.plan.order[field.grid]
-        index = self.plan.grid.index
-        values = read_days(
-            field, steps.position, index if isinstance(order, slice) else order[index]
-        )
-        show_survey(self.survey, field, steps, values)
-
-        months = _months_of(steps)
-        period = (steps.month - 12 * years.start) * months // 12
+        values = read_surveyed(steps, self.plan.order, self.survey)
+        period = steps.periods(years, steps.months)
         periods, starts = np.unique(period, return_index=True)
         present = ~np.isnan(values)
         counts = np.add.reduceat(present, starts, dtype="i4")
         totals = np.add.reduceat(np.where(present, values, 0), starts, dtype="f8")
-        days = step_days(years, months, field.time.calendar)
+        days = step_days(years, steps.months, field.time.calendar)
         units = daily_units(variable.units)
         scale, offset = conversion(field.units, units, days, is_difference(variable))
         return _Sums(periods, totals * scale.ravel()[periods, None] + offset * counts, counts)
@@ -127,7 +115,7 @@ class _Reader:
     def _check_complete(self, line: Timeline, present: Array) -> None:
         """`present` (years, months, cells) is the share of each period's steps that had a value."""
         missing = 1 - present.mean((0, 1), dtype="f8").clip(max=1)
-        # Two variables of which each has over half of the years have some in common.
+        # Each must have over half of the years, so that any two variables have some in common.
         lacks_a_season = (present < HALF).mean(0).max(0) >= HALF
         hopeless = (missing > MOST_MISSING + 1e-6) | lacks_a_season
         self._refuse_or_drop(line, hopeless, present)
@@ -142,8 +130,8 @@ class _Reader:
             own = present[..., cell]
             raise EmulatorError(
                 f"{line.fields[0].source.name}: {line.name} lacks too many values in "
-                f"{counted(int(hopeless.sum()), 'cell')}. At latitude {grid.lat[cell]:g}, "
-                f"longitude {grid.lon[cell]:g} it lacks {1 - own.mean():.0%} of all, and one "
+                f"{counted(int(hopeless.sum()), 'cell')}. At {grid.place(grid.index[cell])} "
+                f"it lacks {1 - own.mean():.0%} of all, and one "
                 f"calendar month in {(own < HALF).mean(0).max():.0%} of the years. The limits are "
                 f"{MOST_MISSING:.0%} and under {HALF:.0%}. Choose other {option('years')}, or drop "
                 f"such cells with {option('drop_incomplete')}."
@@ -158,10 +146,6 @@ class _Reader:
         reading = replace(self.reading, held_out=True)  # the emulator has decided the kind
         needs_clipping(variable.kind, extent, variable.units, lowest, highest, reading)
         return np.clip(means, variable.kind.lowest, variable.kind.highest, out=means)
-
-
-def _months_of(line: Timeline) -> int:
-    return 1 if line.step == ANNUAL else 12
 
 
 def _annual(monthly: Array, days: Array) -> Array:

@@ -7,7 +7,6 @@ Those are judged once all is read. Nothing here changes a value.
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +15,10 @@ from emulator.base.arrays import Array
 from emulator.base.messages import counted, listing, warn
 from emulator.domain.grid import Grid
 from emulator.domain.units import conversion, is_temperature, is_water_flux
-from emulator.io.runs.fields import Field
+from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.reading import option
-from emulator.io.runs.runs import grouped
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, date_text
-from emulator.io.runs.variables import ONE_YEAR, TEMPERATURE, is_precipitation
+from emulator.io.runs.variables import ONE_YEAR, SURFACE_TEMPERATURES, is_precipitation
 
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(2, 11) for part in range(4)]
 _INTEGER_ENDS = [2**15 - 1, 2**15, 2**16 - 1, 2**31]
@@ -57,7 +55,7 @@ class _Stuck(NamedTuple):
 
 
 def _is_air_temperature(field: Field) -> bool:
-    named = re.fullmatch(rf"({TEMPERATURE})(min|max)?|ts", field.name, re.I)
+    named = re.fullmatch(SURFACE_TEMPERATURES, field.name, re.I)
     return bool(named) and is_temperature(field.units)
 
 
@@ -106,15 +104,6 @@ def _date(field: Field, month: int) -> str:
     return date_text(month, ANNUAL if is_annual else MONTHLY)
 
 
-def _place(grid: Grid, point: int) -> str:
-    one = replace(grid, index=np.array([point]))
-    return f"latitude {one.lat[0]:g}, longitude {one.lon[0]:g}"
-
-
-def _files(fields: list[Field]) -> str:
-    return listing(dict.fromkeys(field.source.name for field in fields), 3)
-
-
 def _wrong_units(seen: dict[Field, Steps]) -> Iterator[str]:
     odd = [field for field, steps in seen.items() if not _fits_units(field, steps)]
     if odd:
@@ -123,7 +112,7 @@ def _wrong_units(seen: dict[Field, Steps]) -> Iterator[str]:
         greatest = max(seen[field].greatest.max() for field in odd)
         mean = np.concatenate([seen[field].mean for field in odd]).mean()
         yield (
-            f"{_files(odd)}: {name} runs from {least:.4g} to {greatest:.4g} and averages about "
+            f"{described(odd)}: {name} runs from {least:.4g} to {greatest:.4g} and averages about "
             f"{mean:.3g}, which does not fit its units {odd[0].units!r}. Check the file's fill "
             f"value, or give the true units with {option('units', f'{name}=UNITS')}."
         )
@@ -148,16 +137,19 @@ def _stray_value(seen: dict[Field, Steps], end: str) -> Iterator[str]:
         is_apart = gap_in_ranges > (0.25 if np.float32(value) in FILLS else 1000)
     if is_impossible or is_apart:
         holders = [other for other in seen if extremes[other].max() == sign * value]
-        place = _place(field.grid, int(np.nanargmin(np.abs(snapshot - value))))
+        place = field.grid.place(int(np.nanargmin(np.abs(snapshot - value))))
         why = "far from all its other values" if is_apart else "which is impossible"
         yield (
-            f"{_files(holders)}: {field.name} is {value:g} {field.units} at {place} in "
+            f"{described(holders)}: {field.name} is {value:g} {field.units} at {place} in "
             f"{_date(field, seen[field].month[step])}, {why}. {DECLARE}"
         )
 
 
 def _steps_of_zeros(seen: dict[Field, Steps], cells: int) -> Iterator[str]:
-    """A dry region may have no rain at all, but then it also has steps with very little."""
+    """Look for steps that are 0 everywhere, in a calendar month that is otherwise far from 0.
+
+    A dry region may have no rain at all, but then it also has steps with very little.
+    """
     fields = [field for field, steps in seen.items() for _ in steps.month]
     steps = Steps(*map(np.concatenate, zip(*seen.values(), strict=True)))
     is_zero = (steps.least == 0) & (steps.greatest == 0)
@@ -173,14 +165,14 @@ def _steps_of_zeros(seen: dict[Field, Steps], cells: int) -> Iterator[str]:
         found = np.flatnonzero(suspect)
         dates = dict.fromkeys(_date(fields[step], steps.month[step]) for step in found)
         yield (
-            f"{_files([fields[step] for step in found])}: {fields[0].name} is 0 everywhere in "
+            f"{described(fields[step] for step in found)}: {fields[0].name} is 0 everywhere in "
             f"{listing(dates, 3)}, unlike at other times. The file may be damaged or unfinished: "
             "fetch or write it again."
         )
 
 
 def _stuck_cells(field: Field, stuck: _Stuck, grid: Grid) -> str:
-    place = _place(grid, grid.index[stuck.cells[0]])
+    place = grid.place(grid.index[stuck.cells[0]])
     return (
         f"{field.source.name}: {field.name} is {stuck.values[0]:g} {field.units} at all times in "
         f"{counted(len(stuck.cells), 'cell')}, such as that at {place}. {DECLARE}"

@@ -1,22 +1,21 @@
 """Joining runs of unequal length into one array pads the shorter ones with missing values."""
 
 from dataclasses import replace
-from math import prod
 
 from emulator.base.arrays import Array
 from emulator.domain.samples import FEWEST_SAMPLES
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading
-
-MOST_VALUES = 2**22  # read at a time
+from emulator.io.runs.slabs import slab_steps
 
 
 def _leading_empty(field: Field, positions: Array) -> int:
     """Count the steps without any value at the start of `positions`, reading as few as can be."""
-    most_steps = max(1, MOST_VALUES // prod(field.grid.shape))
+    most_steps = slab_steps(field)
     empty = 0
     while empty < len(positions):
-        steps = positions[empty : empty + min(empty + 1, most_steps)]
+        count = min(empty + 1, most_steps)  # twice as many each time
+        steps = positions[empty : empty + count]
         has_data = field.has_data(steps)
         if has_data.any():
             return empty + int(has_data.argmax())

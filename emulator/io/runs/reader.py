@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from emulator.base.messages import EmulatorError, listing, track
+from emulator.domain.calendars import GREGORIAN
 from emulator.domain.units import is_temperature
 from emulator.io.runs.cells import Cells, find_cells
-from emulator.io.runs.fields import Field, scan
+from emulator.io.runs.fields import Field, file_names
 from emulator.io.runs.matrix import check_enough
 from emulator.io.runs.models import one_esm
 from emulator.io.runs.opening import Groups, open_groups
 from emulator.io.runs.padding import without_padding
 from emulator.io.runs.reading import Reading, option
 from emulator.io.runs.runs import Pieces, check_complete, find_runs, runs_by_hand
+from emulator.io.runs.scanning import scan
 from emulator.io.runs.sources import Source
 from emulator.io.runs.timeline import Timeline, common_years, join, months_per_year
 from emulator.io.runs.variables import common_units, find_temperature, with_units
@@ -114,7 +116,7 @@ def _note_calendars(fields: list[Field], reading: Reading) -> None:
     kept = fields[0].time.calendar
     for field in fields:
         own = field.time.calendar
-        if own != kept and {own, kept} != {"standard", "proleptic_gregorian"}:
+        if own != kept and {own, kept} != GREGORIAN:
             reading.note(field.source.name, f"its calendar is {own}; output uses {kept}.")
 
 
@@ -131,7 +133,7 @@ def make_plan(groups: Groups, reading: Reading) -> Plan:
         runs[run] = common_years(lines, run, reading)
 
     fields = _fields_of(runs)
-    files = tuple(sorted({field.source.name for field in fields if field.source.path}))
+    files = file_names(fields)
     check_enough(sum(len(lines[0].years) for lines in runs.values()), listing(files or runs, 3))
     _note_calendars(fields, reading)
     units = {name: common_units([f for f in fields if f.name == name]) for name in names}

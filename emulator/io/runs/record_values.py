@@ -10,38 +10,30 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from math import ceil
 from pathlib import Path
 
 import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, track
-from emulator.base.resources import Pool, thread_count
+from emulator.base.resources import Pool
 from emulator.base.scratch import scratch_folder
 from emulator.base.version import __version__
 from emulator.domain.roles import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
 from emulator.domain.samples import Variable
 from emulator.domain.units import is_water_flux
 from emulator.io.atomic import cannot_write
+from emulator.io.runs.gaps import MOST_MISSING, in_units, read_surveyed
 from emulator.io.runs.kinds import Extent, needs_clipping
 from emulator.io.runs.oddities import Survey
 from emulator.io.runs.reading import Reading, option
-from emulator.io.runs.records import (
-    MOST_MISSING,
-    RecordPlan,
-    Series,
-    in_units,
-    read_days,
-    show_survey,
-)
-from emulator.io.runs.slabs import slab_steps
+from emulator.io.runs.records import RecordPlan, Series
+from emulator.io.runs.slabs import reading_pool, split_steps
 from emulator.method.day_scores import encode, fade_seam, fill_gaps
 from emulator.model.weather import Block, WeatherHeader, as_block
 
 TURNED_DAYS = 32  # transposed at a time, so that they stay in the processor's cache
 SMALL_SPILL = 64e6  # bytes, which may go to a temporary folder even if that is in memory
-MOST_THREADS = 3  # each holds a slab or a tile, and netCDF serves only one at a time
 MOST_DISORDER = 0.2  # the share of days on which the temperatures may be out of order
 
 
@@ -118,21 +110,26 @@ class RecordReader:
         others = [[series] for series in self.plan.series if series.role not in TEMPERATURES]
         groups = [temperatures, *others] if temperatures else others
         folder = self._folder_for(len(groups[0]))
-        with Pool(min(thread_count(self.reading.threads), MOST_THREADS)) as pool:
+        with reading_pool(self.reading) as pool:
             for group in groups:
-                with ExitStack() as stack, cannot_write(folder):
-                    spills = {
-                        s.role: stack.enter_context(closing(Spill(self.header, folder)))
-                        for s in group
-                    }
-                    for series in group:
-                        self._read(pool, series, spills[series.role])
-                    tiles = range(len(self.header.tiles))
-                    coded = pool.map(partial(self._encode, spills), tiles)
-                    for blocks in track(coded, "Learning", len(tiles)):
-                        yield from blocks
+                with cannot_write(folder):
+                    yield from self._blocks_of(group, pool, folder)
         self.survey.warn_of_oddities()
-        self._leave_notes()
+        self._note_mended_values()
+        self._note_dropped_cells()
+        self.header.provenance["notes"] = list(self.reading.notes())
+
+    def _blocks_of(self, group: list[Series], pool: Pool, folder: Path) -> Iterator[Block]:
+        """Read variables that are coded together, and yield their blocks tile by tile."""
+        with ExitStack() as stack:
+            spills = {}
+            for series in group:
+                spills[series.role] = stack.enter_context(closing(Spill(self.header, folder)))
+                self._read(pool, series, spills[series.role])
+            tiles = range(len(self.header.tiles))
+            coded = pool.map(partial(self._encode, spills), tiles)
+            for blocks in track(coded, "Learning", len(tiles)):
+                yield from blocks
 
     def _folder_for(self, spills: int) -> Path:
         """Find room for the spills, and for a weather that is too large for memory."""
@@ -143,19 +140,11 @@ class RecordReader:
 
     def _read(self, pool: Pool, series: Series, spill: Spill) -> None:
         line = series.line
-        slabs = []
-        for piece in np.unique(line.piece):
-            steps = np.flatnonzero(line.piece == piece)
-            slabs += np.array_split(steps, ceil(len(steps) / slab_steps(line.fields[piece])))
+        slabs = split_steps(line)
 
         def read_slab(steps: Array) -> Array:
-            field = line.field_at(steps[0])
-            order = self.plan.order[field.grid]
-            index = self.header.grid.index
-            points = index if isinstance(order, slice) else order[index]
-            values = read_days(field, line.position[steps], points)
-            show_survey(self.survey, field, line.only(steps), values)
-            values = in_units(values, field, series.variable.units)
+            values = read_surveyed(line.only(steps), self.plan.order, self.survey)
+            values = in_units(values, line.field_at(steps[0]), series.variable.units)
             spill.write(series.day[steps], values)
             return np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)])
 
@@ -174,6 +163,7 @@ class RecordReader:
         values = {role: spill.read(cells) for role, spill in spills.items()}
         if header.hidden_mean and MINIMUM in values:
             values[MEAN] = (values[MINIMUM] + values[MAXIMUM]) / 2
+        # The extremes are kept as their distances from the mean, so that they stay in order.
         if MEAN in values and MINIMUM in values:
             values[MINIMUM] = values[MEAN] - values[MINIMUM]
         if MEAN in values and MAXIMUM in values:
@@ -211,10 +201,9 @@ class RecordReader:
         hopeless = (share > MOST_MISSING) | (by_month.max(0) > 0.5)
         if hopeless.any() and not self.reading.drop_incomplete:
             row = hopeless.argmax()
-            cell = cells.start + row
+            place = header.grid.place(header.grid.index[cells][row])
             raise EmulatorError(
-                f"{self._describe(role)} lacks {share[row]:.0%} of its days at latitude "
-                f"{header.grid.lat[cell]:g}, longitude {header.grid.lon[cell]:g}, and "
+                f"{self._describe(role)} lacks {share[row]:.0%} of its days at {place}, and "
                 f"{by_month[:, row].max():.0%} of one calendar month's. The limits are "
                 f"{MOST_MISSING:.0%} and 50%. Choose other {option('years')}, or drop such cells "
                 f"with {option('drop_incomplete')}."
@@ -232,7 +221,7 @@ class RecordReader:
         with self._lock:
             self._counts[role, cause] = self._counts.get((role, cause), 0) + int(count)
 
-    def _leave_notes(self) -> None:
+    def _note_mended_values(self) -> None:
         header = self.header
         for (role, cause), count in self._counts.items():
             if not count or role not in header.offered:
@@ -250,6 +239,8 @@ class RecordReader:
                     f"swapped, and their {option('units')}."
                 )
             self.reading.note(header.variable(role).name, text)
+
+    def _note_dropped_cells(self) -> None:
         if self.incomplete.all():
             raise EmulatorError(
                 f"Every cell lacks over {MOST_MISSING:.0%} of its days, or half of one calendar "
@@ -258,4 +249,3 @@ class RecordReader:
         if self.incomplete.any():
             dropped = self.incomplete.sum()
             self.reading.note("The grid", f"dropped {dropped:,} cells that lack too many days.")
-        header.provenance["notes"] = list(self.reading.notes())

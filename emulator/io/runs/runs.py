@@ -2,19 +2,15 @@
 
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from emulator.base.messages import EmulatorError, listing
-from emulator.io.runs.fields import Field
+from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.names import MEMBER
 from emulator.io.runs.parents import Experiments, Label, find_lineages
 from emulator.io.runs.reading import BY_HAND, Reading, option
 from emulator.io.runs.variables import PRECIPITATION, TEMPERATURE
-
-K = TypeVar("K")
 
 DATES = r"(?<![a-z\d])(\d{4,12}[-_]|(?!0))\d{4,12}(?![a-z\d])"  # '185001-201412' or '1850'
 
@@ -31,13 +27,6 @@ class Pieces(NamedTuple):
 
     def of_variable(self, name: str) -> list[list[Field]]:
         return [[field for field in stage if field.name == name] for stage in self.stages]
-
-
-def grouped(fields: Iterable[Field], key: Callable[[Field], K]) -> dict[K, list[Field]]:
-    groups = defaultdict(list)
-    for field in fields:
-        groups[key(field)].append(field)
-    return dict(groups)
 
 
 def _stem(field: Field) -> str:
@@ -128,9 +117,8 @@ def check_complete(runs: dict[str, Pieces], names: list[str]) -> None:
             missing = [name for name in names if name not in present]
             if missing:
                 what = "Run" if stage is pieces.stages[-1] else "The history of run"
-                files = sorted({field.source.name for field in stage})
                 raise EmulatorError(
-                    f"{what} {run} ({listing(files, 3)}) has no {listing(missing)}. Add those "
+                    f"{what} {run} ({described(stage)}) has no {listing(missing)}. Add those "
                     f"files, choose what all runs have with {option('variables')}, or group the "
                     f"files by hand with {BY_HAND}."
                 )

@@ -1,23 +1,25 @@
 """Read a few years of a run: pick its cells, convert its units, and average its steps."""
 
 import threading
-from dataclasses import replace
 from math import ceil, prod
 
 import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError
+from emulator.base.resources import Pool, thread_count
 from emulator.domain.calendars import step_days
 from emulator.domain.units import conversion, is_water_flux
 from emulator.io.runs.cells import Cells
 from emulator.io.runs.fields import Field
 from emulator.io.runs.oddities import Survey
 from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.space import stored_at
 from emulator.io.runs.timeline import ANNUAL, Timeline, date_text
 from emulator.io.runs.variables import holds_differences
 
 SLAB_VALUES = 2**22  # read at a time
+READERS = 3  # threads. netCDF serves one at a time, and two more keep up with the arithmetic.
 LARGEST_SLAB = 2**25  # where a chunk spans many steps, each smaller slab would inflate it anew
 
 
@@ -32,9 +34,22 @@ def slab_years(lines: list[Timeline]) -> int:
     return max(1, int(max(slab_steps(line.fields[0]) * line.step / ANNUAL for line in lines)))
 
 
+def split_steps(line: Timeline) -> list[Array]:
+    """Cut a timeline's steps into those that are read together, which lie in one file."""
+    parts = []
+    for piece in np.unique(line.piece):
+        steps = np.flatnonzero(line.piece == piece)
+        parts += np.array_split(steps, ceil(len(steps) / slab_steps(line.fields[piece])))
+    return parts
+
+
+def reading_pool(reading: Reading) -> Pool:
+    return Pool(min(thread_count(reading.threads), READERS))
+
+
 def _weights(line: Timeline, field: Field, units: str, months: int) -> tuple[Array, float]:
     """Return what each step is multiplied by, to convert and to average it, and the offset."""
-    own_months = 1 if line.step == ANNUAL else 12
+    own_months = line.months
     days = step_days(line.years, own_months, field.time.calendar)
     target_days = days if months == own_months else days.sum(1, keepdims=True)
     if is_water_flux(units):  # through a rate, as mm/month means something else in each month
@@ -42,7 +57,7 @@ def _weights(line: Timeline, field: Field, units: str, months: int) -> tuple[Arr
         scale = to_rate * conversion("mm/day", units, target_days)[0]
     else:
         scale, offset = conversion(field.units, units, days, holds_differences(field))
-    own_period = (line.month - line.years.start * 12) * own_months // 12
+    own_period = line.periods(line.years, own_months)
     steps_in_period = np.bincount(own_period)[own_period]
     return (scale * days / target_days).ravel()[own_period] / steps_in_period, offset
 
@@ -64,44 +79,43 @@ class SlabReader:
         """Return these years, with a timeline for each variable, as (years, *shape)."""
         slab = np.empty((len(lines[0].years), *self.shape), "f4")
         for column, line in enumerate(lines):
-            self._fill(line, slab[:, column])
+            if len(line.month) > len(slab) * self.months:
+                slab[:, column] = self._averaged(line)
+            else:
+                self._convert(line, slab[:, column])
         return slab
 
-    def _fill(self, line: Timeline, out: Array) -> None:
-        """Convert and average a timeline into `out`, (years, months, cells)."""
-        period = (line.month - line.years.start * 12) * self.months // 12
-        is_averaged = len(period) > len(out) * self.months
-        total = np.zeros(out.shape) if is_averaged else out
-        for piece in np.unique(line.piece):
-            field = line.fields[piece]
+    def _convert(self, line: Timeline, out: Array) -> None:
+        """Fill `out` (years, months, cells) from a timeline that has a step for each of those."""
+        for steps in split_steps(line):
+            field = line.field_at(steps[0])
             weights, offset = _weights(line, field, self.units[line.name], self.months)
-            is_weighted = is_averaged or offset or not np.allclose(weights, 1, 0, 1e-12)
-            own = np.flatnonzero(line.piece == piece)
-            for steps in np.array_split(own, ceil(len(own) / slab_steps(field))):
-                values = self._block(field, line.only(steps))
-                if is_weighted:
-                    values = values * weights[steps, None]
-                if is_averaged:
-                    # A period may lie in several blocks, so each adds its share of the offset.
-                    periods, starts = np.unique(period[steps], return_index=True)
-                    share = np.add.reduceat(weights[steps], starts)
-                    share /= np.bincount(period, weights)[periods]
-                    sums = np.add.reduceat(values, starts) + offset * share[:, None]
-                    total[np.divmod(periods, self.months)] += sums
-                else:
-                    out[np.divmod(period[steps], self.months)] = (
-                        values + offset if offset else values
-                    )
-        if is_averaged:
-            out[...] = total
+            values = self._block(field, line.only(steps))
+            if offset or not np.allclose(weights, 1, 0, 1e-12):
+                values = values * weights[steps, None] + offset
+            out[np.divmod(steps, self.months)] = values
+
+    def _averaged(self, line: Timeline) -> Array:
+        """Return the means (years, months, cells) of a timeline that has finer steps."""
+        period = line.periods(line.years, self.months)
+        total = np.zeros((len(line.years) * self.months, self.cells.grid.size))
+        for steps in split_steps(line):
+            field = line.field_at(steps[0])
+            weights, offset = _weights(line, field, self.units[line.name], self.months)
+            values = self._block(field, line.only(steps)) * weights[steps, None]
+            periods, starts = np.unique(period[steps], return_index=True)
+            # A period may lie in several blocks, so each adds its share of the offset.
+            share = np.add.reduceat(weights[steps], starts) / np.bincount(period, weights)[periods]
+            total[periods] += np.add.reduceat(values, starts) + offset * share[:, None]
+        return total.reshape(len(line.years), self.months, -1)
 
     def _block(self, field: Field, steps: Timeline) -> Array:
         """Return (steps, cells) in the file's units, with 0 where a cell to be dropped has none."""
         stored = field.read(steps.position)
         order = self.cells.order[field.grid]
         index = self.cells.grid.index
-        values = field.unpack(stored.take(index if isinstance(order, slice) else order[index], 1))
-        present = field.present(stored)[:, order]
+        values = field.unpack(stored.take(stored_at(order, index), 1))
+        present = field.packing.present(stored)[:, order]
         changed = present != self.cells.masks[field.name]
         cells = np.arange(len(index))
         sound = values
@@ -116,7 +130,7 @@ class SlabReader:
         return values
 
     def _refuse_holes(self, field: Field, steps: Timeline, changed: Array, present: Array) -> None:
-        """changed, present: (steps, points), where the first is unlike the start of the data."""
+        """Both are (steps, points). `changed` marks where `present` is not as it first was."""
         is_empty = ~present.any(1)
         if is_empty.any():
             date = date_text(steps.month[is_empty.argmax()], steps.step)
@@ -128,12 +142,11 @@ class SlabReader:
         if self.reading.drop_incomplete:
             return
         step, point = np.unravel_index(changed.argmax(), changed.shape)
-        grid = replace(self.cells.grid, index=np.array([point]))
         state = "has data" if present[step, point] else "is missing"
         raise EmulatorError(
             f"{field.source.name}: {field.name} is missing only sometimes in "
-            f"{changed.any(0).sum():,} or more cells. At latitude {grid.lat[0]:g}, longitude "
-            f"{grid.lon[0]:g} it {state} in {date_text(steps.month[step], steps.step)}, unlike at "
+            f"{changed.any(0).sum():,} or more cells. At {self.cells.grid.place(int(point))} "
+            f"it {state} in {date_text(steps.month[step], steps.step)}, unlike at "
             f"the start of the first run. Fill the holes, or drop such cells with "
             f"{option('drop_incomplete')}."
         )

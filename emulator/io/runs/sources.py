@@ -34,7 +34,7 @@ class Source(CFView):
     """
 
     path: Path | None
-    close: Callable[[], None] = lambda: None  # only what we opened; xarray reopens it on demand
+    close: Callable[[], None] = lambda: None  # closes a file of ours, which xarray then reopens
     is_plain_file: bool = False  # we opened it, so its values are surely those in the file
     _users: list[None] = field(default_factory=list)  # one for each `in_use` block under way
 
@@ -55,7 +55,10 @@ class Source(CFView):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Name the file in read errors, then close it: each open one holds a chunk cache."""
+        """Lock the netCDF library, and name the file in any error that reading it raises.
+
+        The outermost block closes the file, because each open one holds a cache of its chunks.
+        """
         with netcdf_lock, _naming_errors(self.name):
             self._users.append(None)
             try:

@@ -8,13 +8,16 @@ from emulator.io.cf.grids import FileGrid, decode_grid
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 
+# Where the points of one grid lie among those of a file: a whole slice if they are in its order.
+Order = Array | slice
+
 
 def find_grid(source: Source, variable: str, time_dim: str, reading: Reading) -> FileGrid | None:
     """Return a variable's grid, as yet without cells, if it has a latitude and a longitude."""
     return decode_grid(source, variable, time_dim, reading.axes)
 
 
-def line_up(grid: Grid, other: Grid) -> Array | slice | None:
+def line_up(grid: Grid, other: Grid) -> Order | None:
     """Return where each point of `grid` lies among those of `other`, or None if they differ."""
     if _same_coordinates(grid, other):
         return slice(None)
@@ -32,6 +35,11 @@ def line_up(grid: Grid, other: Grid) -> Array | slice | None:
     found, arc = nearest_places(other_lat, other_lon, lat, lon)
     one_to_one = len(np.unique(found)) == len(found)
     return found if one_to_one and arc.max() < slack else None
+
+
+def stored_at(order: Order, points: Array) -> Array:
+    """Return where some points of a grid lie among those of a file."""
+    return points if isinstance(order, slice) else np.asarray(order[points])
 
 
 def _same_coordinates(grid: Grid, other: Grid) -> bool:

@@ -36,6 +36,15 @@ class Timeline:
     def name(self) -> str:
         return self.fields[0].name
 
+    @property
+    def months(self) -> int:
+        """How many periods its years fall into: 1 if it is annual, and otherwise 12."""
+        return 1 if self.step == ANNUAL else 12
+
+    def periods(self, years: range, months: int) -> Array:
+        """Return the month (or with `months` 1, the year) of each step, counted within `years`."""
+        return np.asarray((self.month - 12 * years.start) * months // 12)
+
     def only(self, steps: Array | slice) -> "Timeline":
         return replace(
             self, piece=self.piece[steps], position=self.position[steps], month=self.month[steps]
@@ -93,7 +102,8 @@ def _keys(field: Field, step: float) -> Array:
     """Number the steps so that those which stand for the same period are equal."""
     if step >= MONTHLY:
         return field.time.month // 12 if step == ANNUAL else field.time.month
-    return np.asarray(np.floor((field.time.month * 31 + field.time.day) / step + 1e-6), "i8")
+    days = field.time.month * 31 + field.time.day  # only their order matters, so all months have 31
+    return np.asarray(np.floor(days / step + 1e-6), "i8")
 
 
 def _same_values(line: Timeline, step: int, other_step: int) -> bool:
@@ -132,9 +142,10 @@ def _settle_overlaps(line: Timeline, keys: Array, place: str, reading: Reading) 
         checked = (0, len(losers) // 2, -1)
         if not is_seam and not all(_same_values(line, winners[i], losers[i]) for i in checked):
             raise _conflict(earlier, later, place, span)
+        how = "at a seam" if is_seam else "as a copy"
         reading.note(
             later.source.name,
-            f"{span} overlaps {earlier.source.name} at a seam; the earlier file's values are used.",
+            f"{span} overlaps {earlier.source.name} {how}; the earlier file's values are used.",
         )
     return line.only(kept)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from emulator.base.messages import EmulatorError
 from emulator.domain.kinds import Kind
+from emulator.domain.roles import MEAN, SPELLINGS
 from emulator.domain.samples import Variable
 from emulator.domain.units import (
     DIFFERENCE,
@@ -18,7 +19,8 @@ from emulator.domain.units import (
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading, option
 
-TEMPERATURE = r"tas(_?adjust)?|trefht|t2m?|t_2m|2t|tsa|tmean|tavg|tg|te?mp2?|air|(air_)?temperature"
+TEMPERATURE = rf"tas_?adjust|{SPELLINGS[MEAN]}"
+SURFACE_TEMPERATURES = rf"({TEMPERATURE})(min|max)?|ts"
 PRECIPITATION = (
     r"pr(c|sn|ra)?(_?adjust)?|prec[tlc]?|precip(itation)?|pr?cp|pre|ppt|prate|tp|rr|tot_prec"
     r"|rain(f|fall)?|snowf(all)?"
@@ -118,7 +120,7 @@ def describe_variable(field: Field, units: str, kind: Kind, greatest: float) -> 
     is_too_small = (
         units == "K"
         and greatest < NEVER_ABSOLUTE
-        and not re.fullmatch(rf"({TEMPERATURE})(min|max)?|ts", field.name, re.I)
+        and not re.fullmatch(SURFACE_TEMPERATURES, field.name, re.I)
     )
     is_difference = is_temperature(units) and (holds_differences(field) or is_too_small)
     if is_difference and not names_a_difference(field.name, long_name):
