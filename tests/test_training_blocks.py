@@ -96,7 +96,7 @@ def test_the_model_is_the_same_from_disk(in_memory, shelves):
     emu = train(threads=3)
     assert emu.hash == in_memory.hash
     xr.testing.assert_identical(emu.training_data(), in_memory.training_data())
-    assert [file.closed for file in shelves] == [True]
+    assert [file.closed for file in shelves] == [True, True]  # the values, and the global mean
 
 
 def test_the_blocks_together_keep_the_covariance_of_all_columns(in_memory):
@@ -126,20 +126,20 @@ def test_the_command_writes_the_same_block_by_block(in_memory, shelves, tmp_path
     assert saved._store.arrays.keys() == in_memory._store.arrays.keys()
     for name, array in in_memory._store.arrays.items():
         assert_array_equal(saved._store.arrays[name], array)
-    assert [file.closed for file in shelves] == [True]
+    assert [file.closed for file in shelves] == [True, True]
 
 
 def test_an_emulator_too_large_for_memory_works_from_disk(in_memory, shelves, monkeypatch):
     monkeypatch.setattr("emulator.api.training.LOADED_SHARE", 0)
     monkeypatch.setattr("emulator.api.training.DiskShelf", scratch.DiskShelf)
     emu = train()
-    assert [file.closed for file in shelves] == [False]
+    assert [file.closed for file in shelves] == [False, True]
     asked = {"years": (1, 3), "seed": 1, "region": (50, 90, 0, 200), "variables": ["pr"]}
     xr.testing.assert_identical(emu.residuals(**asked), in_memory.residuals(**asked))
     assert pickle.loads(pickle.dumps(emu)).hash == in_memory.hash
     del emu
     gc.collect()
-    assert [file.closed for file in shelves] == [True]
+    assert [file.closed for file in shelves] == [True, True]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

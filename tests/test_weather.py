@@ -42,6 +42,15 @@ def stations(source):
     return listed.assign_coords(station=list("abcdef"))
 
 
+def test_wind_is_faded_over_the_seam_and_rain_in_the_same_units_is_not(monkeypatch):
+    source = record()[["tas", "sfcWind", "pr"]].rename(pr="PRECC")
+    source["PRECC"] = (source.PRECC / 1000).assign_attrs(units="m/s")
+    faded = []
+    monkeypatch.setattr(record_values, "fade_seam", lambda days: faded.append(days.mean()))
+    emulator.train_weather(source)
+    np.testing.assert_allclose(faded, [source.tas.mean(), source.sfcWind.mean()], rtol=1e-5)
+
+
 def test_files_however_cut_and_ordered_give_the_same_weather():
     source = record()
     for name in source:

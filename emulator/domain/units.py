@@ -138,6 +138,11 @@ def is_water_flux(units: str) -> bool:
     return _flux(units) is not None
 
 
+def is_speed(units: str) -> bool:
+    """Say whether these are m/s, which some models give their rain in, and all their wind."""
+    return _flux(units) == ("m", "s")
+
+
 def cf_units(units: str) -> str:
     """Return a spelling that UDUNITS reads rightly. Unknown units stay as they are."""
     flux = _flux(units)

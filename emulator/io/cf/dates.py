@@ -32,11 +32,15 @@ UNIT_DAYS = {
     "(calendar_)?months?|mons?": MONTH,
     "(calendar_|common_)?years?|yrs?|a": YEAR,
 }
-SINCE = re.compile(
-    r"(?P<unit>\w+)\s+(?:since|after|from)\s+"
+SINCE = re.compile(r"(?P<unit>\w+)\s+(?:since|after|from)\s+(?P<origin>-?\d{1,5}(?!\d).*)")
+ORIGIN = re.compile(
     r"(?P<year>-?\d{1,5})(?:[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?)?(?!\d)"
     r"(?:[ t_]+(?P<hour>\d\d?)(?::(?P<minute>\d\d?))?)?"
 )
+# Other ways in which people write the origin.
+YEAR_FIRST = re.compile(r"(\d{4})[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d?)(?![\d:])")
+YEAR_LAST = re.compile(r"(\d\d?)[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d{4})(?!\d)")
+MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 YEAR_NUMBERS = re.compile(r"a|yrs?|(calendar.)?years?( a\.?d\.?| ce| as %y.*)?")
 ROUNDING = 0.25  # days, added so that a fractional year just short of a month's start reaches it
 FARTHEST = 100_000 * 366  # days from the origin; anything beyond is a fill value, not a date
@@ -141,21 +145,40 @@ def _from_year_numbers(years: Array) -> Days:
     return Days(days, "0000-01-01", "360_day", counts_periods=True)
 
 
+def _as_cf_date(origin: str) -> str:
+    """Rewrite an origin such as '1950.07.15' or '15-jul-1950' as '1950-7-15'."""
+    if written := YEAR_FIRST.match(origin):
+        year, month, day = written.groups()
+    elif written := YEAR_LAST.match(origin):
+        day, month, year = written.groups()
+        if month.isdigit() and int(month) != int(day):
+            raise ValueError("the date to count from does not begin with its year")
+    else:
+        return origin
+    if month[:3] in MONTH_NAMES:
+        month = MONTH_NAMES.index(month[:3]) + 1
+    elif not month.isdigit():
+        raise ValueError("the month to count from is not understood")
+    return f"{year}-{month}-{day}{origin[written.end() :]}"
+
+
 def _from_elapsed(numbers: Array, since: re.Match[str], calendar: str) -> Days:
     lengths = (days for unit, days in UNIT_DAYS.items() if re.fullmatch(unit, since["unit"]))
     length = next(lengths, None)
-    month = max(int(since["month"] or 1), 1)
-    if length is None or month > 12:
+    date = ORIGIN.match(_as_cf_date(since["origin"]))
+    if length is None or date is None or int(date["month"] or 1) > 12:
         raise ValueError("the units are not understood")
-    origin = f"{int(since['year']):04d}-{month:02d}-01"
-    whole_days = max(int(since["day"] or 1), 1) - 1
+    month = f"{int(date['year']):04d}-{max(int(date['month'] or 1), 1):02d}"
+    day = max(int(date["day"] or 1), 1)
     elapsed = _within(numbers * length, FARTHEST)
     if length >= MONTH:
-        into_month = whole_days * 29 / 31  # so that the 31st stays within a month of 30 days
-        return Days(elapsed + into_month + ROUNDING, origin, "360_day", counts_periods=True)
-    time_of_day = int(since["hour"] or 0) / 24 + int(since["minute"] or 0) * MINUTE
-    days = elapsed + whole_days + time_of_day
-    return Days(days, origin, calendar or _guess_calendar(days))
+        into_month = (day - 1) * 29 / 31  # so that the 31st stays within a month of 30 days
+        return Days(elapsed + into_month + ROUNDING, f"{month}-01", "360_day", counts_periods=True)
+    # Not every calendar has a 31st. Nor can all count from the 1st: October 1582 lacks ten days.
+    origin_day = min(day, 28)
+    time_of_day = int(date["hour"] or 0) / 24 + int(date["minute"] or 0) * MINUTE
+    days = elapsed + (day - origin_day) + time_of_day
+    return Days(days, f"{month}-{origin_day:02d}", calendar or _guess_calendar(days))
 
 
 def _guess_calendar(days: Array) -> str:

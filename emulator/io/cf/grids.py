@@ -1,5 +1,6 @@
 """From a file's coordinates to the grid of one of its variables."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +18,7 @@ from emulator.io.cf.view import NO_VALUE, CFView
 DROPPED = {"missing_value", "scale_factor", "add_offset", "bounds", "coordinates", "actual_range"}
 LARGEST_LATITUDE = 90.01  # degrees, with rounding
 LARGEST_LONGITUDE = 721
+REVERSED_UNITS = re.compile(r"degrees?[_ ](w(est)?|s(outh)?)", re.I)
 
 Coords = dict[str, Coordinate]
 
@@ -38,17 +40,49 @@ def decode_grid(
     mapping = view.text(variable, "grid_mapping").split(":")[0]
     mapping = mapping if mapping in view.names else ""
     notes: list[str] = []
+    named = {**_own_axes(view, variable, free), **named}
     grid = _located(view, free, mapping, named)
     if grid is None:
         listed = locations.ungathered(view, free, notes)
         grid = None if listed is None else _located(listed, free, "", named)
     if grid is None:
         return None
+    _note_reversed_units(grid, notes)
     grid.coords[grid.lat_name].attrs.update(LATITUDE)
     grid.coords[grid.lon_name].attrs.update(LONGITUDE)
     grid = _with_all_places(view.name, grid)
     coords = _with_checked_bounds(grid, notes)
     return replace(grid, coords=coords, notes=tuple(notes))
+
+
+def _own_axes(view: CFView, variable: str, free: set[str]) -> dict[str, str]:
+    """Name the "lat" and "lon" that a variable's `coordinates` attribute lists, if it lists both.
+
+    Ocean and ice models store those of the cells' edges and corners too, along the same dimensions.
+    """
+    listed = view.text(variable, "coordinates").split()
+    if not listed:
+        return {}
+    along = _along(view, free)
+    own = {name: along[name] for name in along if name in listed}
+    lat = find_axis(own, LAT)
+    lon = find_axis(own, LON)
+    usual = find_axis(along, LAT)
+    # A `lat` that only counts the rows may be listed, and must not displace the true one.
+    if not (lat and lon and usual) or along[lat].ndim < along[usual].ndim:
+        return {}
+    return {"lat": lat, "lon": lon}
+
+
+def _note_reversed_units(grid: Grid, notes: list[str]) -> None:
+    """Files label longitudes "west" whether they count them westward or just lie there."""
+    for name, taken in ((grid.lat_name, "north"), (grid.lon_name, "east")):
+        units = str(grid.coords[name].attrs.get("units", "")).strip()
+        if REVERSED_UNITS.fullmatch(units):
+            notes.append(
+                f"{name} is in {units}, but was read as degrees {taken}. If it does count the "
+                "other way, change its sign and its units."
+            )
 
 
 def _located(
@@ -77,8 +111,13 @@ def _located(
     return FileGrid(dims, shape, coords, lat, lon, index=np.empty(0, "i8"), area=np.empty(0))
 
 
+def _along(view: CFView, free: set[str]) -> dict[str, Any]:
+    """Return the variables that have no other dimensions than these."""
+    return {name: view.data.variables[name] for name in view.names if set(view.dims(name)) <= free}
+
+
 def _axis_name(view: CFView, free: set[str], axis: Axis, named: str | None) -> str | None:
-    along = {name: view.data.variables[name] for name in view.names if set(view.dims(name)) <= free}
+    along = _along(view, free)
     return named if named in along else find_axis(along, axis)
 
 

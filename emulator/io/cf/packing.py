@@ -46,11 +46,18 @@ class Packing:
             present = (stored < np.float32(NO_VALUE)) & (stored > np.float32(-NO_VALUE))
         else:
             present = np.ones(stored.shape, bool)
+            if self.is_unsigned and stored.dtype.kind == "i":  # 255 and -1 are then the same byte
+                span = 2 ** (8 * stored.itemsize)
+                fills = tuple(fill - span if fill >= span / 2 else fill for fill in fills)
             fills = fills or (DEFAULT_FILLS.get(stored.dtype.str[1:], np.nan),)
         for fill in {fill for fill in fills if abs(fill) < NO_VALUE}:
             # A float32 fill of -999.9 beside float64 values, or the reverse, must still match.
             present &= (stored.astype("f4") if stored.dtype.kind == "f" else stored) != fill
         return np.asarray(present)
+
+    def numbers(self, stored: Array) -> Array:
+        """Return floats in the variable's units, with NaN where they are missing."""
+        return np.where(self.present(stored), self.unpack(stored), np.nan)
 
     def unpack(self, stored: Array) -> Array:
         """Return floats in the variable's units. Plain floats come back as they are, uncopied."""

@@ -12,8 +12,15 @@ import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing
-from emulator.domain.calendars import CALENDARS
-from emulator.io.cf.dates import SINCE, Days, canonical_calendar, holds_cftime, to_days
+from emulator.domain.calendars import CALENDARS, GREGORIAN
+from emulator.io.cf.dates import (
+    SINCE,
+    YEAR_NUMBERS,
+    Days,
+    canonical_calendar,
+    holds_cftime,
+    to_days,
+)
 from emulator.io.cf.time_bounds import (
     SHORTEST_MONTH,
     SHORTEST_YEAR,
@@ -77,6 +84,8 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
     units = (options.units or view.text(name, "units") or _implied_units(view, name)).lower()
     notes: list[str] = []
     try:
+        if _names_years(view.values(name), units):
+            options = replace(options, stamps="start")
         days = to_days(view.values(name), units, stated)
         bounds = _bounds(view, name, units, days, notes)
         steps = None if bounds is None else steps_from_bounds(days, bounds, notes)
@@ -93,7 +102,26 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
         notes.append(
             f"no calendar is stated; took {calendar}. Give another {options.remedies.calendar}."
         )
+    if options.calendar and _was_decoded_otherwise(view, name, stated, days):
+        notes.append(
+            f"xarray has already turned its times into dates, which the calendar {stated} does not "
+            "change. To count them anew, give the file's path or open it with decode_times=False."
+        )
     return TimeAxis(steps.position, month, day, steps.spacing, calendar, tuple(notes))
+
+
+def _names_years(values: Array, units: str) -> bool:
+    """The number 1850 stands for that year, and is never the instant at which 1849 ends."""
+    is_year_number = bool(YEAR_NUMBERS.fullmatch(units)) and values.dtype.kind in "iuf"
+    return is_year_number and bool(np.all(values == np.round(values)))
+
+
+def _was_decoded_otherwise(view: CFView, name: str, calendar: str, days: Days) -> bool:
+    """Tell whether xarray counted a file's times in another calendar than this one."""
+    variable = view.data.variables[name]
+    was_decoded = variable.dtype.kind in "MO" and "units" in variable.encoding
+    used = canonical_calendar(days.calendar)
+    return was_decoded and calendar != used and {calendar, used} != GREGORIAN
 
 
 def _stated_calendar(view: CFView, name: str, options: TimeOptions) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from emulator.base.messages import log, warn
 from emulator.domain.samples import Matrix, Samples
-from emulator.io.runs.global_mean import GLOBAL_MEAN, given_means, own_means
+from emulator.io.runs.global_mean import GLOBAL_MEAN, given_means, means_of_all_cells, own_means
 from emulator.io.runs.models import warn_of_versions
 from emulator.io.runs.opening import list_groups
 from emulator.io.runs.reader import make_plan
@@ -72,6 +72,8 @@ def _read(
     else:
         means = given_means(global_mean, plan, reading)
     values = read_values(plan, reading, scratch)
+    if not means and values.temperature_lost_cells:
+        means = means_of_all_cells(plan, reading)
     if means:
         pairs = zip(values.runs, means, strict=True)
         values = values._replace(

@@ -20,7 +20,7 @@ def areas_from_bounds(grid: Grid) -> Array | None:
     lon_bounds = grid.bounds(grid.lon_name)
     if grid.is_regular:
         heights = _spaced_heights(lat.values) if lat_bounds is None else _heights(lat_bounds)
-        widths = _spaced_widths(lon.values) if lon_bounds is None else _widths(lon_bounds)
+        widths = _spaced_widths(lon.values) if lon_bounds is None else _column_widths(lon_bounds)
         return np.outer(heights, widths).ravel()
     if lat_bounds is None or lon_bounds is None or lat.dims != lon.dims:
         return None
@@ -84,6 +84,14 @@ def _widths(bounds: Array) -> Array:
     widths = np.ptp(bounds, axis=-1)
     across_seam = (widths > 180) & (widths < 360)
     return np.asarray(np.radians(np.where(across_seam, 360 - widths, widths)))
+
+
+def _column_widths(bounds: Array) -> Array:
+    """Return the radians of (columns, 2) bounds. A column repeated at 360° shares its width."""
+    edges = np.sort(bounds.round(4) % 360, axis=1).round(4)
+    _, column, copies = np.unique(edges, axis=0, return_inverse=True, return_counts=True)
+    # Two columns that are the halves of the globe have the same edges, and are no copies.
+    return np.asarray(_widths(bounds) / (copies[column.ravel()] if len(bounds) > 2 else 1))
 
 
 def _spaced_widths(lon: Array) -> Array:

@@ -7,14 +7,14 @@ import numpy as np
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, counted, listing
 from emulator.domain.grid import Coordinate, Grid
-from emulator.io.cf.grids import FileGrid, misplaced, without_bounds
-from emulator.io.cf.view import NO_VALUE
+from emulator.io.cf.grids import FileGrid, decode_grid, misplaced, without_bounds
+from emulator.io.cf.packing import Packing
 from emulator.io.runs.areas import areas_from_bounds, areas_from_spacing
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.scanning import area_variable
 from emulator.io.runs.sources import Source
-from emulator.io.runs.space import Order, describe_grid, find_grid, line_up
+from emulator.io.runs.space import Order, describe_grid, line_up
 from emulator.io.runs.timeline import Timeline
 
 STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe
@@ -127,7 +127,7 @@ def _areas(grid: Grid, file: str, sources: list[Source], reading: Reading) -> Ar
         stated = _stated_areas(grid, source, reading)
         if stated is None:
             continue
-        known = (stated > 0) & (stated < NO_VALUE)
+        known = stated > 0
         if known[grid.index].all():
             return np.asarray(
                 stated.astype("f8") * areas[known].sum() / stated[known].sum(dtype="f8")
@@ -165,10 +165,24 @@ def _stated_areas(grid: Grid, source: Source, reading: Reading) -> Array | None:
     """Return the (points,) areas that a file gives, if it has any for this grid."""
     with source.in_use():
         name = area_variable(source)
-        own = find_grid(source, name, "", reading) if name else None
-        if not name or not own or set(source.dims(name)) != set(own.dims):
+        if not name:
+            return None
+        # A file may have several sets of coordinates, of which only the grid's own will match.
+        own = decode_grid(source, name, "", {**_axes_in(source, grid), **reading.axes})
+        if not own or set(source.dims(name)) != set(own.dims):
             return None
         order = line_up(grid, own)
         if order is None:
             return None
-        return np.asarray(source.data.variables[name].transpose(*own.dims).values.ravel()[order])
+        stored = source.data.variables[name].transpose(*own.dims).values.ravel()[order]
+        return Packing.from_attributes(source.attrs(name)).numbers(stored)
+
+
+def _axes_in(source: Source, grid: Grid) -> dict[str, str]:
+    """Name the grid's latitude and longitude, if a file has them along the same dimensions."""
+    axes = {"lat": grid.lat_name, "lon": grid.lon_name}
+    return {
+        axis: name
+        for axis, name in axes.items()
+        if name in source.names and set(source.dims(name)) == set(grid.coords[name].dims)
+    }

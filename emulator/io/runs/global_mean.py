@@ -8,22 +8,24 @@ from functools import cached_property
 from math import prod
 from numbers import Real
 from pathlib import Path
-from typing import cast
+from typing import TypeGuard, cast
 
 import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing, warn
 from emulator.io.pathways import read_series
+from emulator.io.runs.fields import file_names
+from emulator.io.runs.models import may_be_one_model
 from emulator.io.runs.names import Identity, from_name, is_history
 from emulator.io.runs.opening import Groups
-from emulator.io.runs.reader import Plan, make_plan
+from emulator.io.runs.reader import Plan, gather, only_temperature, plan_variables
 from emulator.io.runs.reading import Reading, option
 from emulator.io.runs.samples import read_values
 from emulator.io.runs.scanning import gridded
 from emulator.io.runs.sources import NETCDF_SUFFIXES, Item, expand, open_source
 from emulator.io.runs.timeline import Timeline
-from emulator.io.runs.variables import TEMPERATURE
+from emulator.io.runs.variables import TEMPERATURE, find_temperature
 
 GLOBAL_MEAN = option("global_mean")
 BY_RUN = "--global-mean RUN=FILE (global_mean={run: series})"
@@ -37,6 +39,7 @@ class Mean:
     years: Array | None  # fldgen's side files have none
     values: Array  # K
     is_global: bool = True
+    esm: str = ""  # the model whose fields were averaged, if they say
 
     @cached_property
     def identity(self) -> Identity:
@@ -45,17 +48,24 @@ class Mean:
 
 
 def _area_means(groups: Groups, reading: Reading) -> list[Mean]:
+    """Average the temperature of each run over all its cells, whatever else its files hold."""
     reading = replace(reading, frequency="annual", kinds={})
-    plan = make_plan(groups, reading)
-    if plan.temperature not in plan.units:
+    gathered = gather(groups, reading)
+    temperature = find_temperature(gathered.fields, reading)
+    if temperature is None:
         raise EmulatorError(
-            f"{listing(plan.files, 3) or 'The field'} cannot give the global mean: it has no one "
-            f"air temperature among {listing(plan.units)}."
+            f"{listing(file_names(gathered.fields), 3) or 'The field'} cannot give the global "
+            f"mean: it has no one air temperature among {listing(sorted(gathered.offered))}."
         )
+    return _means_of(plan_variables(gathered, [temperature], temperature, reading), reading)
+
+
+def _means_of(plan: Plan, reading: Reading) -> list[Mean]:
     with ExitStack() as scratch:
         values = read_values(plan, reading, scratch)
     return [
-        Mean(run.name, run.years, run.global_mean, values.true_global_mean) for run in values.runs
+        Mean(run.name, run.years, run.global_mean, values.true_global_mean, plan.esm)
+        for run in values.runs
     ]
 
 
@@ -93,7 +103,12 @@ def _read(given: object, reading: Reading) -> list[Mean]:
     means = [_read_series(item, reading) for item in items if all(item is not f for f in fields)]
     if fields:
         # The other options speak of the training files' own variables and coordinates.
-        own = Reading(stamps=reading.stamps, threads=reading.threads, remarks=reading.remarks)
+        own = Reading(
+            calendar=reading.calendar,
+            stamps=reading.stamps,
+            threads=reading.threads,
+            remarks=reading.remarks,
+        )
         means += _area_means({None: expand(fields)}, own)
     return means
 
@@ -157,30 +172,43 @@ def _during(means: list[Mean], run: str, years: range) -> Mean:
     return Mean(names, np.array(years), values, all(mean.is_global for mean in means))
 
 
+def _offers(given: object, plan: Plan, reading: Reading) -> dict[str, list[Mean]]:
+    """Return the series among which each run has to choose."""
+    if not _is_by_run(given):
+        offered = _read(given, reading)
+        if len(offered) == 1 and len(plan.runs) > 1:
+            reading.note(offered[0].name, "serves as the global mean of every run.")
+        return dict.fromkeys(plan.runs, offered)
+    if set(given) != set(plan.runs):
+        raise EmulatorError(
+            f"{GLOBAL_MEAN} names {listing(sorted(given))}, but the runs are "
+            f"{listing(plan.runs, 20)}. Give one series for each."
+        )
+    return {run: _read(given[run], reading) for run in plan.runs}
+
+
+def _is_by_run(given: object) -> TypeGuard[dict[str, object]]:
+    """Tell {run: series} from {year: value}."""
+    return isinstance(given, dict) and all(isinstance(key, str) for key in given)
+
+
 def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
     """Return the user's series for each run."""
-    by_run = isinstance(given, dict) and all(isinstance(key, str) for key in given)
-    if isinstance(given, dict) and by_run:
-        if set(given) != set(plan.runs):
-            raise EmulatorError(
-                f"{GLOBAL_MEAN} names {listing(sorted(map(str, given)))}, but the runs are "
-                f"{listing(plan.runs, 20)}. Give one series for each."
-            )
-        offers = {run: _read(given[run], reading) for run in plan.runs}
-    else:
-        offers = dict.fromkeys(plan.runs, _read(given, reading))
     means = []
-    for run, (line, *_) in plan.runs.items():
-        offered = offers[run]
-        experiment = line.field_at(-1).identity.experiment
+    for run, offered in _offers(given, plan, reading).items():
+        line = plan.runs[run][0]
         chosen = offered if len(offered) == 1 else _matching(offered, run, line)
-        named = chosen[-1].identity.experiment
+        own = chosen[-1]
+        named = own.identity.experiment
+        experiment = line.field_at(-1).identity.experiment
         if named and experiment not in ("", named) and not is_history(experiment):
-            warn(
-                f"{chosen[-1].name} is the global mean of {named}, not of run {run}. See {BY_RUN}."
+            warn(f"{own.name} is the global mean of {named}, not of run {run}. See {BY_RUN}.")
+        if not may_be_one_model(own.esm, plan.esm):
+            reading.note(
+                "The global mean",
+                f"comes from {own.esm}, but the fields from {plan.esm}. It should be that of the "
+                "model which made or drove them.",
             )
-        elif len(plan.runs) > 1 and len(offered) == 1 and not by_run:
-            reading.note(chosen[0].name, "serves as the global mean of every run.")
         means.append(_during(chosen, run, line.years))
     return means
 
@@ -195,10 +223,18 @@ def own_means(groups: Groups, plan: Plan, reading: Reading) -> list[Mean] | None
             f"{listing(plan.files or plan.runs, 3)}, so the global mean temperature is unknown. "
             f"Give it with {GLOBAL_MEAN}, or name the variable with {option('temperature')}."
         )
-    if name in plan.units and plan.cells.masks[name].sum() == plan.cells.grid.size:
-        return None
+    if name in plan.units:
+        has_more_cells = plan.cells.masks[name].sum() > plan.cells.grid.size
+        return means_of_all_cells(plan, reading) if has_more_cells else None
     means = _area_means(groups, replace(reading, variables=(name,), temperature=name))
+    # A lone run may be named after its files, and those of the temperature have other names.
+    is_lone = len(means) == len(plan.runs) == 1
     return [
-        _during(_matching(means, run, line), run, line.years)
+        _during(means if is_lone else _matching(means, run, line), run, line.years)
         for run, (line, *_) in plan.runs.items()
     ]
+
+
+def means_of_all_cells(plan: Plan, reading: Reading) -> list[Mean]:
+    """Average a plan's temperature over its own cells, of which other variables may lack some."""
+    return _means_of(only_temperature(plan, reading), reading)

@@ -214,13 +214,14 @@ def _slabs(runs: list[list[Timeline]], numbers: list[Array]) -> Iterator[_Slab]:
 def _complete_cells(reader: SlabReader) -> Array:
     """Return the cells that always had data."""
     grid = reader.cells.grid
-    kept = np.flatnonzero(~reader.incomplete[grid.index])
+    incomplete = np.any(list(reader.incomplete.values()), axis=0)
+    kept = np.flatnonzero(~incomplete[grid.index])
     if not len(kept):
         raise EmulatorError(
             f"Every cell is missing at some time, so {option('drop_incomplete')} leaves none. "
             "Fill the holes, or cut the years that have most of them."
         )
-    if dropped := reader.incomplete.sum():
+    if dropped := incomplete.sum():
         reader.reading.note(
             "The grid", f"dropped {dropped:,} cells that are missing only sometimes."
         )

@@ -7,13 +7,21 @@ from emulator.base.messages import EmulatorError, listing, warn
 from emulator.io.runs.fields import Field, grouped
 
 
+def _bare(label: str) -> str:
+    return re.sub(r"[\W_]", "", label.lower())
+
+
+def may_be_one_model(first: str, second: str) -> bool:
+    """Either name may be unknown, or have more to it, such as an institute or a regional model."""
+    return _bare(first) in _bare(second) or _bare(second) in _bare(first)
+
+
 def _examples(fields: list[Field], label: Callable[[Field], str]) -> list[str]:
     """Return 'label (file)' for each distinct label, whatever its case and punctuation."""
     found: dict[str, str] = {}
     for field in sorted(fields, key=lambda field: (label(field), field.source.name)):
         if label(field):
-            bare = re.sub(r"[\W_]", "", label(field).lower())
-            found.setdefault(bare, f"{label(field)} ({field.source.name})")
+            found.setdefault(_bare(label(field)), f"{label(field)} ({field.source.name})")
     return list(found.values())
 
 

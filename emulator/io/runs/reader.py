@@ -1,6 +1,6 @@
 """From sources to a plan of what to read: files, fields, runs, timelines and cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from emulator.base.messages import EmulatorError, listing, track
@@ -43,6 +43,7 @@ class Plan:
     cells: Cells
     esm: str
     files: tuple[str, ...]
+    sources: list[Source]  # with those that hold only areas
 
     @property
     def fields(self) -> list[Field]:
@@ -123,9 +124,16 @@ def _note_calendars(fields: list[Field], reading: Reading) -> None:
 def make_plan(groups: Groups, reading: Reading) -> Plan:
     """Decide what to read, and refuse early what cannot be trained on."""
     gathered = gather(groups, reading)
-    esm = one_esm(gathered.fields)
     temperature = find_temperature(gathered.fields, reading)
     names = sorted({f.name for f in gathered.fields}, key=lambda name: (name != temperature, name))
+    return plan_variables(gathered, names, temperature, reading)
+
+
+def plan_variables(
+    gathered: Gathered, names: list[str], temperature: str | None, reading: Reading
+) -> Plan:
+    """Plan the reading of these variables. If the temperature is among them, it is the first."""
+    esm = one_esm(gathered.fields)
     check_complete(gathered.runs, names)
     runs = {}
     for run, pieces in gathered.runs.items():
@@ -152,4 +160,14 @@ def make_plan(groups: Groups, reading: Reading) -> Plan:
         cells=find_cells(fields, next(iter(runs.values())), gathered.sources, reading),
         esm=esm,
         files=files,
+        sources=gathered.sources,
     )
+
+
+def only_temperature(plan: Plan, reading: Reading) -> Plan:
+    """Narrow a plan to annual means of its temperature, at all the cells where that has data."""
+    runs = {run: lines[:1] for run, lines in plan.runs.items()}
+    first_run = next(iter(runs.values()))
+    name = first_run[0].name
+    cells = find_cells(_fields_of(runs), first_run, plan.sources, reading)
+    return replace(plan, runs=runs, units={name: plan.units[name]}, months=1, cells=cells)

@@ -35,6 +35,7 @@ class Values(NamedTuple):
     grid: Grid
     runs: tuple[Run, ...]  # whose mean is over the cells, or NaN if there is no temperature
     true_global_mean: bool
+    temperature_lost_cells: bool  # to the holes in other variables, so that the mean lacks them
     overview: Overview
     survey: Survey
 
@@ -66,7 +67,19 @@ def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Valu
             f"{plan.temperature} has a global mean of {means.mean():.2f} degC, so it seems to hold "
             "anomalies. Training takes it as absolute: add the climatology back first."
         )
-    return Values(matrix.values, matrix.grid, tuple(runs), is_global, overview, reader.survey)
+    own_holes = reader.incomplete.get(plan.temperature or "")
+    lost_cells = own_holes is not None and (
+        np.count_nonzero(~own_holes[plan.cells.grid.index]) > matrix.grid.size
+    )
+    return Values(
+        matrix=matrix.values,
+        grid=matrix.grid,
+        runs=tuple(runs),
+        true_global_mean=is_global,
+        temperature_lost_cells=bool(lost_cells),
+        overview=overview,
+        survey=reader.survey,
+    )
 
 
 def _clip(matrix: Matrix, column: int, kind: Kind) -> None:

@@ -50,7 +50,8 @@ def gridded(source: Source, reading: Reading) -> Iterator[Gridded]:
     """Yield the file's variables that vary in time and space, whether they are wanted or not."""
     candidates = set(source.names) & set(source.data.data_vars) - _descriptions(source, reading)
     grids: dict[object, Grid | None] = {}  # variables along the same dimensions share one
-    for name in sorted(candidates):
+    # The first of them says which coordinates the grid has, so those that were asked for lead.
+    for name in sorted(candidates, key=lambda name: (name not in reading.variables, name)):
         time = find_time(source, name, reading)
         if not time or source.data.variables[name].dtype.kind not in "iuf":
             continue

@@ -72,7 +72,8 @@ class SlabReader:
         self.reading = reading
         self.shape = (len(units), months, cells.grid.size)  # of one year
         self.survey = Survey(cells.grid)
-        self.incomplete = np.zeros(prod(cells.grid.shape), bool)  # points missing only at times
+        # By variable, the points at which it is missing only at times.
+        self.incomplete = {name: np.zeros(prod(cells.grid.shape), bool) for name in units}
         self._lock = threading.Lock()
 
     def read(self, lines: list[Timeline]) -> Array:
@@ -122,7 +123,7 @@ class SlabReader:
         if changed.any():
             self._refuse_holes(field, steps, changed, present)
             with self._lock:
-                self.incomplete |= changed.any(0)
+                self.incomplete[field.name] |= changed.any(0)
             values[~present[:, index]] = 0
             cells = cells[~changed.any(0)[index]]
             sound = values[:, cells]
