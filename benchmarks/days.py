@@ -95,15 +95,13 @@ def write_record(world, years, folder):
 def write_months(world, years, folder):
     """Write one run of monthly tas and pr on the whole grid."""
     folder.mkdir(parents=True, exist_ok=True)
-    lengths = make_workload.MONTH_LENGTHS
-    mid_months = lengths.cumsum() - lengths / 2
+    axes = world.lat, world.lon, years, make_workload.MID_MONTHS
     north = world.lat[:, None] / 90
     with ExitStack() as stack:
         files = {}
         for name in make_workload.UNITS:
             path = folder / f"{name}_monthly_synthetic_{measure.RUN}.nc"
-            file = make_workload.create_file(path, name, world.lat, world.lon, years, mid_months)
-            files[name] = stack.enter_context(file)
+            files[name] = stack.enter_context(make_workload.create_file(path, name, *axes))
         state = world.start()
         for step, warming in enumerate(np.linspace(2, 4.8, 12 * len(years))):
             state = world.advance(state)

@@ -105,6 +105,15 @@ def months(bench):
     report("Monthly isimip: peak memory of training", cost.peak / GB, "GB", most=1.5, detail=detail)
 
 
+def seven_variables(bench):
+    two = bench.monthly_workload()
+    workload = bench.made(f"{two.name}-seven", partial(make_workload.seven_variables, two))
+    cost = measure.train(workload)
+    detail = f"{cost.seconds:.0f} s; {file_size(workload)}"
+    what = "Monthly, seven variables: peak memory of training"
+    report(what, cost.peak / GB, "GB", most=1.5, detail=detail)
+
+
 def months_written(bench):
     cost, _ = measure.generate(measure.model_of(bench.monthly_workload()), 1)
     what = "Monthly isimip: peak memory of writing a member"
@@ -119,6 +128,7 @@ PARTS = {
     "files": more_files,
     "samples": more_samples,
     "months": months,
+    "variables": seven_variables,
     "months-written": months_written,
 }
 

@@ -8,6 +8,7 @@ from functools import partial
 import make_workload
 import measure
 import numpy as np
+import threadpoolctl
 from measure import GB, MB, RUN, report, report_ratio, seconds, yardstick_m, yardstick_r
 
 import emulator
@@ -54,12 +55,38 @@ def training(bench):
     report("  peak memory", max(cost.peak for cost in costs) / GB, "GB", most=0.6)
 
 
+def on_a_cluster(bench):
+    """Training on local worker processes, which must give the model that threads give."""
+    from distributed import LocalCluster
+
+    workload = bench.workload("isimip")
+    threads = measure.train(workload)
+    expected = emulator.load(workload.with_suffix(".h5")).hash
+    model = bench.folder / "cluster.h5"
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it takes port 8787
+    for workers in (1,) if bench.tiny else (1, 2, 3, 5):
+        with LocalCluster(n_workers=workers, **local) as cluster:
+            address = cluster.scheduler_address
+            cost = measure.command("train", workload, "-o", model, "--scheduler", address)
+        if emulator.load(model).hash != expected:
+            sys.exit(f"{workers} workers give another model than threads do.")
+        report_ratio(f"Training against threads, workers: {workers}", cost.seconds, threads.seconds)
+
+
 def beside_m(bench, function, repeats):
     """Return the best times of a function and of M. Each runs twice in a row, to be warm."""
     m = yardstick_m(bench.tiny)
     rest = partial(time.sleep, 0 if bench.tiny else 0.2)  # BLAS threads spin for a while after M
     times = bench.best(function, function, m, m, rest, repeats=repeats)
     return min(times[:2]), min(times[2:4])
+
+
+def matrix_library():
+    """Name BLAS and the processor that it is tuned for, which can change M twofold."""
+    found = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    names = {f"{each['internal_api']} {each.get('architecture', '')}".strip() for each in found}
+    return ", ".join(sorted(names)) or "unknown"
 
 
 def one_member(bench):
@@ -71,6 +98,7 @@ def one_member(bench):
 
     path = product.quickest_path()
     print("The product's path on this processor:", path.instructions.name if path else "BLAS")
+    print("M's library:", matrix_library())
     times = beside_m(bench, member, repeats=10)
     report_ratio('One member in memory, layout="cells"', *times, "M", most=1.15)
     times = bench.best(lambda: member(threads=1), lambda: member(threads=2), repeats=10)
@@ -198,6 +226,7 @@ def validation(bench):
 PARTS = {
     "start": starting,
     "train": training,
+    "cluster": on_a_cluster,
     "member": one_member,
     "product": product_paths,
     "basin": basin,

@@ -35,6 +35,7 @@ TARGETS = {  # how many each part must report
     speed: {
         "start": 2,
         "train": 2,
+        "cluster": 0,
         "member": 2,
         "product": 0,
         "basin": 1,
@@ -54,6 +55,7 @@ TARGETS = {  # how many each part must report
         "files": 1,
         "samples": 0,
         "months": 1,
+        "variables": 1,
         "months-written": 1,
     },
 }
