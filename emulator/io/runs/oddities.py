@@ -171,6 +171,18 @@ def _steps_of_zeros(seen: dict[Field, Steps], cells: int) -> Iterator[str]:
         )
 
 
+def _at_one_fill(field: Field, values: Array) -> Array:
+    """Return the columns of values (steps, cells) that hold one usual fill value throughout."""
+    # A cell may well be 99% ice-covered, or without rain, for ever.
+    fills = FILLS[(FILLS < 0) | (FILLS > 100)]
+    fills = np.append(fills, 0) if _is_air_temperature(field) else fills
+    first = values[0].astype("f4")
+    # Few fills lie within the range of sound values, and looking for all takes longer than reading.
+    fills = fills[(fills >= first.min()) & (fills <= first.max())]
+    columns = np.flatnonzero(np.isin(first, fills))
+    return columns[(values[:, columns] == values[0, columns]).all(0)]
+
+
 def _stuck_cells(field: Field, stuck: _Stuck, grid: Grid) -> str:
     place = grid.place(grid.index[stuck.cells[0]])
     return (
@@ -196,12 +208,7 @@ class Survey:
         steps = Steps(
             position, month, values.min(1), values.max(1), thinned.mean(1), np.abs(thinned).mean(1)
         )
-        # A cell may well be 99% ice-covered, or without rain, for ever.
-        fills = FILLS[(FILLS < 0) | (FILLS > 100)]
-        fills = np.append(fills, 0) if _is_air_temperature(field) else fills
-        same = np.flatnonzero(values[0] == values[-1])
-        same = same[np.isin(values[0, same].astype("f4"), fills)]
-        same = same[(values[:, same] == values[0, same]).all(0)]
+        same = _at_one_fill(field, values)
         stuck = _Stuck(cells[same], values[0, same])
         with self._lock:
             self._steps.setdefault(field, []).append(steps)
