@@ -5,8 +5,11 @@ import re
 import numpy as np
 import pytest
 
+from emulator.domain.kinds import RATIO
+from emulator.domain.samples import Variable
 from emulator.validation import statistics
 from emulator.validation.side_by_side import Ranking, Runs, Timeline
+from emulator.validation.survey import is_rain
 from emulator.validation.verdicts import JURY
 
 YEARS = 45
@@ -100,3 +103,11 @@ def test_the_slow_share_is_that_of_the_spectrum():
 
     waves = np.sin(2 * np.pi * np.arange(120)[None, :, None] / [30, 3]).astype("f4")
     np.testing.assert_allclose(statistics.slow_share(waves), [[1, 0]], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "expected"),
+    [("sfcWind", "m s-1", False), ("PRECL", "m s-1", True), ("mrro", "kg m-2 s-1", True)],
+)
+def test_wind_is_not_scored_for_droughts(name, units, expected):
+    assert is_rain(Variable(name, units, RATIO)) == expected

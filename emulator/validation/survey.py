@@ -3,7 +3,6 @@
 A member has the same bits in any region, so no member is ever whole in memory.
 """
 
-import re
 from dataclasses import replace
 from itertools import combinations, groupby
 from typing import NamedTuple
@@ -17,8 +16,8 @@ from emulator.base.messages import track
 from emulator.base.resources import Pool
 from emulator.domain.kinds import ADDITIVE, RATIO
 from emulator.domain.samples import FEWEST_SAMPLES, Variable
-from emulator.domain.units import is_temperature, is_water_flux
-from emulator.io.runs.variables import PRECIPITATION
+from emulator.domain.units import is_temperature
+from emulator.io.runs.variables import is_like_rain
 from emulator.method.ordering import find_orderings
 from emulator.validation import space, statistics
 from emulator.validation.held_out import HeldOut, Stretch
@@ -48,8 +47,7 @@ class Findings(NamedTuple):
 
 
 def is_rain(variable: Variable) -> bool:
-    named = re.fullmatch(PRECIPITATION, variable.name, re.IGNORECASE)
-    return variable.kind == RATIO and bool(named or is_water_flux(variable.units))
+    return variable.kind == RATIO and is_like_rain(variable)
 
 
 class Survey:

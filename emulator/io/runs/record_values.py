@@ -4,7 +4,6 @@ Files hold one day after another, but a table needs all of a cell's days. So eac
 once into a scratch file that is ordered by tile, and memory does not grow with the record.
 """
 
-import re
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -22,7 +21,6 @@ from emulator.base.scratch import scratch_folder
 from emulator.base.version import __version__
 from emulator.domain.roles import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
 from emulator.domain.samples import Variable
-from emulator.domain.units import is_speed, is_water_flux
 from emulator.io.atomic import cannot_write
 from emulator.io.runs.gaps import MOST_MISSING, in_units, read_surveyed
 from emulator.io.runs.kinds import Extent, needs_clipping
@@ -30,7 +28,7 @@ from emulator.io.runs.oddities import Survey
 from emulator.io.runs.reading import Reading, option
 from emulator.io.runs.records import RecordPlan, Series
 from emulator.io.runs.slabs import reading_pool, split_steps
-from emulator.io.runs.variables import PRECIPITATION
+from emulator.io.runs.variables import is_like_rain
 from emulator.method.day_scores import encode, fade_seam, fill_gaps
 from emulator.model.weather import Block, WeatherHeader, as_block
 
@@ -57,13 +55,6 @@ def header_of(plan: RecordPlan) -> WeatherHeader:
         plan.calendar,
         provenance,
     )
-
-
-def _is_intermittent(role: str, variable: Variable) -> bool:
-    """Rain hardly follows from the day before, and blending would turn dry days into drizzle."""
-    if is_speed(variable.units):
-        return role == RAIN or bool(re.fullmatch(PRECIPITATION, variable.name, re.I))
-    return role == RAIN or is_water_flux(variable.units)
 
 
 class Spill:
@@ -197,7 +188,8 @@ class RecordReader:
         if header.is_distance(role):
             self._count(role, "disorder", days < 0)
         np.clip(days, kind.lowest, kind.highest, out=days)
-        if not _is_intermittent(role, header.variable(role)):
+        # Rain hardly follows from the day before, and blending would turn dry days into drizzle.
+        if not (role == RAIN or is_like_rain(header.variable(role))):
             fade_seam(days)
 
     def _too_incomplete(self, role: str, missing: Array, cells: slice) -> Array:

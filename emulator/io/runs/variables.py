@@ -12,7 +12,9 @@ from emulator.domain.samples import Variable
 from emulator.domain.units import (
     DIFFERENCE,
     conversion,
+    is_speed,
     is_temperature,
+    is_water_flux,
     names_a_difference,
     standard_name,
 )
@@ -37,6 +39,12 @@ def is_precipitation(field: Field) -> bool:
         re.fullmatch(PRECIPITATION, field.name, re.I)
         or re.search("(precipitation|rainfall|snowfall)_(flux|rate|amount)$", stated)
     )
+
+
+def is_like_rain(variable: Variable) -> bool:
+    """Say whether this is precipitation or another flow of water. In m/s, it could be wind."""
+    is_named = bool(re.fullmatch(PRECIPITATION, variable.name, re.I))
+    return is_named or (is_water_flux(variable.units) and not is_speed(variable.units))
 
 
 def holds_differences(field: Field) -> bool:
