@@ -180,7 +180,8 @@ def _at_one_fill(field: Field, values: Array) -> Array:
     # Few fills lie within the range of sound values, and looking for all takes longer than reading.
     fills = fills[(fills >= first.min()) & (fills <= first.max())]
     columns = np.flatnonzero(np.isin(first, fills))
-    return columns[(values[:, columns] == values[0, columns]).all(0)]
+    is_constant: Array = (values[:, columns] == values[0, columns]).all(0)
+    return columns[is_constant]
 
 
 def _stuck_cells(field: Field, stuck: _Stuck, grid: Grid) -> str:
