@@ -31,7 +31,7 @@ from emulator.model.store import Store
 
 LARGEST_IN_MEMORY = 256e6  # bytes
 MOST_THREADS = 4  # each holds a block of loadings several times over
-NARROWEST_GAP = 1e-3  # K
+NARROWEST_GAP = 1e-3  # K; keeps the weight 1 / gap finite
 UNADJUSTED = (0.0, 0.0, 1.0)  # in the array "adjustment": before, after and widening
 
 

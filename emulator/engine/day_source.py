@@ -163,7 +163,8 @@ class DaySource(Source):
         monthly_draws = [draw.monthly for draw in draws]
         self.monthly.fill(pool, monthly_draws, outs, np.arange(count), positions, cells.start)
 
-        lengths = month_lengths(years, self.monthly.request.calendar)  # that totals are over
+        # A total such as mm/month is over the months of the model's own calendar.
+        lengths = month_lengths(years, self.monthly.request.calendar)
         first = 12 * (made.start - years.start + 1)
         means = {}
         for role in roles:
@@ -174,5 +175,5 @@ class DaySource(Source):
             values[:, first : first + 12 * len(made)] = outs.pop(self.given[role])
             values *= scale.reshape(-1, 1)
             values += offset
-            means[role] = values[:, 11:-11]
+            means[role] = values[:, 11:-11]  # of the two outer years, the December and the January
         return means

@@ -1,7 +1,7 @@
 """Adjust rain, and other variables that are a response times a factor.
 
 The response is multiplied, so its relative change stays. The table gets the observed share of dry
-spells, and its wet part is raised to a power. That changes its spread, and never makes it negative.
+months, and its wet part is raised to a power. That changes its spread, and never makes it negative.
 """
 
 from typing import NamedTuple, Protocol
@@ -18,7 +18,7 @@ from emulator.method.shrinkage import JamesStein
 # Where the ESM has a desert and the world has none, a doubling of its traces says nothing about
 # real rain. So its change is multiplied by this at most, and the rest of the bias is an offset.
 LARGEST_FACTOR = 10.0
-LEAST_MEAN = 0.1  # of the observed climate: a kept change may not use up the whole mean
+LEAST_MEAN = 0.1  # of the observed climate: the least mean that slopes are made relative to
 DRIEST_TABLE = 0.9  # a table that is dry more often has too few wet samples to lend its shape
 CONSTANT = 1e-6  # factors that vary by less do so through rounding
 ROUNDS = 6

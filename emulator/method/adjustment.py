@@ -17,8 +17,9 @@ from emulator.interp import tables
 from emulator.method import spread
 from emulator.method.predictors import Terms
 from emulator.method.shrinkage import JamesStein
+from emulator.method.smoothing import with_neighbours
 
-FEWEST_FOR_SPREAD = 5  # values
+FEWEST_FOR_SPREAD = 5  # observed years; with fewer, the ESM's spread stays
 # Observations that vary less than this share of the ESM's spread are a repeated climatology, as
 # gridded records hold where they lack stations. They say nothing about the spread.
 REPEATED = 0.01
@@ -134,20 +135,12 @@ def believed_spread(
     log_ratio = np.log(ratio) + 0.5 / freedom  # the logarithm of a sample's spread runs low
     precision = is_compared * 2 * freedom / noisiness
 
-    total = _with_neighbours(precision, months, own=2)
-    pooled = divide(_with_neighbours(precision * log_ratio, months, own=2), total)
-    variance = divide(_with_neighbours(precision, months, own=2**2), total**2)
+    total = with_neighbours(precision, months, own=2)
+    pooled = divide(with_neighbours(precision * log_ratio, months, own=2), total)
+    variance = divide(with_neighbours(precision, months, own=2**2), total**2)
     stretch = np.exp(pooled * JamesStein().share(pooled, variance))
     stretch = stretch.clip(1 / WIDEST_STRETCH, WIDEST_STRETCH)
     return np.where(simulated > 0, simulated * stretch, seen * is_known)
-
-
-def _with_neighbours(values: Array, months: int, own: int) -> Array:
-    """Return `own` times each column's value, plus those of the months before and after it."""
-    if months == 1:
-        return own * values
-    by_month = values.reshape(months, -1)
-    return np.ravel(np.roll(by_month, 1, 0) + own * by_month + np.roll(by_month, -1, 0))
 
 
 class Stretched(NamedTuple):

@@ -26,13 +26,13 @@ from emulator.method.predictors import Terms, squared_norms
 from emulator.method.response import Design, Regression, Response
 from emulator.method.spread import Spread
 
-ROUNDS = 8
+ROUNDS = 8  # of the two steps
 GROUPS = 24  # means that stand for those of all samples in the mixture
 GRID = 40  # scores at which the mixture is worked out
 REACH = 4.5  # of that grid beyond the outermost means, in standard deviations
 SMALLEST_SD = 0.02  # of one round's residuals: a column may follow the terms exactly
-LEVELS = 8192
-QUADRATURE = np.linspace(-4, 4, 33)
+LEVELS = 8192  # to which a table's range is rounded
+QUADRATURE = np.linspace(-4, 4, 33)  # the values of z over which `forced` averages
 
 
 class _Mixture(NamedTuple):

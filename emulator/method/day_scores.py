@@ -24,6 +24,11 @@ KNOTS = 256 // LEVELS_PER_KNOT + 1
 KNOT_SCORES = np.linspace(-4, 4, KNOTS)
 FADE = 5  # days on either side of the seam that are blended
 LONGEST_BRIDGE = 2  # days; a longer gap is filled from another year
+# A dry day is near to rain by the sum of the rain around it, in units of a typical wet day.
+KEPT_PER_DAY = 0.5  # of a day's rain, for each day that it lies further away
+MOST_RAIN = 2.0  # that one day counts for
+CHANCE = 0.01  # the most that chance adds to a day's rain
+DEPTH = 0.1  # below zero, at a nearness of 1
 
 
 class Coded(NamedTuple):
@@ -85,7 +90,8 @@ def encode(values: Array, month: Array, kind: Kind) -> Coded:
     ordered = values.copy()
     typical = np.zeros(len(values))
     if np.isfinite(kind.highest):
-        ordered += _depth_past_limit(kind.highest - values)[0]
+        depth, _ = _depth_past_limit(kind.highest - values)
+        ordered += depth
     if np.isfinite(kind.lowest):
         depth, typical = _depth_past_limit(values - kind.lowest)
         ordered -= depth
@@ -115,20 +121,25 @@ def _depth_past_limit(room: Array) -> tuple[Array, Array]:
 def _weigh_neighbours(
     room: Array, typical: Array, chance: Array, rows: Array, depth: Array
 ) -> None:
-    """A day's nearness to rain is the rain around it, which counts half as much for each day."""
+    """Write the `depth` of the dry days in these `rows`: the less rain around them, the deeper."""
     days = room.shape[1]
     earlier = np.empty(days)
     for row in rows:
         scale = 1 / typical[row]
         near = 0.0
         for day in range(days):
-            near = 0.5 * near + min(room[row, day] * scale, 2.0) + 0.01 * chance[day]
+            near = _nearness(near, room[row, day] * scale, chance[day])
             earlier[day] = near
         near = 0.0
         for day in range(days - 1, -1, -1):
-            near = 0.5 * near + min(room[row, day] * scale, 2.0) + 0.01 * chance[day]
+            near = _nearness(near, room[row, day] * scale, chance[day])
             if room[row, day] == 0:
-                depth[row, day] = 0.1 * typical[row] / (earlier[day] + near + 0.02)
+                depth[row, day] = DEPTH * typical[row] / (earlier[day] + near + 2 * CHANCE)
+
+
+@kernel
+def _nearness(before: float, rain: float, chance: float) -> float:
+    return KEPT_PER_DAY * before + min(rain, MOST_RAIN) + CHANCE * chance
 
 
 def _table(days: Array, kind: Kind, typical: Array) -> Array:
@@ -158,6 +169,7 @@ def _table(days: Array, kind: Kind, typical: Array) -> Array:
 
 @kernel
 def _find_levels(values: Array, tables: Array, month: Array, lowest: float, scores: Array) -> None:
+    """Write each day's place in its month's table to `scores` (cells, days), from 0 to 255."""
     for cell in range(len(values)):
         table = tables[cell]
         for day in range(values.shape[1]):

@@ -1,7 +1,7 @@
 """Each column's own distribution, its *marginal*, and how it joins the forced response.
 
 The EOFs give every column standard normal scores. A table then turns those into the column's own
-residuals, with their size, skew and dry spells. A `Marginal` holds all that differs between the
+residuals, with their size, skew and share of zeros. A `Marginal` holds all that differs between the
 kinds of variable, so that no other code needs to ask which kind it has. There are three:
 `Differences` and `Factors` in `residual_marginals`, and `BoundedValues` in `bounded`.
 """

@@ -23,7 +23,7 @@ from emulator.base.compiling import kernel
 RHO = 0.87
 LAG_1 = 2 * RHO / (1 + RHO * RHO)  # the correlation from one step to the next
 INNOVATION = sqrt((1 - LAG_1 * LAG_1) * (1 - RHO * RHO * RHO * RHO))
-UNEXPLAINED = sqrt(1 - LAG_1 * LAG_1)
+UNEXPLAINED = sqrt(1 - LAG_1 * LAG_1)  # the spread of a multiplier, given the one beside it
 LONGEST_CHAIN = 256  # years
 BLOCK = 32  # years that share one random stream
 UNIT = 2**12  # multipliers are returned as round(ξ * UNIT), so that their products are exact
@@ -92,7 +92,9 @@ def random_stream(seed: int, *key: int) -> np.random.Generator:
 def smoothed_power(predecessor: Array, series: Array) -> Array:
     """Return the variance of each series (samples, columns) when weighted by a smooth draw."""
     power = (series**2).sum(0)
-    later = earlier = np.arange(len(series))
+    # Pairs of samples on one chain, which move a year further apart in each round.
+    later = np.arange(len(series))
+    earlier = later
     for apart in range(1, LONGEST_CHAIN):
         linked = predecessor[earlier] >= 0
         later = later[linked]
@@ -128,6 +130,7 @@ def _advance(
 
 @kernel
 def _along_chains(noise: Array, predecessor: Array, out: Array) -> None:
+    """Run the same recursion down each chain within one row of `out`, and not through time."""
     samples = len(predecessor)
     before = np.empty(samples)
     for row in range(len(out)):

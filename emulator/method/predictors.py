@@ -21,7 +21,8 @@ from emulator.domain.driver import Driver
 from emulator.domain.samples import Run
 from emulator.method.history import whole_past
 
-TRUSTED_WIDTH = 1.5  # K: trained on this much warming, a slope counts as much as its prior
+# K. Trained on this much warming, a column's own slope counts as much as the expected one.
+TRUSTED_WIDTH = 1.5
 LAG_YEARS = 100
 # K, rms. One scenario gives the lag an own part of 0.01 to 0.04, and two unlike ones 0.08 to 0.2.
 # Fitted to one scenario, the lag tripled the error on others.
@@ -64,9 +65,10 @@ class Terms(NamedTuple):
         return Terms(self.values[years], self.warming[years], self.beyond[years], self.trust)
 
     def offset(self, expected_slope: float) -> Array:
-        """Return (years,): what a column adds outside the trained range, for lack of trust.
+        """Return (years,): what a column adds to its response outside the trained range.
 
-        Following the parabola's tangent there was up to 61 K wrong.
+        Its own slope counts there only by `trust`, and `expected_slope` makes up the rest.
+        Following the parabola's tangent instead can be tens of kelvins wrong.
         """
         return (1 - self.trust) * expected_slope * self.beyond
 
@@ -192,22 +194,25 @@ class Predictors:
         """Return the terms of the training years, one row for each sample."""
         global_mean = sample_means(runs)
         series = [_training_series(term.name, term.is_given, runs) for term in self.further]
-        return self._terms(global_mean, series)[0]
+        terms, _ = self._terms(global_mean, series)
+        return terms
 
     def of_driver(self, driver: Driver, runs: Sequence[Run]) -> Terms:
         """Return the terms of a driver's years. `runs` supply its past, if it starts late."""
-        return self._terms(driver.values, self._driver_series(driver, runs))[0]
+        terms, _ = self._terms(driver.values, self._driver_series(driver, runs))
+        return terms
 
     def excess(self, driver: Driver, runs: Sequence[Run]) -> Mapping[str, Array]:
         """Return how far each of the user's predictors (years,) is outside its trained range.
 
         The unit is the width of that range.
         """
-        excesses = self._terms(driver.values, self._driver_series(driver, runs))[1]
+        _, excesses = self._terms(driver.values, self._driver_series(driver, runs))
         pairs = zip(self.further, excesses, strict=True)
         return {term.name: excess for term, excess in pairs if term.is_given}
 
     def _driver_series(self, driver: Driver, runs: Sequence[Run]) -> list[Array | None]:
+        """Return each further term's series, or None if it needs a past that the driver lacks."""
         series: list[Array | None] = []
         for term in self.further:
             if term.is_given:
@@ -224,7 +229,10 @@ class Predictors:
     def _terms(
         self, global_mean: Array, series: Sequence[Array | None]
     ) -> tuple[Terms, list[Array]]:
-        """Return the terms, and each further term's excess. No series means a typical one."""
+        """Return the terms, and how far each further one was outside its trained range.
+
+        A series of None gives the term its usual value at that warming, which is 0.
+        """
         terms = self.warming.terms(global_mean)
         values = terms.values
         excesses = []

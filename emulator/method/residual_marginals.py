@@ -1,8 +1,8 @@
 """The marginals whose tables hold residuals: differences for temperature, factors for rain.
 
-Both take out the response, then the change of spread, and tabulate what is left. A factor also
-needs three cares of its own: it can be exactly zero, it must never be negative, and it must average
-1, or the rain's mean would drift.
+Both take out the response, then the change of spread, and tabulate what is left. A factor needs
+more care: it can be exactly zero, it must never be negative, and it must average 1, or the rain's
+mean would drift.
 """
 
 from abc import abstractmethod
@@ -25,7 +25,7 @@ from emulator.method.spread import Spread
 ROUND_OFF = 4 * float(np.finfo("f4").eps)  # a column that varies less, relatively, is constant
 LEVELS_PER_SD = 256
 RATIO_LEVELS = 1024
-FEWEST_WET = 20  # with fewer effective wet samples, a trend gave 34 times the record
+FEWEST_WET = 20  # samples; a trend through fewer can give many times the wettest of them
 QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which means are summed
 
 
@@ -38,15 +38,23 @@ class _Residuals(Marginal):
         """Shrink the coefficients, and put them in this marginal's units."""
 
     @abstractmethod
+    def _evaluate(self, response: Response, terms: Terms) -> Array:
+        """Return the response (years, columns), in the variable's units."""
+
+    @abstractmethod
     def _raw_residuals(self, values: Array, response: Response, terms: Terms) -> Array:
         """Return float32 (samples, columns), with their change of spread still in them."""
 
     @abstractmethod
-    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array: ...
+    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+        """Hold the slope of the spread (columns,) to what the residuals can be stretched by."""
 
     @abstractmethod
     def tabulate(self, ordered: Array, knots: int) -> Packed:
         """Make the tables of sorted residuals (columns, samples)."""
+
+    def forced(self, columns: Columns, knot_scores: Array, terms: Terms) -> Array:
+        return self._evaluate(columns.response, terms)
 
     def spread_regression(self, values: Array, rules: Rules) -> Regression:
         response = self._response(self.regress(values, rules.design), rules)
@@ -132,9 +140,6 @@ class Differences(_Residuals):
         mean = np.average(x, 1, density, keepdims=True)
         sd = np.sqrt(np.average((x - mean) ** 2, 1, density))
         return tables.pack(x, sd / LEVELS_PER_SD)
-
-    def forced(self, columns: Columns, knot_scores: Array, terms: Terms) -> Array:
-        return self._evaluate(columns.response, terms)
 
     def distribution(self, packed: Packed, knot_scores: Array) -> Tables:
         return Tables(packed.knots(cubed=False), knot_scores)
@@ -230,9 +235,6 @@ class Factors(_Residuals):
         dry = np.stack([packed.dry[:, 0], found.least_wet * factor], 1)
         scale = packed.scale * np.cbrt(factor)[:, None]
         return Packed(packed.levels, scale.astype("f4"), dry.astype("f4"))
-
-    def forced(self, columns: Columns, knot_scores: Array, terms: Terms) -> Array:
-        return self._evaluate(columns.response, terms)
 
     def distribution(self, packed: Packed, knot_scores: Array) -> "SometimesDry":
         dry_count, least_wet = packed.dry.astype("f8").T

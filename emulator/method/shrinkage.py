@@ -17,7 +17,7 @@ EFFECTS = np.array([0.0, *(2.0**power for power in range(-1, 24))])
 BINS = np.array([0.0, *np.geomspace(0.1, 1e4, 240)])  # of |t|
 SCEPTICISM = 1  # an imagined column with no effect, so that one lucky station proves nothing
 RAREST = 1e-5  # no size of effect is ruled out, though the fitted columns had none
-ROUNDS = 300
+ROUNDS = 300  # of expectation-maximisation
 
 
 class Shrinkage(Protocol):

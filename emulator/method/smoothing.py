@@ -1,4 +1,4 @@
-"""The slow part of a global-mean series.
+"""Smoothing: a global mean over the years, and estimates over neighbouring months.
 
 A run's global mean holds the forced warming, and swings such as El Niño. Only the first belongs in
 the response. Smoothing leaves the swings in the residuals, so that a smooth pathway gets them too.
@@ -32,3 +32,15 @@ def smooth(series: Array, span: int) -> Array:
     variance = (weight * (offset - centre) ** 2).sum(1, keepdims=True)
     influence = weight * (1 - centre * (offset - centre) / variance)
     return np.asarray((influence * series[window]).sum(1))
+
+
+def with_neighbours(values: Array, months: int, own: int) -> Array:
+    """Return `own` times each column's value, plus those of the months before and after it.
+
+    values: (..., months × cells). December and January are neighbours. Annual columns have none.
+    """
+    if months == 1:
+        return own * values
+    by_month = values.reshape(*values.shape[:-1], months, -1)
+    total = np.roll(by_month, 1, -2) + own * by_month + np.roll(by_month, -1, -2)
+    return np.asarray(total.reshape(values.shape))

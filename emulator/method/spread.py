@@ -12,9 +12,10 @@ import numpy as np
 from emulator.base.arrays import Array, divide, keep_bits
 from emulator.method.predictors import squared_norms
 from emulator.method.response import Design, Regression
+from emulator.method.smoothing import with_neighbours
 
 SMALLEST_FACTOR = 0.2
-# Both are known only to some percent, and coarse numbers make a smaller file.
+# Slope and size are known only to some percent, and coarse numbers make a smaller file.
 SLOPE_STEP = 2.0**-9  # per K
 SIZE_BITS = 6
 
@@ -49,14 +50,13 @@ def regress(departures: Array, months: int, design: Design) -> Regression:
     sizes = divide(sizes, sizes.mean(0))
     if months > 1:
         # Neighbouring months change alike, and together they give a steadier estimate.
-        by_month = sizes.reshape(len(sizes), months, -1)
-        by_month = np.roll(by_month, 1, 1) + 2 * by_month + np.roll(by_month, -1, 1)
-        sizes = by_month.reshape(sizes.shape) / 4
+        sizes = with_neighbours(sizes, months, own=2) / 4
     return design.regress(sizes, design.terms.warming[:, None])
 
 
 def rounded_slope(slope: Array) -> Array:
-    return np.asarray(np.rint(slope / SLOPE_STEP) * SLOPE_STEP + 0.0, "f4")  # + 0.0: never -0
+    # Adding 0.0 turns -0.0 into 0.0, so that equal slopes are stored as equal bytes.
+    return np.asarray(np.rint(slope / SLOPE_STEP) * SLOPE_STEP + 0.0, "f4")
 
 
 def rounded_size(size: Array) -> Array:
