@@ -179,3 +179,17 @@ def test_a_name_that_cannot_hold_means_is_refused_before_any_input_is_read(annua
     annual.save("whole.h5")
     message = refused("generate whole.h5 --driver absent.csv --regions absent.geojson -o study")
     assert "NAME.csv or NAME.nc" in message
+
+
+def test_a_repeated_flag_is_warned_of_unless_it_takes_several_values(annual):
+    annual.save("whole.h5")
+    line = "generate whole.h5 --years 2015 --seed 1 --variables tas --variables pr --run low"
+    assert "more than once" not in run(f"{line} -o low")
+    assert {"tas", "pr"} <= set(xr.load_dataset("low/member_0000.nc"))
+    assert "Warning: --run is given more than once" in run(f"{line} --run=high -o high")
+
+
+def test_a_name_that_starts_with_a_tilde_but_names_no_user_is_a_plain_file(annual):
+    annual.save("~old.h5")
+    run("generate ~old.h5 --run high --years 2015 --seed 1 -o ~old.zarr")
+    assert Path("~old.zarr").is_dir()

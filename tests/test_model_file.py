@@ -16,6 +16,7 @@ import reference
 import xarray as xr
 from climates import BASE, climate, series
 from commands import disk_full_after, run
+from old_models import DATA
 
 import emulator
 from emulator import EmulatorError
@@ -199,3 +200,10 @@ def test_names_stay_text_in_a_notebook():
     html = climate(warming={"<script>": 2}).train()._repr_html_()
     assert "&lt;script&gt;" in html
     assert "<script>" not in html
+
+
+def test_a_weather_and_a_model_are_each_named_when_taken_for_the_other():
+    with pytest.raises(EmulatorError, match=r"but a weather file \(emulator.load_weather opens"):
+        emulator.load(DATA / "weather_1.h5")
+    with pytest.raises(EmulatorError, match=r"but a model file \(emulator.load opens"):
+        emulator.load_weather(DATA / "format_2_annual.h5")

@@ -308,6 +308,11 @@ def test_a_keyword_of_another_method_is_a_type_error_that_gives_a_reason(method,
     [
         ({"units": "mm/day"}, "units takes them by variable"),
         ({"units": {"pr": None}}, "units takes them by variable"),
+        ({"run": None, "driver": [__file__, __file__]}, "one file, not several.*each='column'"),
+        ({"run": None, "driver": {"a": __file__}, "each": "name"}, "one file, not several"),
+        ({"region": BOXES}, "use --regions"),
+        ({"region": __file__}, "use --regions"),
+        ({"regions": BOXES["north"]}, r"use --region \("),
         ({"variables": 3}, "was asked for 3"),
         ({"run": ["run1", "run2"]}, "the name of one training run"),
         ({"run": None, "baseline": np.array([1850, 1900])}, "baseline applies to a driver"),
@@ -315,8 +320,9 @@ def test_a_keyword_of_another_method_is_a_type_error_that_gives_a_reason(method,
 )
 def test_a_keyword_of_the_wrong_form_is_refused_in_words(wrong, message, tmp_path):
     options = {"run": "run1", "years": YEARS, "seed": SEED} | wrong
+    path = tmp_path / ("out.csv" if "regions" in wrong else "out")
     with pytest.raises(EmulatorError, match=message):
-        model(ESMS[0], False, False).write(tmp_path / "out", **options)
+        model(ESMS[0], False, False).write(path, **options)
 
 
 @pytest.mark.parametrize("options", list(calls_that_cover(ALLOWED)), ids="+".join)

@@ -1,6 +1,7 @@
 """From the keywords about a driver to aligned drivers: one, one for each pathway, or none."""
 
 from collections.abc import Mapping
+from os import PathLike
 from typing import Any, NamedTuple
 
 import xarray as xr
@@ -13,7 +14,8 @@ from emulator.base.messages import EmulatorError, listing
 from emulator.domain.driver import Driver
 from emulator.domain.samples import Run
 from emulator.domain.years import Years
-from emulator.io.flags import option
+from emulator.io.flags import choice, option
+from emulator.io.paths import user_path
 from emulator.io.pathways import read_each, steady
 from emulator.io.pathways.alignment import prepare_driver
 from emulator.model.header import Header
@@ -61,6 +63,7 @@ def _temperatures(
     if source is None:
         _refuse(reading | {"each": each}, "residuals have none")
         return [LabelledDriver({}, None)]
+    _refuse_several_files(source)
     if each:
         return _pathways(header, source, each, years, reading)
     return [LabelledDriver({}, _aligned(header, source, years, reading))]
@@ -70,6 +73,18 @@ def as_driver(run: Run) -> xr.DataArray:
     """Return a training run's smoothed global mean over `year`, in K."""
     years = {"year": run.years.copy()}
     return xr.DataArray(run.global_mean.copy(), years, "year", run.name, {"units": "K"})
+
+
+def _refuse_several_files(source: Any) -> None:
+    entries = list(source.values()) if isinstance(source, dict) else source
+    if not isinstance(entries, list | tuple):
+        return
+    names = [entry for entry in entries if isinstance(entry, str | PathLike)]
+    if names and all(user_path(name).is_file() for name in names):
+        raise EmulatorError(
+            "A driver is one file, not several. Call once for each, or put the pathways side by "
+            f"side in one table, and give {choice('each', 'column')}."
+        )
 
 
 def _training_run(header: Header, name: str) -> xr.DataArray:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import xarray as xr
@@ -22,6 +21,7 @@ from emulator.domain.years import Years
 from emulator.engine import reducer
 from emulator.io.atomic import check_not_learnt_from, check_target
 from emulator.io.formats import model_file
+from emulator.io.paths import user_path
 from emulator.io.runs import TrainingReadingOptions
 from emulator.method.settings import Settings
 from emulator.model.layout import arrays_read_by
@@ -164,7 +164,7 @@ class Emulator(Generating):
         self, path: str | PathLike[str], keep_training_data: bool = False, overwrite: bool = False
     ) -> None:
         """Write a model file, reduced unless `keep_training_data`."""
-        target = Path(path).expanduser()
+        target = user_path(path)
         check_not_learnt_from(target, self._store.header.source_files)
         check_target(target, overwrite)
         if keep_training_data:
@@ -229,13 +229,13 @@ def train(
 
 def load(path: str | PathLike[str]) -> Emulator:
     """Read a model file whole."""
-    return Emulator(model_file.load(Path(path).expanduser()))
+    return Emulator(model_file.load(user_path(path)))
 
 
 @contextmanager
 def open(path: str | PathLike[str]) -> Iterator[Emulator]:
     """Hold a model file for a `with` block, and read only the tiles that each request touches."""
-    file = model_file.ModelFile(Path(path).expanduser())
+    file = model_file.ModelFile(user_path(path))
     try:
         yield Emulator(file)
     finally:

@@ -18,6 +18,7 @@ from emulator.base.resources import thread_limit
 from emulator.base.version import __version__
 from emulator.io.atomic import check_apart, check_target, replacing
 from emulator.io.flags import option
+from emulator.io.paths import user_path
 from emulator.io.writers import Running, Storage, finding
 from emulator.io.writers.finding import Output
 from emulator.io.writers.record import Record
@@ -46,8 +47,8 @@ def remake(
 
     The other arguments and the result are those of `Emulator.write`.
     """
-    source = finding.where_written(Path(output).expanduser())
-    target = Path(path).expanduser()
+    source = finding.where_written(user_path(output))
+    target = user_path(path)
     running = Running(overwrite, resume, scheduler, threads)
     given = [emulators] if isinstance(emulators, Emulator) else list(emulators)
     if not all(isinstance(emu, Emulator) for emu in given):

@@ -22,7 +22,7 @@ from emulator.domain.samples import Variable
 from emulator.domain.units import cf_units, conversion, is_difference, is_total, stretch
 from emulator.io.flags import option, switch
 from emulator.io.places import locate, mask_points
-from emulator.io.regions import read_regions, report_empty
+from emulator.io.regions import is_shapes, read_regions, report_empty
 from emulator.model.header import Header
 
 LAYOUTS = ("grid", "cells", "mean")
@@ -70,6 +70,12 @@ def choose_places(
     if longitudes == "continuous" and (regions is not None or layout == "mean"):
         raise EmulatorError(f"Means have no longitudes. Leave out {option('longitudes')}.")
 
+    if isinstance(regions, tuple | list) and len(regions) == 4 and _is_box(regions, grid):
+        raise EmulatorError(
+            f"{option('regions')} takes boxes by name, as {{name: box}}. For the fields in one "
+            f"box, use {option('region')}."
+        )
+
     if regions is not None:
         if cells is not None or layout not in (None, "mean"):
             raise EmulatorError(
@@ -90,7 +96,15 @@ def choose_places(
 
 
 def _in_region(grid: Grid, region: Any, layout: str) -> Where:
-    inside, cropped = choose_region(grid, region)
+    try:
+        inside, cropped = choose_region(grid, region)
+    except EmulatorError as error:
+        if not is_shapes(region):
+            raise
+        raise EmulatorError(
+            f"{error} For shapes or named boxes, use {option('regions')}, which gives the mean "
+            "over each."
+        ) from error
     if layout == "grid":
         return Where(inside, cropped, layout)
     return Where(inside, cropped.listed(np.arange(cropped.size)), layout)

@@ -22,6 +22,7 @@ from emulator.domain.grid import Grid
 from emulator.domain.years import Years, year_range
 from emulator.io.atomic import check_not_learnt_from, check_target
 from emulator.io.formats import weather_file
+from emulator.io.paths import user_path
 from emulator.io.runs import ReadingOptions, check_keywords
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.record_values import RecordReader, header_of
@@ -94,7 +95,7 @@ class Weather:
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a weather file."""
-        target = Path(path).expanduser()
+        target = user_path(path)
         check_not_learnt_from(target, self._store.header.provenance["files"])
         check_target(target, overwrite)
         weather_file.write(self._store.header, self._store.blocks(), target, overwrite)
@@ -135,7 +136,7 @@ def train_weather(
 
 def load_weather(path: str | PathLike[str]) -> Weather:
     """Open a weather file. Its tiles are read, and checked, as they are needed."""
-    return Weather(weather_file.WeatherFile(Path(path).expanduser()))
+    return Weather(weather_file.WeatherFile(user_path(path)))
 
 
 def store_of(weather: object) -> WeatherStore:

@@ -11,6 +11,7 @@ from emulator.api.parts import Part
 from emulator.base.messages import EmulatorError
 from emulator.io.atomic import file_safe
 from emulator.io.flags import choice, option
+from emulator.io.paths import user_path
 from emulator.io.writers import MEANS_BY_SUFFIX, Running, Storage, Target, target_for
 from emulator.model.store import Store
 
@@ -88,7 +89,7 @@ def split_options(
     path: str | PathLike[str], options: Mapping[str, Any]
 ) -> tuple[Destination, dict[str, Any]]:
     """Return where and how to write, and the other keywords, which say what to make."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     making = dict(options)
     making["format"] = making.get("format") or ("zarr" if target.suffix == ".zarr" else "netcdf")
     storage = Storage(**_take(making, Storage))
@@ -157,7 +158,7 @@ def files_among(arguments: Iterable[Any]) -> Iterator[Path]:
     """Pick out the paths that a call reads."""
     for argument in arguments:
         if isinstance(argument, str | PathLike):
-            yield Path(argument).expanduser()
+            yield user_path(argument)
         elif isinstance(argument, dict):
             yield from files_among(argument.values())
         elif isinstance(getattr(argument, "path", None), Path):  # an opened model or weather

@@ -4,6 +4,7 @@ import logging
 import signal
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,22 +12,44 @@ from typing import Any, TypeVar
 
 import click
 
-from emulator.base.messages import EmulatorError, EmulatorWarning, byte_size, log, show_progress
+from emulator.base.messages import (
+    EmulatorError,
+    EmulatorWarning,
+    byte_size,
+    log,
+    show_progress,
+    warn,
+)
 from emulator.cli.files import Pattern, protect_inputs
 from emulator.domain.years import parse_span
+from emulator.io.paths import user_path
 
 F = TypeVar("F", bound=Callable[..., Any])
+REPEATED = "emulator.repeated_flags"  # a key of click's `meta`
 LONGEST_SPAN = 2_000_000  # more members than a request may have, so it is still refused
 
 
 class Command(click.Command):
     """Shows notes and warnings on stderr, and bad input as one message, without a traceback."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Also find the repeated flags of which click silently keeps only the last value."""
+        rest = super().parse_args(ctx, list(args))
+        _, _, in_order = self.make_parser(ctx).parse_args(list(args))
+        ctx.meta[REPEATED] = [
+            flag.opts[-1]
+            for flag, count in Counter(in_order).items()
+            if count > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag)
+        ]
+        return rest
+
     def invoke(self, ctx: click.Context) -> Any:
         from emulator.base.resources import thread_limit
 
         try:
             with _reporting(), _stopping_tidily(), thread_limit(ctx.params.get("threads")):
+                for flag in ctx.meta[REPEATED]:
+                    warn(f"{flag} is given more than once, and only its last value is used.")
                 self.check_files(ctx.params)
                 return super().invoke(ctx)
         except BrokenPipeError:
@@ -118,7 +141,7 @@ class _PathFromHome(click.Path):
     """A shell leaves the `~` of `--output=~/model.h5` as it is."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(Path(value).expanduser(), param, ctx)
+        return super().convert(user_path(value), param, ctx)
 
 
 def _period(text: str) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from emulator.base.messages import EmulatorError
 from emulator.io.flags import switch
+from emulator.io.paths import user_path
 from emulator.io.workspaces import workspace, workspaces
 
 
@@ -26,11 +27,11 @@ def check_target(path: Path, overwrite: bool) -> None:
 
 def check_apart(output: Path, inputs: Iterable[Path]) -> None:
     """Refuse an output that is one of the inputs under any name, or lies in an input store."""
-    target = output.expanduser().resolve()
+    target = user_path(output).resolve()
     changed = [folder for folder in target.parents if folder.is_dir()]
     if target.exists():
         changed.append(target)
-    for source in map(Path.expanduser, inputs):
+    for source in map(user_path, inputs):
         if source.exists() and any(source.samefile(path) for path in changed):
             raise EmulatorError(
                 f"{source} is an input, and writing {output} would change it. "

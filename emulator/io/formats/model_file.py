@@ -21,14 +21,13 @@ from emulator.io.atomic import replacing
 from emulator.io.formats import tiled
 from emulator.io.formats.grids import grid_arrays, grid_checksums, read_grid
 from emulator.io.formats.schema import Schema, check_header
-from emulator.io.formats.tiled import checked_dataset, need
+from emulator.io.formats.tiled import MODEL, checked_dataset, need
 from emulator.io.formats.v1 import FORMAT_1
 from emulator.io.formats.v2 import FORMAT_2, UnknownTermError
 from emulator.model.header import Header
 from emulator.model.layout import ARRAYS, BLOCK_CELLS, by_cell, tiles
 from emulator.model.store import InMemory, Store
 
-MODEL = tiled.FileType("climate-field-emulator", "model file", "emulator train")
 FORMATS: dict[int, Schema] = {1: FORMAT_1, 2: FORMAT_2}
 NEWEST = FORMAT_2
 THREADED_BYTES = 8e6  # a smaller read is quicker without threads

@@ -38,6 +38,7 @@ class FileType:
     tag: str  # its attribute `format`
     noun: str  # what messages call it
     command: str  # what makes one
+    reader: str  # what opens one
 
     def open(self, path: Path) -> h5py.File:
         if not path.is_file():
@@ -67,8 +68,12 @@ class FileType:
 
     def read_header(self, path: Path, file: h5py.File, newest: int) -> tuple[int, dict[str, Any]]:
         """Return the file's format version, and its header once that has passed its checksum."""
-        if text_attribute(file, "format") != self.tag:
-            raise self._foreign(path)
+        tag = text_attribute(file, "format")
+        if tag != self.tag:
+            other = next((one for one in (MODEL, WEATHER_FILE) if one.tag == tag), None)
+            raise self._foreign(
+                path, f", but a {other.noun} ({other.reader} opens it)" if other else ""
+            )
         version = int(file.attrs["format_version"])
         refuse_newer(path, "format", version, newest)
         text = checked_dataset(file, "header", "S1")[...].tobytes()
@@ -84,6 +89,12 @@ class FileType:
         file.attrs["format_version"] = np.int32(version)
         file.attrs.update({key: np.bytes_(value) for key, value in attributes.items()})
         write_whole(file, "header", np.frombuffer(text, "S1"))
+
+
+MODEL = FileType("climate-field-emulator", "model file", "emulator train", "emulator.load")
+WEATHER_FILE = FileType(
+    "climate-field-emulator weather", "weather file", "emulator weather", "emulator.load_weather"
+)
 
 
 class OpenFile:

@@ -25,12 +25,11 @@ from emulator.domain.samples import Variable
 from emulator.io import hdf5
 from emulator.io.atomic import replacing
 from emulator.io.formats import grids, tiled
-from emulator.io.formats.tiled import FileType, OpenFile, checked_dataset, need
+from emulator.io.formats.tiled import WEATHER_FILE, OpenFile, checked_dataset, need
 from emulator.method.day_scores import KNOTS
 from emulator.method.days import SPAN
 from emulator.model.weather import Block, WeatherHeader, WeatherStore, empty_checksums, weather_hash
 
-WEATHER_FILE = FileType("climate-field-emulator weather", "weather file", "emulator weather")
 FORMAT_VERSION = 1
 TYPES = {"scores": "u1", "tables": "<f4"}
 MOST_YEARS = 10_000
