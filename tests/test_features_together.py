@@ -89,16 +89,16 @@ def test_reducing_to_the_extremes_keeps_their_days(variables, name, tmp_path):
     check_reduced_days(model(variables), name, tmp_path / "small.h5")
 
 
-def test_reducing_a_model_of_format_1_to_an_extreme_keeps_its_days(tmp_path):
+def test_reducing_a_model_of_format_1_to_an_extreme_keeps_its_days(tmp_path, monkeypatch):
+    monkeypatch.setattr("emulator.engine.new_header.find_orderings", lambda _: ())  # it has none
     months = model(("tas", "tasmin", "tasmax")).generate(DRIVER, seed=1).isel(member=0, drop=True)
-    run = months[["tas", "tasmin"]].drop_attrs(deep=False).rename(tasmin="tn")  # so not ordered
-    run["tn"] = run.tn.copy(data=run.tn.values - 5)
+    run = months[["tas", "tasmin"]].drop_attrs(deep=False)
     store = emulator.train(
         {"run": run}, global_mean=DRIVER, smoothing=0, response="quadratic", spread="fixed"
     )._store
     header = replace(store.header, format=FORMAT_1, fit_error=None)
     arrays = {name: array for name, array in store.arrays.items() if name in FORMAT_1.arrays}
-    check_reduced_days(emulator.Emulator(InMemory(header, arrays)), "tn", tmp_path / "small.h5")
+    check_reduced_days(emulator.Emulator(InMemory(header, arrays)), "tasmin", tmp_path / "small.h5")
 
 
 def test_days_are_not_resumed_with_a_driver_that_goes_on_at_the_other_end(tmp_path):

@@ -9,7 +9,10 @@ from scipy.stats import truncnorm
 
 import emulator
 from emulator import EmulatorWarning
+from emulator.domain.kinds import ADDITIVE
+from emulator.domain.samples import Variable
 from emulator.method.bounded import _within
+from emulator.method.ordering import find_orderings
 
 YEARS = 120
 DRIVER = series(BASE + np.linspace(0, 4, YEARS))
@@ -156,3 +159,22 @@ def test_data_that_is_out_of_order_is_named():
     data.runs["low"].tasmax.values[3, 1, 1] = data.runs["low"].tas.values[3, 1, 1] - 2
     with pytest.warns(EmulatorWarning, match="tasmax: 1 values are below tas, by up to 2 K"):
         data.train()
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("T2M T2MMIN T2MMAX", "T2MMIN<T2M T2MMAX>T2M"),
+        ("tas tmin tmax", "tmin<tas tmax>tas"),
+        ("t2m_max t2m_min", "t2m_max>t2m_min"),
+        ("tas temp tasmin", "tasmin<tas"),
+        ("tas tasmax tg tx", "tasmax>tas tx>tg"),
+        ("tas tasmaxAdjust", ""),
+        ("tas tmean tasAdjust tmax_adjust", "tmax_adjust>tasAdjust"),
+    ],
+)
+def test_temperatures_are_ordered_in_any_spelling_but_only_within_their_set(names, expected):
+    found = find_orderings([Variable(name, "K", ADDITIVE) for name in names.split()])
+    assert [
+        f"{o.variable}{'>' if o.sign > 0 else '<'}{o.anchor}" for o in found
+    ] == expected.split()

@@ -12,10 +12,11 @@ import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.domain.kinds import ADDITIVE
+from emulator.domain.roles import MAXIMUM, MEAN, MINIMUM, role_of
 from emulator.domain.samples import Variable
 from emulator.domain.units import conversion, is_temperature
 
-# The names of the minimum, mean and maximum, as modelling centres and archives spell them.
+# The names of a minimum, mean and maximum that belong together, where data holds several sets.
 FAMILIES = (
     ("tasmin", "tas", "tasmax"),
     ("tasminadjust", "tasadjust", "tasmaxadjust"),
@@ -58,8 +59,11 @@ def find_orderings(variables: Sequence[Variable]) -> tuple[Ordering, ...]:
         for variable in variables
         if variable.kind == ADDITIVE and is_temperature(variable.units)
     }
+    adjusted = [name for name in temperatures if name.endswith("adjust")]
+    raw = [name for name in temperatures if name not in adjusted]
+    families = [*FAMILIES, _family_among(raw), _family_among(adjusted)]
     # Of families that share names, the one with the most members here decides.
-    families = sorted(FAMILIES, key=lambda names: -len(temperatures.keys() & names))
+    families.sort(key=lambda names: -len(temperatures.keys() & names))
     orderings = []
     for names in families:
         low, mean, high = (temperatures.get(name) for name in names)
@@ -69,6 +73,16 @@ def find_orderings(variables: Sequence[Variable]) -> tuple[Ordering, ...]:
             orderings += found
             temperatures = {key: one for key, one in temperatures.items() if key not in names}
     return tuple(orderings)
+
+
+def _family_among(names: Sequence[str]) -> tuple[str, str, str]:
+    """Pick the minimum, mean and maximum in any spelling. A role with none, or two, gets ""."""
+
+    def only(role: str) -> str:
+        found = [name for name in names if role_of(name) == role]
+        return found[0] if len(found) == 1 else ""
+
+    return only(MINIMUM), only(MEAN), only(MAXIMUM)
 
 
 def _ordering(variable: Variable, anchor: Variable, sign: int) -> Ordering:
