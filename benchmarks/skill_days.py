@@ -42,8 +42,11 @@ def statistics(days):
     new_month = np.diff(days.time.dt.month.values) != 0
     month = np.r_[0, np.cumsum(new_month)]
 
+    def peaks(values):
+        return [values[year == one].max(0) for one in np.unique(year)]
+
     def yearly_peak(values):
-        return np.mean([values[year == one].max(0) for one in np.unique(year)], 0)
+        return np.mean(peaks(values), 0)
 
     def within_months(values):
         means = np.array([values[month == one].mean(0) for one in range(month[-1] + 1)])
@@ -65,6 +68,7 @@ def statistics(days):
         "step into a month": step[new_month].mean(0),
         "step into a year": step[np.diff(year) != 0].mean(0),
         "daily range spread": within_months(high - by_cell("tasmin")).std(0),
+        "hottest day's spread": np.std(peaks(high), 0),
     }
 
 
@@ -101,7 +105,7 @@ def main():
         figures = [case[name] for case in found]
         verdict = "met" if min(figures) >= LEAST and max(figures) <= MOST else "MISSED"
         row = "".join(f"{figure:7.2f}" for figure in figures)
-        print(f"{name:20}{row}   {LEAST} to {MOST:.2f}: {verdict}")
+        print(f"{name:21}{row}   {LEAST} to {MOST:.2f}: {verdict}")
 
 
 if __name__ == "__main__":

@@ -166,5 +166,6 @@ def test_a_perfect_emulator_scores_the_floor():
 
 def test_days_of_a_made_up_record_score_close_to_its_own():
     found = skill_days.ratios(record(20)[["tasmin", "tasmax", "pr"]], seeds=2)
+    assert found.pop("hottest day's spread") == pytest.approx(1, abs=0.3)  # of ten years, twice
     assert len(found) == 11
     assert list(found.values()) == pytest.approx([1] * 11, abs=0.12)
