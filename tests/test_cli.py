@@ -155,10 +155,12 @@ def test_progress_shows_on_a_terminal_only():
     assert b"Members:" in shown
 
 
-@pytest.mark.parametrize("name", ["", "a="])
-def test_two_references_for_one_model_are_refused(name):
-    flags = f"--warming 2 --reference {name}287 --reference {name}288"
-    assert "two values" in refused(f"generate a.h5 b.h5 {flags} -o out")
+def test_of_two_references_the_last_counts_with_a_warning(annual):
+    annual.save("whole.h5")
+    line = "generate whole.h5 --warming 1 --years 2 --seed 1 --layout mean"
+    assert "more than once" not in run(f"{line} --reference 287 -o one.nc")
+    assert "more than once" in run(f"{line} --reference 286 --reference 287 -o two.nc")
+    xr.testing.assert_equal(xr.load_dataset("one.nc"), xr.load_dataset("two.nc"))
 
 
 def test_a_tilde_that_the_shell_left_is_the_home_folder(annual, tmp_path, monkeypatch):

@@ -34,9 +34,10 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Also find the repeated flags of which click silently keeps only the last value."""
+        ctx.meta[REPEATED] = []  # a flag's own callback may add to it
         rest = super().parse_args(ctx, list(args))
         _, _, in_order = self.make_parser(ctx).parse_args(list(args))
-        ctx.meta[REPEATED] = [
+        ctx.meta[REPEATED] += [
             flag.opts[-1]
             for flag, count in Counter(in_order).items()
             if count > 1 and isinstance(flag, click.Option) and not (flag.multiple or flag.is_flag)
@@ -189,7 +190,7 @@ MEMBERS = Parsed(_members, "COUNT|FIRST-LAST", "100 (a count), 100-199 or 3,7 (i
 PAIR = Parsed(_pair, "KEY=VALUE", "KEY=VALUE")
 
 
-def as_dict(_: click.Context, __: click.Parameter, pairs: Any) -> dict[str, Any] | None:
+def _as_dict(_: click.Context, __: click.Parameter, pairs: Any) -> dict[str, Any] | None:
     if len(dict(pairs)) < len(set(pairs)):
         raise click.BadParameter("one key is given two values. Give each key once.")
     return dict(pairs) or None
@@ -213,7 +214,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 def pairs_option(flag: str, metavar: str, help: str, type: Parsed = PAIR) -> Callable[[F], F]:
     """A KEY=VALUE flag that may be repeated, and arrives as a dict or None."""
     return click.option(
-        flag, type=type, multiple=True, callback=as_dict, metavar=metavar, help=help
+        flag, type=type, multiple=True, callback=_as_dict, metavar=metavar, help=help
     )
 
 

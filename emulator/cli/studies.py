@@ -58,9 +58,11 @@ def _reference(text: str) -> tuple[str, float]:
 
 
 def _as_reference(
-    context: click.Context, flag: click.Parameter, pairs: Sequence[tuple[str, float]]
+    context: click.Context, _: click.Parameter, pairs: Sequence[tuple[str, float]]
 ) -> float | dict[str, float] | None:
-    references: dict[str, float] = base.as_dict(context, flag, pairs) or {}
+    references = dict(pairs)
+    if len(references) < len(pairs):
+        context.meta[base.REPEATED].append("A model's --reference")
     if "" in references and len(references) > 1:
         raise click.BadParameter("give one temperature, or NAME=K for each model, but not both.")
     return references.get("", references or None)

@@ -113,7 +113,7 @@ def _same_values(line: Timeline, step: int, other_step: int) -> bool:
 
 
 def _conflict(earlier: Field, later: Field, place: str, span: str) -> EmulatorError:
-    remedy = f"Leave one out, or if they are different runs use {BY_HAND}."
+    remedy = f"Leave one out. To train an emulator on both, as different runs, use {BY_HAND}."
     if earlier.source is later.source:
         return EmulatorError(
             f"{later.source.name} holds {place} twice for {span}, with different values. Give "
