@@ -34,7 +34,7 @@ def main(bench):
     (generation,) = bench.best(lambda: emu.generate(emu.runs[RUN], MEMBERS, 1, layout="cells"))
     whole = command("train", workload, "--variables", "tas", "-o", bench.folder / "coarse.h5")
 
-    for what, ours in (("first call, with compiling", first), ("later calls", again)):
+    for what, ours in (("first call", first), ("later calls", again)):
         detail = f"{ours:.2f} s; MESMER {theirs['training']:.1f} s"
         report(f"Training, {what}", theirs["training"] / ours, "times", least=20, detail=detail)
     detail = f"{generation:.2f} s; MESMER {theirs['generation']:.1f} s"

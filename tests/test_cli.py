@@ -160,7 +160,7 @@ def test_of_two_references_the_last_counts_with_a_warning(annual):
     line = "generate whole.h5 --warming 1 --years 2 --seed 1 --layout mean"
     assert "more than once" not in run(f"{line} --reference 287 -o one.nc")
     assert "more than once" in run(f"{line} --reference 286 --reference 287 -o two.nc")
-    xr.testing.assert_equal(xr.load_dataset("one.nc"), xr.load_dataset("two.nc"))
+    xr.testing.assert_equal(*map(xr.load_dataset, sorted(Path().glob("*/warming*.nc"))))
 
 
 def test_a_tilde_that_the_shell_left_is_the_home_folder(annual, tmp_path, monkeypatch):
