@@ -98,20 +98,20 @@ def more_samples(bench):
     report("  a member of ten in memory", ten / 10, "s")
 
 
-def months(bench):
-    workload = bench.monthly_workload()
+def report_training_memory(what, workload):
     cost = measure.train(workload)
     detail = f"{cost.seconds:.0f} s; {file_size(workload)}"
-    report("Monthly isimip: peak memory of training", cost.peak / GB, "GB", most=1.5, detail=detail)
+    report(f"{what}: peak memory of training", cost.peak / GB, "GB", most=1.5, detail=detail)
+
+
+def months(bench):
+    report_training_memory("Monthly isimip", bench.monthly_workload())
 
 
 def seven_variables(bench):
     two = bench.monthly_workload()
     workload = bench.made(f"{two.name}-seven", partial(make_workload.seven_variables, two))
-    cost = measure.train(workload)
-    detail = f"{cost.seconds:.0f} s; {file_size(workload)}"
-    what = "Monthly, seven variables: peak memory of training"
-    report(what, cost.peak / GB, "GB", most=1.5, detail=detail)
+    report_training_memory("Monthly, seven variables", workload)
 
 
 def months_written(bench):

@@ -113,13 +113,13 @@ def _cells_within_reach(model: Grid, plan: ObservationPlan, reading: Reading) ->
     how_many = f"{len(outside):,} of its {counted(grid.size, 'cell')}"
     if inside.any() and reading.drop_incomplete:
         reading.note(plan.described, f"dropped {how_many}, which lie outside the emulator's.")
-        return replace(grid, index=grid.index[inside], area=grid.area[inside])
+        return grid.only(inside)
     remedy = "Check their coordinates, or adjust an emulator that covers them."
     if inside.any():
         remedy = f"Cut them from the files, or leave them out with {option('drop_incomplete')}."
     raise EmulatorError(
         f"{plan.described}: the observations lie outside the emulator's cells in {how_many}, such "
-        f"as latitude {grid.lat[outside[0]]:g}, longitude {grid.lon[outside[0]]:g}. The emulator "
+        f"as {grid.place(grid.index[outside[0]])}. The emulator "
         f"has {counted(model.size, 'cell')}, at {model.extent()}. {remedy}"
     )
 

@@ -3,7 +3,6 @@
 import tempfile
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -127,7 +126,7 @@ def train_weather(
         store = _keep(header, reader.blocks())
     if reader.incomplete.any():
         cells = np.flatnonzero(~reader.incomplete)
-        grid = replace(header.grid, index=header.grid.index[cells], area=header.grid.area[cells])
+        grid = header.grid.only(cells)
         store = _cropped(store, list(header.offered), cells, grid)
     for note in header.provenance["notes"]:
         log.warning("%s", note)

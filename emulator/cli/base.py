@@ -190,7 +190,7 @@ MEMBERS = Parsed(_members, "COUNT|FIRST-LAST", "100 (a count), 100-199 or 3,7 (i
 PAIR = Parsed(_pair, "KEY=VALUE", "KEY=VALUE")
 
 
-def _as_dict(_: click.Context, __: click.Parameter, pairs: Any) -> dict[str, Any] | None:
+def _as_dict(_: click.Context, __: click.Parameter, pairs: Any) -> dict[str, str] | None:
     if len(dict(pairs)) < len(set(pairs)):
         raise click.BadParameter("one key is given two values. Give each key once.")
     return dict(pairs) or None

@@ -12,6 +12,7 @@ import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError
+from emulator.io.cf.dates import MONTH_NAMES
 from emulator.io.pathways.annual import Record, stamped_at_end
 from emulator.io.pathways.choice import Candidate
 from emulator.io.pathways.columns import (
@@ -23,7 +24,6 @@ from emulator.io.pathways.columns import (
 )
 from emulator.io.pathways.preferences import fold, label_key
 from emulator.io.pathways.stamps import (
-    MONTHS,
     TIME_NAME,
     YEAR_NAME,
     are_dates,
@@ -33,7 +33,9 @@ from emulator.io.pathways.stamps import (
 )
 from emulator.io.text import Table
 
-_MONTH_NUMBERS = {fold(text): k for k, name in enumerate(MONTHS) for text in (name, str(k + 1))}
+_MONTH_NUMBERS = {
+    fold(text): k for k, name in enumerate(MONTH_NAMES) for text in (name, str(k + 1))
+}
 _NUMBER_WITH_MORE = re.compile(r"\W?-?\d+[.,]\d+ ?\D{0,4}")  # such as "1.25*", "~1.2" or "1.2 °C"
 
 

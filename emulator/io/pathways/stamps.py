@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.base.arrays import Array
-from emulator.io.cf.dates import snap_to_months
+from emulator.io.cf.dates import MONTH_NAMES, snap_to_months
 from emulator.io.text import number
 
 YEAR_NAME = re.compile(r"(years?|yr|jahr|ann[ée]e|a[ñn]o|anno|jaar|år|rok|год|年)(_ce|_ad)?")
 TIME_NAME = re.compile(rf"{YEAR_NAME.pattern}|(date|datum|time(bound|point)?s?)(_ce|_ad)?")
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
 FIRST_SURE_YEAR = 1000  # a smaller number could as well be a value, or the number of a row
 SAMPLE_SIZE = 20  # cells by which a column is judged
@@ -28,7 +27,7 @@ _YEAR_LAST = re.compile(  # 1.7.2050, 7/1/2050, 7/2050
     r"(?:(?P<first>\d\d?)[-/.])?(?P<second>\d\d?)[-/.](?P<year>\d{4})(?: .*)?"
 )
 _MONTH_IN_WORDS = re.compile(  # 1 July 2050, July 1, 2050
-    rf"(?P<day_before>\d\d?)?[- ]?(?P<month>{'|'.join(MONTHS)})[a-z]*[- ]"
+    rf"(?P<day_before>\d\d?)?[- ]?(?P<month>{'|'.join(MONTH_NAMES)})[a-z]*[- ]"
     r"(?:(?P<day_after>\d\d?), )?(?P<year>\d{4})(?: .*)?"
 )
 
@@ -116,5 +115,5 @@ def _date(stamp: str, day_first: bool) -> _Date | None:
         return _Date(int(match["year"]), int(match["first"]), int(match["second"]))
     if match := _MONTH_IN_WORDS.fullmatch(stamp):
         day = match["day_before"] or match["day_after"] or 1
-        return _Date(int(match["year"]), MONTHS.index(match["month"]) + 1, int(day))
+        return _Date(int(match["year"]), MONTH_NAMES.index(match["month"]) + 1, int(day))
     return None

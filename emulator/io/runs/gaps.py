@@ -13,10 +13,11 @@ from emulator.base.messages import EmulatorError, listing
 from emulator.domain.grid import Grid
 from emulator.domain.units import conversion
 from emulator.domain.years import covers, span_text
+from emulator.io.flags import option
 from emulator.io.runs.cells import common_points, grid_of_cells
 from emulator.io.runs.fields import Field, described
 from emulator.io.runs.oddities import Survey
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 from emulator.io.runs.space import Order, stored_at
 from emulator.io.runs.timeline import Timeline

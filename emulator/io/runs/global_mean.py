@@ -14,13 +14,14 @@ import numpy as np
 
 from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing, warn
+from emulator.io.flags import option
 from emulator.io.pathways import read_series
 from emulator.io.runs.fields import file_names
 from emulator.io.runs.models import may_be_one_model
 from emulator.io.runs.names import Identity, from_name, is_history
 from emulator.io.runs.opening import Groups
 from emulator.io.runs.reader import Plan, gather, only_temperature, plan_variables
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.samples import read_values
 from emulator.io.runs.scanning import gridded
 from emulator.io.runs.sources import NETCDF_SUFFIXES, Item, expand, open_source

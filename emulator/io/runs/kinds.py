@@ -8,8 +8,9 @@ from emulator.base.messages import EmulatorError
 from emulator.domain.bounds import is_relative_humidity, is_share, physical_bounds, whole_in
 from emulator.domain.kinds import ADDITIVE, RATIO, Bounded, Kind
 from emulator.domain.units import is_temperature
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.variables import is_precipitation
 
 NEVER_NEGATIVE = r"(sfcwind|wind|huss|rsds|dtr|tasrange)(_?adjust)?|yield.*"

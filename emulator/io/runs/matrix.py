@@ -20,8 +20,8 @@ from emulator.domain.grid import Grid
 from emulator.domain.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD, Matrix
 from emulator.domain.shelved_years import ShelvedYears
 from emulator.domain.units import conversion, is_temperature
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field
-from emulator.io.runs.reading import option
 from emulator.io.runs.slabs import SlabReader, reading_pool, slab_years
 from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import ONE_YEAR

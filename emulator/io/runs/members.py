@@ -6,9 +6,10 @@ from itertools import product
 from typing import NamedTuple
 
 from emulator.base.messages import EmulatorError
+from emulator.io.flags import option
 from emulator.io.runs import names
 from emulator.io.runs.names import Identity, Pedigree
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 
 MEMBER_AXIS = r"number|members?|member_id|reali[sz]ation|ens|ensemble(_member)?|run|variant_label"

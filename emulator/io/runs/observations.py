@@ -14,12 +14,13 @@ from emulator.domain.roles import MEAN, role_of
 from emulator.domain.samples import Variable
 from emulator.domain.units import conversion
 from emulator.domain.years import span_text
+from emulator.io.flags import option
 from emulator.io.runs.cells import point_orders
 from emulator.io.runs.fields import described, file_names
 from emulator.io.runs.gaps import ANY_MONTHS, choose_years, grid_with_data, sample_steps
 from emulator.io.runs.opening import list_groups
 from emulator.io.runs.reader import Gathered, gather
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.space import Order
 from emulator.io.runs.timeline import ANNUAL, Timeline, join_steps
 

@@ -13,11 +13,12 @@ from emulator.domain.days import daily_units
 from emulator.domain.observations import Observations
 from emulator.domain.samples import Variable
 from emulator.domain.units import conversion, is_difference
+from emulator.io.flags import option
 from emulator.io.runs.gaps import MOST_MISSING, read_surveyed
 from emulator.io.runs.kinds import Extent, needs_clipping
 from emulator.io.runs.observations import ObservationPlan, ObservedSeries
 from emulator.io.runs.oddities import Survey
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.slabs import reading_pool, split_steps
 from emulator.io.runs.timeline import MONTHLY, Timeline
 

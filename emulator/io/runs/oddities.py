@@ -15,8 +15,8 @@ from emulator.base.arrays import Array
 from emulator.base.messages import counted, listing, warn
 from emulator.domain.grid import Grid
 from emulator.domain.units import conversion, is_temperature, is_water_flux
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field, described, grouped
-from emulator.io.runs.reading import option
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, date_text
 from emulator.io.runs.variables import ONE_YEAR, SURFACE_TEMPERATURES, is_precipitation
 

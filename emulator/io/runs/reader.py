@@ -6,13 +6,14 @@ from typing import NamedTuple
 from emulator.base.messages import EmulatorError, listing, track
 from emulator.domain.calendars import GREGORIAN
 from emulator.domain.units import is_temperature
+from emulator.io.flags import option
 from emulator.io.runs.cells import Cells, find_cells
 from emulator.io.runs.fields import Field, file_names
 from emulator.io.runs.matrix import check_enough
 from emulator.io.runs.models import one_esm
 from emulator.io.runs.opening import Groups, open_groups
 from emulator.io.runs.padding import without_padding
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.runs import Pieces, check_complete, find_runs, runs_by_hand
 from emulator.io.runs.scanning import scan
 from emulator.io.runs.sources import Source

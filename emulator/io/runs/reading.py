@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 from emulator.base.messages import EmulatorError, listing
 from emulator.domain.kinds import ADDITIVE, RATIO, Bounded, Kind
-from emulator.io.flags import option as option
+from emulator.io.flags import option
 
 AXES = ("time", "lat", "lon", "member")
 BY_HAND = "--run NAME=GLOB (sources={name: files})"

@@ -22,10 +22,11 @@ from emulator.base.version import __version__
 from emulator.domain.roles import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
 from emulator.domain.samples import Variable
 from emulator.io.atomic import cannot_write
+from emulator.io.flags import option
 from emulator.io.runs.gaps import MOST_MISSING, in_units, read_surveyed
 from emulator.io.runs.kinds import Extent, needs_clipping
 from emulator.io.runs.oddities import Survey
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.records import RecordPlan, Series
 from emulator.io.runs.slabs import reading_pool, split_steps
 from emulator.io.runs.variables import is_like_rain

@@ -13,6 +13,7 @@ from emulator.domain.grid import Grid
 from emulator.domain.roles import MEAN, TEMPERATURES, role_of
 from emulator.domain.samples import Variable
 from emulator.domain.units import is_temperature
+from emulator.io.flags import option
 from emulator.io.runs.cells import point_orders
 from emulator.io.runs.fields import Field, file_names
 from emulator.io.runs.gaps import choose_years, grid_with_data, sample_steps
@@ -20,7 +21,7 @@ from emulator.io.runs.kinds import Extent, find_kind
 from emulator.io.runs.models import one_esm
 from emulator.io.runs.opening import list_groups
 from emulator.io.runs.reader import gather
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.space import Order
 from emulator.io.runs.timeline import Timeline, join_steps
 from emulator.io.runs.variables import common_units, describe_variable

@@ -6,10 +6,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from emulator.base.messages import EmulatorError, listing
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.names import MEMBER
 from emulator.io.runs.parents import Experiments, Label, find_lineages
-from emulator.io.runs.reading import BY_HAND, Reading, option
+from emulator.io.runs.reading import BY_HAND, Reading
 from emulator.io.runs.variables import PRECIPITATION, TEMPERATURE
 
 DATES = r"(?<![a-z\d])(\d{4,12}[-_]|(?!0))\d{4,12}(?![a-z\d])"  # '185001-201412' or '1850'

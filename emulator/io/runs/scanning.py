@@ -7,9 +7,10 @@ from typing import NamedTuple
 from emulator.base.messages import EmulatorError
 from emulator.domain.grid import Grid
 from emulator.domain.units import cf_units
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field
 from emulator.io.runs.members import split_members
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 from emulator.io.runs.space import find_grid
 from emulator.io.runs.times import TimeAxis, find_time, read_time

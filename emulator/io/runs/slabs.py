@@ -10,10 +10,11 @@ from emulator.base.messages import EmulatorError
 from emulator.base.resources import Pool, thread_count
 from emulator.domain.calendars import step_days
 from emulator.domain.units import conversion, is_water_flux
+from emulator.io.flags import option
 from emulator.io.runs.cells import Cells
 from emulator.io.runs.fields import Field
 from emulator.io.runs.oddities import Survey
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.space import stored_at
 from emulator.io.runs.timeline import ANNUAL, Timeline, date_text
 from emulator.io.runs.variables import holds_differences

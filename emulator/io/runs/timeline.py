@@ -9,9 +9,10 @@ from emulator.base.arrays import Array
 from emulator.base.messages import EmulatorError, listing
 from emulator.domain.calendars import step_days
 from emulator.domain.samples import FEWEST_SAMPLES
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field
 from emulator.io.runs.names import is_scenario
-from emulator.io.runs.reading import BY_HAND, Reading, option
+from emulator.io.runs.reading import BY_HAND, Reading
 
 # Nominal time steps, in days. Daily and shorter ones are exact.
 ANNUAL = 365.0

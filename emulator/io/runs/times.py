@@ -1,7 +1,8 @@
 """The time axis of a training file, with the user's options applied."""
 
 from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
-from emulator.io.runs.reading import Reading, option
+from emulator.io.flags import option
+from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 
 __all__ = ["TimeAxis", "find_time", "read_time"]

@@ -18,8 +18,9 @@ from emulator.domain.units import (
     names_a_difference,
     standard_name,
 )
+from emulator.io.flags import option
 from emulator.io.runs.fields import Field
-from emulator.io.runs.reading import Reading, option
+from emulator.io.runs.reading import Reading
 
 TEMPERATURE = rf"tas_?adjust|{SPELLINGS[MEAN]}"
 SURFACE_TEMPERATURES = rf"({TEMPERATURE})(min|max)?|ts"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from emulator.base.messages import EmulatorError, byte_size
+from emulator.io.paths import user_path
 
 SIZE_LIMIT = 200_000_000  # bytes; 600 pathways of 750 years, one value a line, take 25 MB
 
@@ -23,7 +24,7 @@ def local_file(source: str | os.PathLike[str]) -> Path:
     """Return the path of an existing file, or refuse it."""
     if "://" in str(source):
         raise EmulatorError(f"{source} is not a local file. Download it first.")
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path.expanduser raises on "~name")
+    path = user_path(source)
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
         raise EmulatorError(f"There is no file {source}.")
     if path.is_dir():
