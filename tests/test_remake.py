@@ -190,7 +190,7 @@ RECORDED_FIELDS = {
 def test_the_classes_still_take_what_records_hold(name, recorded):
     """This fails if a field is renamed, or if one is added without a default."""
     arguments = dict.fromkeys(recorded.split())
-    assert signature(record._domain_classes()[name]).bind(**arguments).arguments == arguments
+    assert signature(record.SCHEMA[name][0]).bind(**arguments).arguments == arguments
 
 
 def test_an_edited_record_is_refused():

@@ -2,32 +2,53 @@
 
 The record holds the request as it was resolved, and not the user's arguments. So it needs no
 driver, mask or shapefile to be read back, but only the model and the weather, which it names by
-their hashes. A new field of `Request` is recorded with no change here, if it is made of numbers,
-text, arrays, ranges, tuples, lists, dicts and the dataclasses of `emulator.domain`. The names of
-those classes and of their fields are part of the format: add fields with defaults, and rename none.
+their hashes. `SCHEMA` is the format: it says under which name each class and field is stored.
 """
 
 import base64
 import json
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from functools import cache
-from inspect import getmembers, isclass, ismodule
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from emulator import domain
 from emulator.base.arrays import Array
 from emulator.base.checksum import checksum
 from emulator.base.messages import EmulatorError
-from emulator.domain.grid import Grid
-from emulator.domain.request import Request
+from emulator.domain.days import Days
+from emulator.domain.driver import Driver
+from emulator.domain.grid import Coordinate, Grid
+from emulator.domain.kinds import Additive, Bounded, Ratio
+from emulator.domain.regions import Regions
+from emulator.domain.request import OutputField, Request
+from emulator.domain.samples import Variable
 from emulator.io.writers.storage import Storage
 
 FORMAT = 1
+# Frozen. Each stored name, with the class that it stands for and the names of its stored fields.
+SCHEMA: dict[str, tuple[type, str]] = {
+    "Request": (
+        Request,
+        "fields cells grid layout years months calendar driver attrs members seed "
+        "variability regions uncertainty spread_driver days",
+    ),
+    "OutputField": (OutputField, "index variable units scale offset"),
+    "Variable": (Variable, "name units kind standard_name long_name"),
+    "Additive": (Additive, "lowest highest"),
+    "Ratio": (Ratio, "lowest highest"),
+    "Bounded": (Bounded, "lowest highest"),
+    "Driver": (
+        Driver,
+        "years values source alignment notes past predictors future predictors_around",
+    ),
+    "Grid": (Grid, "dims shape coords lat_name lon_name index area"),
+    "Coordinate": (Coordinate, "dims values attrs"),
+    "Regions": (Regions, "names region cell share"),
+    "Days": (Days, "weather cells"),
+}
 
 
 def write(request: Request, storage: Storage, model_grid: Grid) -> str:
@@ -123,9 +144,10 @@ def _encode(value: Any, known: dict[str, Any]) -> Any:
         return {"is": "tuple", "items": [_encode(item, known) for item in value]}
     if isinstance(value, dict):
         return {"is": "dict", "items": {key: _encode(item, known) for key, item in value.items()}}
-    if is_dataclass(value) and type(value).__module__.startswith(f"{domain.__name__}."):
-        items = {field.name: _encode(getattr(value, field.name), known) for field in fields(value)}
-        return {"is": type(value).__name__, "items": items}
+    for name, (stored_class, stored_fields) in SCHEMA.items():
+        if type(value) is stored_class:
+            items = {each: _encode(getattr(value, each), known) for each in stored_fields.split()}
+            return {"is": name, "items": items}
     return {"is": "file", "hash": value.hash}  # too large to record, as a weather is
 
 
@@ -161,19 +183,7 @@ class _Decoder:
                 return self.with_hash(value["hash"])
             case name:
                 items = {key: self.decode(item) for key, item in value["items"].items()}
-                return items if name == "dict" else _domain_classes()[name](**items)
-
-
-@cache
-def _domain_classes() -> dict[str, Any]:
-    """A record can name these plain values, and no other code. `Request` has imported them all."""
-    modules = [module for _, module in getmembers(domain, ismodule)]
-    return {
-        name: thing
-        for module in modules
-        for name, thing in getmembers(module, isclass)
-        if is_dataclass(thing) and thing.__module__ == module.__name__
-    }
+                return items if name == "dict" else SCHEMA[name][0](**items)
 
 
 def _pack(array: Array) -> dict[str, Any]:
