@@ -12,8 +12,8 @@ import threadpoolctl
 from measure import GB, MB, RUN, report, report_ratio, seconds, yardstick_m, yardstick_r
 
 import emulator
-from emulator.base.resources import Pool
-from emulator.method import product
+from emulator.core.threads import Pool
+from emulator.kernels import product
 
 BASIN_CELLS = 500
 LIBRARIES = "import xarray, numba, h5py, netCDF4, scipy.special"

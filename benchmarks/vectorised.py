@@ -12,7 +12,7 @@ from pathlib import Path
 from numba.core.dispatcher import Dispatcher
 
 import emulator
-from emulator.base.compiling import uncached_kernel
+from emulator.kernels.compiling import uncached_kernel
 
 ARITHMETIC = re.compile(r"= (fadd|fsub|fmul|fdiv) (<?)")
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from emulator.io.synthetic import write_sample
-from emulator.io.synthetic_days import write_daily_sample
+from emulator.cli.synthetic import write_daily_sample, write_sample
 
 write_sample(Path(__file__).parent)
 write_daily_sample(Path(__file__).parent / "daily")

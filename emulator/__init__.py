@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from emulator.base.messages import EmulatorError as EmulatorError
-from emulator.base.messages import EmulatorWarning as EmulatorWarning
-from emulator.base.version import __version__ as __version__
+from emulator.core.messages import EmulatorError as EmulatorError
+from emulator.core.messages import EmulatorWarning as EmulatorWarning
+from emulator.core.version import __version__ as __version__
 
 # Each public name, and the module that holds it. It is imported on first use, because xarray and
 # numba take seconds, and `emulator --help` needs neither.
@@ -17,7 +17,7 @@ _HOMES = {
     "load": "emulator.api.emulator",
     "load_weather": "emulator.api.weather",
     "open": "emulator.api.emulator",
-    "remake": "emulator.api.remaking",
+    "remake": "emulator.api.remake",
     "train": "emulator.api.emulator",
     "train_weather": "emulator.api.weather",
     "validate": "emulator.validation",
@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # The same names, for editors and type checkers, which cannot
     from emulator.api.emulator import load as load
     from emulator.api.emulator import open as open
     from emulator.api.emulator import train as train
-    from emulator.api.remaking import remake as remake
+    from emulator.api.remake import remake as remake
     from emulator.api.weather import Weather as Weather
     from emulator.api.weather import load_weather as load_weather
     from emulator.api.weather import train_weather as train_weather

@@ -7,7 +7,7 @@ import xarray as xr
 from climates import BASE, series
 
 import emulator
-from emulator.io.synthetic_days import daily_record
+from emulator.cli.synthetic import daily_record
 
 LAT = [-30.0, 45.0]
 LON = [10.0, 20.0, 350.0]

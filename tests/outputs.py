@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from emulator.engine.generation import Generator
+from emulator.generate.monthly import Generator
 
 # For each format, a name and the keywords of `write`.
 FORMATS = {

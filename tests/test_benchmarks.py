@@ -23,7 +23,7 @@ from commands import run
 from daily_records import record
 
 import emulator
-from emulator.base.compiling import uncached_kernel
+from emulator.kernels.compiling import uncached_kernel
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.filterwarnings("ignore::emulator.EmulatorWarning")
@@ -153,7 +153,7 @@ def test_vector_arithmetic_is_told_from_scalar():
 def test_the_kernels_that_generation_called_are_found():
     emulator.load(ROOT / "tests/data/format_1_annual.h5").residuals((2000, 2001), seed=1)
     modules = {kernel.__module__ for kernel in vectorised.kernels_in_use().values()}
-    assert "emulator.method.multipliers" in modules
+    assert "emulator.model.multipliers" in modules
 
 
 def test_a_perfect_emulator_scores_the_floor():

@@ -12,8 +12,8 @@ from commands import refused, run
 
 import emulator
 from emulator import EmulatorError
-from emulator.io.runs import read_samples
-from emulator.validation import as_html, as_json, as_text, cross_validation, folds, page
+from emulator.model.reading import read_samples
+from emulator.validation import as_html, as_json, as_text, cross_validation, page
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*trained range:emulator.EmulatorWarning")
 SHAPE = (4, 6)
@@ -91,10 +91,10 @@ def test_the_files_are_read_once(data, monkeypatch):
 
 def test_no_year_is_on_both_sides_and_each_is_left_out_once(data):
     samples = read_samples(data.runs, global_mean=data.global_mean)
-    blocks = folds.split(samples, "years")
+    blocks = cross_validation.split(samples, "years")
     assert (sum(blocks.values()) == 1).all()
     for left_out in blocks.values():
-        rest = folds.without(samples, left_out)
+        rest = cross_validation.without(samples, left_out)
         assert sorted(rest.values[:, 0, 0, 0]) == sorted(samples.values[~left_out, 0, 0, 0])
         for piece in rest.runs:
             whole = next(run for run in samples.runs if piece.name.startswith(run.name))
@@ -111,9 +111,12 @@ def test_members_of_a_scenario_leave_together():
         for run, (experiment, member) in zip(made.runs.values(), labels, strict=True)
     ]
     samples = read_samples(sources)
-    sizes = {name: left_out.sum() for name, left_out in folds.split(samples, "scenario").items()}
+    sizes = {
+        name: left_out.sum()
+        for name, left_out in cross_validation.split(samples, "scenario").items()
+    }
     assert sizes == {"ssp126": 20, "ssp585": 40}
-    assert len(folds.split(samples, "run")) == 3
+    assert len(cross_validation.split(samples, "run")) == 3
 
 
 def test_what_cannot_be_split_is_refused_with_a_way_that_works(data):

@@ -26,8 +26,9 @@ from daily_records import (
 
 import emulator
 from emulator import EmulatorError
-from emulator.engine import day_source, days, walks
-from emulator.io.synthetic_days import daily_record
+from emulator.cli.synthetic import daily_record
+from emulator.days import source as day_source
+from emulator.generate import source
 
 MEMBERS = [0, 13]
 WINDOW = (2019, 2021)
@@ -54,9 +55,9 @@ def files(tmp_path, monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Walk a year at a time, as on a large grid, with two years of months made ahead."""
-    monkeypatch.setattr(walks, "BLOCK_BYTES", 4 * 366 * 6)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 4 * 366 * 6)
     monkeypatch.setattr(day_source, "AHEAD_BYTES", 2 * 8 * 12 * 6)
-    monkeypatch.setattr(days, "BATCH_VALUES", 1)
+    monkeypatch.setattr(day_source, "BATCH_VALUES", 1)
 
 
 def test_days_average_to_the_monthly_members_and_are_what_daily_gives():

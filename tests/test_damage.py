@@ -10,9 +10,9 @@ from climates import climate
 
 import emulator
 from emulator import EmulatorError
-from emulator.base.checksum import checksum
-from emulator.io.formats import model_file
-from emulator.io.formats.grids import grid_arrays
+from emulator.core.arrays import checksum
+from emulator.io.hdf5 import grid_arrays
+from emulator.model import file as model_file
 from emulator.model.store import InMemory
 
 ORPHAN = {"variable": "tas", "anchor": "gone", "sign": 1, "offset": 0}

@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster
 
 import emulator
 from emulator import EmulatorError
-from emulator.base.resources import Pool
-from emulator.engine import lazy
-from emulator.engine.generation import Generator
+from emulator.core.threads import Pool
+from emulator.generate import lazy
+from emulator.generate.monthly import Generator
 
 
 @pytest.fixture
@@ -177,7 +177,7 @@ def test_what_a_dead_worker_left_is_removed(annual, tmp_path, monkeypatch, name)
         (target.workspace / "half a member").touch()
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("emulator.io.writers.workers.write_on_cluster", die_and_recover)
+    monkeypatch.setattr("emulator.generate.writers.target.write_on_cluster", die_and_recover)
     annual.save("model.h5")
     run(f"generate model.h5 --run high --members 2 --seed 1 -o {name} --scheduler somewhere")
     assert Path(name).is_dir()
@@ -193,7 +193,7 @@ def test_a_repeated_task_cannot_spoil_a_finished_member(annual, tmp_path, monkey
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "emulator.io.writers.workers.write_on_cluster", write_then_repeat_without_threads
+        "emulator.generate.writers.target.write_on_cluster", write_then_repeat_without_threads
     )
     annual.save("model.h5")
     run("generate model.h5 --run high --seed 1 -o out.zarr --scheduler somewhere")

@@ -14,8 +14,8 @@ from daily_records import (
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.domain.calendars import CALENDARS, step_days
-from emulator.method.day_sequence import Route, real_days
+from emulator.core.calendars import CALENDARS, step_days
+from emulator.days.sequence import Route, real_days
 
 
 @pytest.fixture(scope="module")

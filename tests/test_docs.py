@@ -11,8 +11,8 @@ import pytest
 from commands import run
 
 import emulator
-from emulator.api.options import Options
-from emulator.method.settings import Settings
+from emulator.generate.options import Options
+from emulator.model.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 from shared_data import SHARED, needs_shared
 
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.domain.samples import Run
-from emulator.io.pathways.alignment import prepare_driver
+from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.core.samples import Run
+from emulator.drivers.alignment import prepare_driver
 
 YEARS = np.arange(1850, 2101)
 BASELINE = (1850, 1900)

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
 from emulator import EmulatorError
-from emulator.io.formats.v1 import FORMAT_1
-from emulator.io.synthetic_days import daily_record
+from emulator.cli.synthetic import daily_record
+from emulator.model.formats.v1 import FORMAT_1
 from emulator.model.store import InMemory
 
 YEARS = (2015, 2016)  # the second is a leap year
@@ -90,7 +90,7 @@ def test_reducing_to_the_extremes_keeps_their_days(variables, name, tmp_path):
 
 
 def test_reducing_a_model_of_format_1_to_an_extreme_keeps_its_days(tmp_path, monkeypatch):
-    monkeypatch.setattr("emulator.engine.new_header.find_orderings", lambda _: ())  # it has none
+    monkeypatch.setattr("emulator.model.fitting.find_orderings", lambda _: ())  # it has none
     months = model(("tas", "tasmin", "tasmax")).generate(DRIVER, seed=1).isel(member=0, drop=True)
     run = months[["tas", "tasmin"]].drop_attrs(deep=False)
     store = emulator.train(

@@ -9,9 +9,8 @@ from pathlib import Path
 import numba
 import pytest
 
-from emulator.base import cache_folder
-from emulator.base.cache_folder import SUFFIX, read_entry, write_entry
-from emulator.base.fingerprint import fingerprint
+from emulator.kernels import compiling
+from emulator.kernels.compiling import SUFFIX, fingerprint, read_entry, write_entry
 
 PARTS = """
 from typing import NamedTuple
@@ -31,7 +30,7 @@ def scaled(value):
 CALLER = """
 import kept_parts
 from kept_parts import scaled
-from emulator.base.compiling import kernel
+from emulator.kernels.compiling import kernel
 
 @kernel
 def width(span):
@@ -118,7 +117,7 @@ def test_a_damaged_entry_is_not_even_unpickled_and_is_replaced(install, cache, m
     content[len(content) // 2] ^= 1
     entry.write_bytes(content)
     with monkeypatch.context() as patch:
-        patch.setattr("emulator.base.compiling.pickle", None)
+        patch.setattr("emulator.kernels.compiling.pickle", None)
         assert outcome(install()) == (6, "compiled")
     assert outcome(install()) == (6, "loaded")
 
@@ -154,7 +153,7 @@ def test_a_full_disk_leaves_nothing_behind(cache, monkeypatch):
 
 
 def test_the_least_used_entries_go_and_other_files_stay(cache, monkeypatch):
-    monkeypatch.setattr(cache_folder, "MOST_ENTRIES", 3)
+    monkeypatch.setattr(compiling, "MOST_ENTRIES", 3)
     for age, name in enumerate("abc"):
         write_entry(name, b"code")
         os.utime(cache / f"{name}{SUFFIX}", (age, age))

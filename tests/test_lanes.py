@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from emulator.base.compiling import lean_kernel
-from emulator.base.fingerprint import fingerprint
 from emulator.interp import interpolate
-from emulator.method import kernels, lanes
+from emulator.kernels import lanes
+from emulator.kernels.compiling import fingerprint, lean_kernel
+from emulator.model import kernels
 
 THIRD = np.float32(1 / 3)
 

@@ -13,7 +13,7 @@ from commands import run
 
 import emulator
 from emulator import EmulatorError
-from emulator.io.formats.model_file import ModelFile
+from emulator.model.file import ModelFile
 
 YEARS = (2015, 2030)
 

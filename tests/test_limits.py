@@ -9,10 +9,10 @@ from scipy.stats import truncnorm
 
 import emulator
 from emulator import EmulatorWarning
-from emulator.domain.kinds import ADDITIVE
-from emulator.domain.samples import Variable
-from emulator.method.bounded import _within
-from emulator.method.ordering import find_orderings
+from emulator.core.samples import Variable
+from emulator.core.variables import ADDITIVE
+from emulator.model.bounded import _within
+from emulator.model.ordering import find_orderings
 
 YEARS = 120
 DRIVER = series(BASE + np.linspace(0, 4, YEARS))

@@ -21,7 +21,7 @@ from old_models import DATA
 import emulator
 from emulator import EmulatorError
 from emulator.io import hdf5
-from emulator.io.formats import model_file
+from emulator.model import file as model_file
 
 TESTS = Path(__file__).parent
 DRIVER = series(BASE + np.linspace(-1, 6, 30), 1955)  # leaves the trained range at both ends

@@ -5,7 +5,7 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.method import multipliers
+from emulator.model import multipliers
 
 BRANCHED = [np.arange(30), np.r_[0:10, 30:45]]
 

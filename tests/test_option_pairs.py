@@ -16,8 +16,8 @@ from test_public_names import keywords
 
 import emulator
 from emulator import EmulatorError
-from emulator.api.members import own_seed
-from emulator.io.synthetic_days import daily_record
+from emulator.cli.synthetic import daily_record
+from emulator.generate.options import own_seed
 
 SEED = 7
 MEMBERS = [3]

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from emulator.base.messages import EmulatorError
-from emulator.io import text
-from emulator.io.pathways import read_each, read_series, read_values
+from emulator.core.messages import EmulatorError
+from emulator.drivers.reading import read_each, read_series, read_values
+from emulator.io import tables
 
 YEARS = np.arange(2000, 2012)
 VALUES = np.round(0.031 * (YEARS - 2003) + 0.002 * (YEARS - 2000) ** 2, 3)
@@ -177,14 +177,14 @@ def test_other_code_pages_spoil_only_the_labels(save, encoding, name):
 @pytest.mark.parametrize("label", ["№", "µ€", "Ås ±½", "東京", "coding: latin-1 é"])
 def test_unicode_is_never_taken_for_a_code_page(save, label, encoding):
     for content in (f"id,lat,lon\n{label},-84.1,336\n", f"id;lat;lon\n{label};-84.1;36\n"):
-        assert text.read_text(save(content.encode(encoding))) == content
+        assert tables.read_text(save(content.encode(encoding))) == content
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_western_labels_need_no_byte_order_mark(save, encoding):
     for content in ("id,x\nÅs,1", "id,x\nÉÉ,12", "°C ±½"):
-        assert text.read_text(save(content.encode(encoding))) == content
-    assert text.read_text(save("€ – “a”".encode("cp1252"))) == "€ – “a”"
+        assert tables.read_text(save(content.encode(encoding))) == content
+    assert tables.read_text(save("€ – “a”".encode("cp1252"))) == "€ – “a”"
 
 
 def test_typed_characters(save):
@@ -326,7 +326,7 @@ def test_mid_year_dates_need_no_note(day, notes):
 
 def test_only_local_files_of_a_sane_size(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(text.SIZE_LIMIT + 1)
+        file.truncate(tables.SIZE_LIMIT + 1)
     for source, message in [
         (tmp_path / "huge.csv", "larger than 200.0 MB"),
         (tmp_path / "absent.csv", "no file"),

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtri
 
 from emulator import EmulatorError
-from emulator.method import phases
+from emulator.model import variability as phases
 
 both_forms = pytest.mark.parametrize("variability", ["phases", "shared-phases"])
 YEARS = range(2015, 2115)

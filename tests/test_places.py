@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from emulator.base.messages import EmulatorError
-from emulator.domain.grid import Coordinate, Grid
-from emulator.io.places import locate, mask_points
+from emulator.core.grid import Coordinate, Grid
+from emulator.core.messages import EmulatorError
+from emulator.places.cells import locate, mask_points
 
 
 def regular(lat, lon, missing=()):

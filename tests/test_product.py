@@ -9,9 +9,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from emulator.base.resources import Pool
-from emulator.method import product
-from emulator.method.product import IntegerPath, Loadings, compact
+from emulator.core.threads import Pool
+from emulator.kernels import product
+from emulator.kernels.product import IntegerPath, Loadings, compact
 
 HERE = {path.instructions.name: path for path in product.paths_of_this_processor()}
 NAMES = [instructions.name for instructions in product.QUICKEST_FIRST]
@@ -137,8 +137,8 @@ def test_only_instructions_that_the_processor_has_are_tried(monkeypatch, feature
 
 
 COMPILE_VNNI = """
-from emulator.base.compiling import uncached_kernel
-from emulator.method.product import AVX512_VNNI, IntegerPath
+from emulator.kernels.compiling import uncached_kernel
+from emulator.kernels.product import AVX512_VNNI, IntegerPath
 
 multiply = uncached_kernel(IntegerPath(AVX512_VNNI).kernel.py_func, lean=True)
 multiply.compile("(int32[:, ::1], int16[:, ::1], int32[:, :, ::1], boolean, float32[:, ::1])")

@@ -8,8 +8,8 @@ from netcdf_fixtures import anonymous, changed, make_run, matrix, noted, write
 from numpy.testing import assert_array_equal
 
 import emulator
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs import read_samples
+from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.model.reading import read_samples
 
 PAST = make_run("historical", years=range(1985, 2015))
 HIGH = make_run("ssp585", years=range(2015, 2050))

@@ -8,9 +8,9 @@ from commands import run as command
 from netcdf_fixtures import changed, make_run, noted, write
 from numpy.testing import assert_array_equal
 
-from emulator.base.messages import EmulatorError
-from emulator.domain.kinds import ADDITIVE, RATIO, Bounded
-from emulator.io.runs import read_samples
+from emulator.core.messages import EmulatorError
+from emulator.core.variables import ADDITIVE, RATIO, Bounded
+from emulator.model.reading import read_samples
 
 RUN = make_run(years=range(2000, 2060))[["tas"]]
 SHARE = np.random.default_rng(0).uniform(0, 1, RUN.tas.shape).astype("f4")

@@ -10,9 +10,9 @@ from netcdf_fixtures import changed, make_run, matrix, noted, write
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs import read_samples
-from emulator.io.runs.netcdf3 import missing_bytes
+from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.io.runs.sources import missing_bytes
+from emulator.model.reading import read_samples
 
 YEARS = make_run()
 MONTHS = make_run(step="month")

@@ -9,9 +9,9 @@ import pytest
 from netcdf_fixtures import make_run, matrix, write
 from numpy.testing import assert_array_equal
 
-from emulator.base.messages import EmulatorError
-from emulator.io.runs import read_samples
-from emulator.io.runs.inflating import read_steps
+from emulator.core.messages import EmulatorError
+from emulator.io.runs.sources import read_steps
+from emulator.model.reading import read_samples
 
 SHAPE = (11, 4, 6)
 

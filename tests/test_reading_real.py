@@ -11,8 +11,8 @@ from netcdf_fixtures import noted, time_axis
 from numpy.testing import assert_allclose, assert_array_equal
 from shared_data import SHARED, needs_shared
 
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs import read_samples
+from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.model.reading import read_samples
 
 ORDINARY = SHARED / "data" / "ordinary"
 WARMING = pd.Series(np.linspace(286.5, 288, 200), range(1850, 2050))

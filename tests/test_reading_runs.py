@@ -7,9 +7,9 @@ import xarray as xr
 from netcdf_fixtures import anonymous, area_mean, make_run, matrix, noted, write
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs import describe, read_samples
+from emulator.core.messages import EmulatorError, EmulatorWarning
 from emulator.io.runs.names import identify
+from emulator.model.reading import describe, read_samples
 
 HISTORY = make_run("historical", years=range(2000, 2015))
 LOW, HIGH = make_run("ssp126"), make_run("ssp585", years=range(2015, 2031))
@@ -207,7 +207,7 @@ def test_too_much_is_refused(monkeypatch):
     monkeypatch.setattr("emulator.io.runs.matrix.MOST_SAMPLES", 40)
     with pytest.raises(EmulatorError, match="41 or more distinct years, and the limit is 40"):
         read_samples([HISTORY, LOW, HIGH])
-    monkeypatch.setattr("emulator.base.resources.available_memory", lambda: 4000)
+    monkeypatch.setattr("emulator.core.threads.available_memory", lambda: 4000)
     monkeypatch.setattr("emulator.io.runs.slabs.SlabReader.read", None)  # nothing is read
     with pytest.raises(EmulatorError, match=r"needs 5.2 kB.*--frequency annual"):
         read_samples(HIGH)

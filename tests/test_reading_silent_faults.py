@@ -18,8 +18,8 @@ from netcdf_fixtures import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.base.messages import EmulatorError
-from emulator.io.runs import read_samples
+from emulator.core.messages import EmulatorError
+from emulator.model.reading import read_samples
 
 RUN = make_run()
 REGION = RUN.isel(lat=[2, 3])

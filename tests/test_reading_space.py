@@ -6,8 +6,8 @@ import xarray as xr
 from netcdf_fixtures import LAT, LON, area_mean, make_run, matrix, noted, time_axis, write
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs import read_samples
+from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.model.reading import read_samples
 
 RUN = make_run()
 COSINE = np.repeat(np.cos(np.radians(LAT)), len(LON))

@@ -4,9 +4,9 @@ import xarray as xr
 from netcdf_fixtures import area_mean, make_run, matrix, noted, restamped, write
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.base.messages import EmulatorError
-from emulator.domain.calendars import CALENDARS, step_days
-from emulator.io.runs import read_samples
+from emulator.core.calendars import CALENDARS, step_days
+from emulator.core.messages import EmulatorError
+from emulator.model.reading import read_samples
 
 YEARS = range(2015, 2027)
 ANNUAL, MONTHLY = make_run(), make_run(step="month")

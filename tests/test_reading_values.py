@@ -4,11 +4,11 @@ import xarray as xr
 from netcdf_fixtures import area_mean, changed, make_run, matrix, noted, write
 from numpy.testing import assert_allclose, assert_array_equal
 
-from emulator.base.messages import EmulatorError, EmulatorWarning
-from emulator.domain.calendars import step_days
-from emulator.domain.kinds import ADDITIVE, RATIO
-from emulator.domain.samples import Variable
-from emulator.io.runs import read_samples
+from emulator.core.calendars import step_days
+from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.core.samples import Variable
+from emulator.core.variables import ADDITIVE, RATIO
+from emulator.model.reading import read_samples
 
 RUN = make_run()
 LAND = np.arange(24).reshape(4, 6) % 3 == 0

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from emulator.api.recognition import recognise
-from emulator.domain.samples import Run
+from emulator.core.samples import Run
+from emulator.validation.held_out import recognise
 
 YEARS = 150
 SHAPE = (YEARS, 1, 8)

@@ -12,7 +12,7 @@ from climates import BASE, climate, series
 
 import emulator
 from emulator import Emulator, EmulatorError
-from emulator.api import training
+from emulator.model import training
 from emulator.model.layout import OPERATIONS, TABLE_ARRAYS, Operation
 from emulator.model.store import InMemory
 

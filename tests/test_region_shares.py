@@ -7,11 +7,10 @@ import xarray as xr
 from scipy.spatial import KDTree
 from shared_data import SHARED, needs_shared
 
-from emulator.domain.grid import Coordinate, Grid, unit_vectors
-from emulator.io.regions import read_regions
-from emulator.io.regions.footprints import footprints
-from emulator.io.regions.lattice import shares_of_boxes
-from emulator.io.regions.overlaps import box_polygons, shares_of_polygons
+from emulator.core.geometry import footprints
+from emulator.core.grid import Coordinate, Grid, unit_vectors
+from emulator.places.overlaps import box_polygons, shares_of_boxes, shares_of_polygons
+from emulator.places.regions import read_regions
 
 LAT = np.arange(-82.5, 90, 15)
 LON = np.arange(0.0, 360, 20)

@@ -17,11 +17,10 @@ from climates import climate
 from commands import refused, run
 
 import emulator
-from emulator.domain.grid import Coordinate
-from emulator.domain.longitudes import continuous
-from emulator.engine import means
-from emulator.io.regions import read_regions
-from emulator.io.regions.shapes import read_shapes
+from emulator.core.grid import Coordinate, continuous
+from emulator.generate import source as means
+from emulator.places.regions import read_regions
+from emulator.places.shapes import read_shapes
 
 BOXES = {"Côte": (-20, 13, -31, 40), "=Pacific": (10, 60, 150, -130), "Arctic": (66, 90, 0, 360)}
 YEARS = (2015, 2019)

@@ -17,8 +17,9 @@ from old_models import DATA
 from outputs import contents
 
 import emulator
-from emulator.api.requests import plan_parts
-from emulator.io.writers import Storage, record
+from emulator.generate import record
+from emulator.generate.planning import plan_parts
+from emulator.generate.writing import Storage
 
 SHAPES = Path(__file__).parents[1] / "data_sample/regions.geojson"
 YEARS = "--years 2016-2019"

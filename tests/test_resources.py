@@ -18,10 +18,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import emulator
 from emulator import EmulatorError
-from emulator.base import resources
-from emulator.base.blas import serial_blas
-from emulator.base.cache_folder import cache_folder
-from emulator.base.resources import Pool, thread_limit
+from emulator.core import threads as resources
+from emulator.core.threads import Pool, serial_blas, thread_limit
+from emulator.kernels.compiling import cache_folder
 
 TRAINING = Path(__file__).parents[1] / "data_sample/training"
 
@@ -227,7 +226,7 @@ def test_every_product_has_one_blas_thread(annual, three_blas_threads, monkeypat
         return matmul(*arrays, **options)
 
     monkeypatch.setattr(np, "matmul", spy)
-    monkeypatch.setattr("emulator.method.product.quickest_path", lambda: None)
+    monkeypatch.setattr("emulator.kernels.product.quickest_path", lambda: None)
     annual.residuals((2015, 2016), seed=1, threads=2)
     assert set(seen) == {1}
 

@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shared_data import SHARED, needs_shared
 
 import emulator
-from emulator.domain.kinds import ADDITIVE, RATIO
-from emulator.method.choices import marginal_for, rules_for
-from emulator.method.predictors import Warming
-from emulator.method.response import Design
-from emulator.method.settings import Settings
-from emulator.method.smoothing import smooth
+from emulator.core.smoothing import smooth
+from emulator.core.variables import ADDITIVE, RATIO
+from emulator.model.header import marginal_for, rules_for
+from emulator.model.predictors import Warming
+from emulator.model.response import Design
+from emulator.model.settings import Settings
 
 G = BASE + np.linspace(0, 3, 100)
 WARMING = G - BASE

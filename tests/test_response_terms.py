@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.method import predictors
-from emulator.method.shrinkage import Mixture
+from emulator.model import predictors
+from emulator.model.response import Mixture
 
 YEARS = np.arange(150)
 PATHS = {

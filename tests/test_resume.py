@@ -16,7 +16,7 @@ from old_models import DATA
 from outputs import before_member
 
 import emulator
-from emulator.engine.generation import Generator
+from emulator.generate.monthly import Generator
 
 LINE = "generate model.h5 --run high --seed 1"
 OUTPUTS = ["out", "out.zarr", "out --format npy"]

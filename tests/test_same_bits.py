@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import emulator
-from emulator.method import eofs
+from emulator.model import eofs
 
 DRIVER = series(BASE + np.linspace(0, 3.5, 70))
 SAMPLE = Path(__file__).parents[1] / "data_sample" / "training"
@@ -79,7 +79,7 @@ def test_save_load_open_and_reduce(emu, expected, tmp_path):
 
 @pytest.mark.parametrize("width", [7, 80, 512])
 def test_the_width_of_the_tiles_changes_no_bit(emu, expected, width, monkeypatch):
-    monkeypatch.setattr("emulator.engine.generation.TILE_WIDTH", width)
+    monkeypatch.setattr("emulator.generate.monthly.TILE_WIDTH", width)
     assert generate(emu).identical(expected)
 
 

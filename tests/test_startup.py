@@ -9,7 +9,7 @@ import xarray as xr
 
 import emulator
 from emulator import cli
-from emulator.cli import startup
+from emulator.cli import base
 
 MODEL = Path(__file__).parent / "data/format_1_annual.h5"
 LAUNCH = """
@@ -41,9 +41,9 @@ def test_generating_loads_neither_dask_nor_the_compiler_and_gives_the_same_membe
 def test_dask_stays_within_reach_of_a_cluster(monkeypatch, arguments, hidden):
     modules = {}
     with monkeypatch.context() as patch:
-        patch.setattr(startup.atexit, "register", lambda function: None)
+        patch.setattr(base.atexit, "register", lambda function: None)
         patch.setattr(sys, "modules", modules)
-        startup.prepare_process(["generate", *arguments])
+        base.prepare_process(["generate", *arguments])
     assert ("dask" in modules) == hidden
 
 

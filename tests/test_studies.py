@@ -12,8 +12,8 @@ from commands import refused, run
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.api.members import own_seed
 from emulator.cli import footprints, main
+from emulator.generate.options import own_seed
 
 BASELINE = (2005, 2014)  # when the test climates have not begun to warm
 BOXES = {"north": (20, 80, -50, 60), "south": (-70, -10, 100, 250)}

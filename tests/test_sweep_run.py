@@ -18,10 +18,9 @@ from climates import climate
 
 import emulator
 from emulator.cli import main
-from emulator.io.writers.netcdf import NetcdfFolder
+from emulator.generate.writers.netcdf import NetcdfFolder
 from emulator.sweep import runner
-from emulator.sweep.files import lock, open_lock
-from emulator.sweep.folder import Sweep
+from emulator.sweep.folder import Sweep, lock, open_lock
 
 SPEC = """
 command = ["generate", "model.h5", "--driver", "{pathway}", "--members", "{batch}", "--seed", "1",

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtr, ndtri
 
 from emulator.interp import tables
-from emulator.method.residual_marginals import LEVELS_PER_SD, Differences, Factors, SometimesDry
+from emulator.model.marginals import LEVELS_PER_SD, Differences, Factors, SometimesDry
 
 SAMPLES, COLUMNS = 200, 40
 EVERY_P = tables.plotting_positions(20_000)[:, None]

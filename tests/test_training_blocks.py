@@ -18,13 +18,12 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 import emulator
-from emulator.base import scratch
-from emulator.base.messages import EmulatorError
-from emulator.base.scratch import DiskShelf, MemoryShelf
-from emulator.domain.shelved_years import ShelvedYears
-from emulator.engine import fitting
+from emulator.core import scratch
+from emulator.core.messages import EmulatorError
+from emulator.core.scratch import DiskShelf, MemoryShelf, ShelvedYears
+from emulator.model import fitting
 from emulator.model.layout import by_cell
-from emulator.model.shelved import Shelved
+from emulator.model.store import Shelved
 
 LAT = np.linspace(-87, 87, 30)
 LON = np.arange(19) * 360 / 19  # 570 cells, which are two blocks if the data is monthly
@@ -71,12 +70,12 @@ def shelves(monkeypatch, tmp_path):
     monkeypatch.setenv("EMULATOR_SCRATCH", str(tmp_path / "scratch"))
     monkeypatch.setattr(scratch, "DiskShelf", Listed)
     monkeypatch.setattr("emulator.io.runs.matrix.SMALL_BYTES", 0)
-    monkeypatch.setattr("emulator.domain.shelved_years.GROUP_BYTES", 0)
+    monkeypatch.setattr("emulator.core.scratch.GROUP_BYTES", 0)
     return made
 
 
 def test_shelved_years_equal_the_array(monkeypatch):
-    monkeypatch.setattr("emulator.domain.shelved_years.GROUP_BYTES", 0)
+    monkeypatch.setattr("emulator.core.scratch.GROUP_BYTES", 0)
     rng = np.random.default_rng(0)
     values = rng.standard_normal((10, 2, 12, 1100), "f4")
     shelved = ShelvedYears(MemoryShelf(), values.shape[1:])
@@ -130,8 +129,8 @@ def test_the_command_writes_the_same_block_by_block(in_memory, shelves, tmp_path
 
 
 def test_an_emulator_too_large_for_memory_works_from_disk(in_memory, shelves, monkeypatch):
-    monkeypatch.setattr("emulator.api.training.LOADED_SHARE", 0)
-    monkeypatch.setattr("emulator.api.training.DiskShelf", scratch.DiskShelf)
+    monkeypatch.setattr("emulator.model.training.LOADED_SHARE", 0)
+    monkeypatch.setattr("emulator.model.training.DiskShelf", scratch.DiskShelf)
     emu = train()
     assert [file.closed for file in shelves] == [False, True]
     asked = {"years": (1, 3), "seed": 1, "region": (50, 90, 0, 200), "variables": ["pr"]}

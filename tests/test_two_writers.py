@@ -10,8 +10,8 @@ import pytest
 from outputs import FORMATS, before_member, contents, stop
 
 from emulator import EmulatorError, EmulatorWarning
-from emulator.io.atomic import replacing
-from emulator.io.writers.finding import outputs_at
+from emulator.generate.writers.finding import outputs_at
+from emulator.io.files import replacing
 
 FOLDERS = ["netcdf", "npy"]
 

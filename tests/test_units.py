@@ -2,11 +2,11 @@ import cf_units as udunits
 import numpy as np
 import pytest
 
-from emulator.base.messages import EmulatorError
-from emulator.domain.calendars import step_days
-from emulator.domain.kinds import RATIO
-from emulator.domain.samples import Variable
-from emulator.domain.units import cf_units, conversion, is_temperature, standard_name
+from emulator.core.calendars import step_days
+from emulator.core.messages import EmulatorError
+from emulator.core.samples import Variable
+from emulator.core.units import cf_units, conversion, is_temperature, standard_name
+from emulator.core.variables import RATIO
 
 MONTHS, YEARS = (step_days(range(2003, 2005), steps, "standard") for steps in (12, 1))
 

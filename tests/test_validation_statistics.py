@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from emulator.domain.kinds import RATIO
-from emulator.domain.samples import Variable
+from emulator.core.samples import Variable
+from emulator.core.variables import RATIO
 from emulator.validation import statistics
-from emulator.validation.side_by_side import Ranking, Runs, Timeline
+from emulator.validation.statistics import Ranking, Runs, Timeline
 from emulator.validation.survey import is_rain
 from emulator.validation.verdicts import JURY
 

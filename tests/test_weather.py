@@ -14,8 +14,9 @@ from daily_records import assert_average_to, assert_possible, months_of, record,
 import emulator
 from emulator import EmulatorError, EmulatorWarning
 from emulator.api import weather as weather_module
-from emulator.io.runs import record_values, slabs
-from emulator.model import weather as weather_model
+from emulator.days import record as record_values
+from emulator.days import weather as weather_model
+from emulator.io.runs import slabs
 
 DATA = Path(__file__).with_name("data")
 

@@ -15,8 +15,8 @@ from outputs import contents
 
 import emulator
 from emulator import EmulatorError
-from emulator.engine import walks
-from emulator.io.writers.chunks import Chunking
+from emulator.generate import source as walks
+from emulator.generate.writers.frame import Chunking
 
 PATHWAY = "year,tas\n2015,288\n2016,288.1\n"
 

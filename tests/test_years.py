@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from emulator.base.messages import EmulatorError
-from emulator.domain.years import parse_span, year_range
+from emulator.core.messages import EmulatorError
+from emulator.core.years import parse_span, year_range
 
 SPAN = range(2005, 2011)
 

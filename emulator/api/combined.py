@@ -12,21 +12,18 @@ import numpy as np
 
 from emulator.api.emulator import Emulator
 from emulator.api.generating import Generating, has_driver
-from emulator.api.parts import Part
-from emulator.api.requests import plan_parts
-from emulator.api.selection import as_names, as_units
-from emulator.base.many_messages import speaking_of
-from emulator.base.messages import EmulatorError, listing, log
-from emulator.domain.days import daily_units
-from emulator.domain.grid import Grid
-from emulator.domain.request import Request
-from emulator.domain.years import span_text
-from emulator.io.flags import choice, option, switch
-from emulator.io.pathways import read_each, read_series
-from emulator.io.pathways.alignment import shared_baseline
-from emulator.io.regions import one_warning_of_empty_regions
-from emulator.io.runs.space import describe_grid, line_up
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError, choice, listing, log, option, speaking_of, switch
+from emulator.core.years import span_text
+from emulator.drivers.alignment import shared_baseline
+from emulator.drivers.reading import read_each, read_series
+from emulator.generate.parts import Part
+from emulator.generate.planning import plan_parts
+from emulator.generate.request import Request, daily_units
+from emulator.generate.selection import as_names, as_units
+from emulator.io.runs.fields import describe_grid, line_up
 from emulator.model.store import Store
+from emulator.places.regions import one_warning_of_empty_regions
 
 COMMON_CALENDAR = "proleptic_gregorian"
 

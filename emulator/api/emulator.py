@@ -7,25 +7,45 @@ from typing import Any, Literal, Unpack
 
 import xarray as xr
 
-from emulator.api import adjusting, adjustment_summary, diagnostics, distributions, results, summary
-from emulator.api.cropping import stripped
-from emulator.api.drivers import as_driver
+from emulator.adjust import adjusting
+from emulator.adjust import summary as adjustment_summary
+from emulator.api import distributions, summary
+from emulator.api import distributions as diagnostics
 from emulator.api.generating import Generating, has_driver
-from emulator.api.options import Members, Options, ResidualOptions, Variability, check_call
-from emulator.api.parts import Part
-from emulator.api.preindustrial import told
-from emulator.api.requests import plan_parts
-from emulator.api.training import train_store
-from emulator.base.messages import EmulatorError
-from emulator.domain.years import Years
-from emulator.engine import reducer
-from emulator.io.atomic import check_not_learnt_from, check_target
-from emulator.io.formats import model_file
-from emulator.io.paths import user_path
-from emulator.io.runs import TrainingReadingOptions
-from emulator.method.settings import Settings
+from emulator.core.messages import EmulatorError
+from emulator.core.years import Years
+from emulator.generate import results
+from emulator.generate.drivers import as_driver
+from emulator.generate.options import Members, Options, ResidualOptions, Variability, check_call
+from emulator.generate.parts import Part
+from emulator.generate.planning import plan_parts
+from emulator.generate.selection import choose_region, choose_variables
+from emulator.io.files import check_not_learnt_from, check_target, user_path
+from emulator.model import file as model_file
+from emulator.model import reducer
+from emulator.model.file import in_newest_format
 from emulator.model.layout import arrays_read_by
-from emulator.model.store import Store
+from emulator.model.reading import TrainingReadingOptions
+from emulator.model.settings import Settings
+from emulator.model.store import InMemory, Store
+from emulator.model.training import told, train_store
+
+# --- From the keywords `variables` and `region` to the part of an emulator that they name.
+
+
+def stripped(
+    store: Store, variables: str | Sequence[str] | None = None, region: Any = None
+) -> InMemory:
+    """Return those variables in that region, without the training data."""
+    chosen = choose_variables(store.header, variables)
+    cells, grid = choose_region(store.header.grid, region)
+    smaller = reducer.strip(store, chosen, cells, grid)
+    if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
+        return in_newest_format(smaller)
+    return smaller
+
+
+# --- The Emulator object, and the three ways to get one.
 
 
 class Emulator(Generating):

@@ -11,23 +11,23 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from emulator.api import results, writing
-from emulator.api.members import check_sampling
-from emulator.api.options import (
+from emulator.core.messages import EmulatorError
+from emulator.core.threads import Pool, thread_limit
+from emulator.core.years import Years
+from emulator.generate import results, writing
+from emulator.generate.options import (
     ForcedOptions,
     LevelOptions,
     Members,
     Options,
     Variability,
     check_call,
+    check_sampling,
 )
-from emulator.api.parts import Part
-from emulator.api.requests import add_members
-from emulator.api.results import Stream
-from emulator.api.writing import WritingOptions, Written
-from emulator.base.messages import EmulatorError
-from emulator.base.resources import Pool, thread_limit
-from emulator.domain.years import Years
+from emulator.generate.parts import Part
+from emulator.generate.planning import add_members
+from emulator.generate.results import Stream
+from emulator.generate.writing import WritingOptions, Written
 
 
 class WriteOptions(Options, WritingOptions, total=False):

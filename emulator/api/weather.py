@@ -10,23 +10,17 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from emulator.api import daily, weather_summary
-from emulator.api.members import check_seed
-from emulator.api.selection import choose_names, choose_region
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, log
-from emulator.base.resources import thread_limit
-from emulator.base.scratch import scratch_folder
-from emulator.domain.grid import Grid
-from emulator.domain.years import Years, year_range
-from emulator.io.atomic import check_not_learnt_from, check_target
-from emulator.io.formats import weather_file
-from emulator.io.paths import user_path
-from emulator.io.runs import ReadingOptions, check_keywords
-from emulator.io.runs.reading import Reading
-from emulator.io.runs.record_values import RecordReader, header_of
-from emulator.io.runs.records import plan_record
-from emulator.model.weather import (
+from emulator.api import summary
+from emulator.core.arrays import Array
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError, log
+from emulator.core.scratch import scratch_folder
+from emulator.core.threads import thread_limit
+from emulator.core.years import Years, year_range
+from emulator.days import daily
+from emulator.days import file as weather_file
+from emulator.days.record import RecordReader, header_of, plan_record
+from emulator.days.weather import (
     Block,
     WeatherHeader,
     WeatherInMemory,
@@ -34,6 +28,11 @@ from emulator.model.weather import (
     cropped_blocks,
     cropped_header,
 )
+from emulator.generate.options import check_seed
+from emulator.generate.selection import choose_names, choose_region
+from emulator.io.files import check_not_learnt_from, check_target, user_path
+from emulator.io.runs.reading import Reading
+from emulator.model.reading import ReadingOptions, check_keywords
 
 LARGEST_IN_MEMORY = 256e6  # bytes; a larger weather waits in a temporary file until it is saved
 
@@ -48,10 +47,10 @@ class Weather:
         self._store = store
 
     def __repr__(self) -> str:
-        return weather_summary.sheet(self._store).as_text()
+        return summary.weather_sheet(self._store).as_text()
 
     def _repr_html_(self) -> str:
-        return weather_summary.sheet(self._store).as_html()
+        return summary.weather_sheet(self._store).as_html()
 
     @property
     def hash(self) -> str:
@@ -65,7 +64,7 @@ class Weather:
 
     def facts(self) -> dict[str, Any]:
         """Return what `emulator info --json` prints."""
-        return weather_summary.facts(self._store)
+        return summary.weather_facts(self._store)
 
     def daily(
         self,

@@ -5,19 +5,17 @@ from typing import Any
 
 import click
 
-from emulator.base.version import __version__
 from emulator.cli.adjust import adjust
+from emulator.cli.base import prepare_process
 from emulator.cli.demo import demo
-from emulator.cli.generate import generate
+from emulator.cli.generate import generate, remake
 from emulator.cli.info import info
-from emulator.cli.preindustrial import preindustrial
 from emulator.cli.reduce import reduce
-from emulator.cli.remake import remake
-from emulator.cli.startup import prepare_process
 from emulator.cli.sweep import sweep
-from emulator.cli.train import train
+from emulator.cli.train import preindustrial, train
 from emulator.cli.validate import cross_validate, validate
 from emulator.cli.weather import weather
+from emulator.core.version import __version__
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 

@@ -6,16 +6,16 @@ from typing import Any
 import click
 
 import emulator
-from emulator.cli import base, reading
-from emulator.cli.predictors import predictors_option
-from emulator.io.atomic import check_target
+from emulator.cli import base, flags
+from emulator.cli.flags import predictors_option
+from emulator.io.files import check_target
 
 
 @click.command(cls=base.Command)
 @click.argument("model", type=base.PATH)
 @click.argument("observed", nargs=-1, required=True, type=base.FILES)
 @click.option("-o", "--output", type=base.PATH, required=True, help="The model file to write.")
-@reading.record_years_option
+@flags.record_years_option
 @click.option(
     "--global-mean",
     type=base.PATH,
@@ -30,7 +30,7 @@ from emulator.io.atomic import check_target
 @click.option("--first-year", type=int, help="For a --global-mean file that has no years.")
 @predictors_option
 @base.variables_option
-@reading.overriding_options(
+@flags.overriding_options(
     temperature="The observed mean temperature, if oddly named.",
     drop_incomplete="Leave out cells outside the model's, or that lack over a tenth of the values.",
 )
@@ -48,7 +48,7 @@ def adjust(
     Example:
       emulator adjust model.h5 observed/ --years 1981-2010 -o adjusted.h5
     """
-    from emulator.api.inspection import adjustment_lines
+    from emulator.api.view import adjustment_lines
 
     check_target(output, overwrite)
     with emulator.open(model) as emu:

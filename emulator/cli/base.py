@@ -1,18 +1,21 @@
 """What all commands share: how they report, how they stop, and how flags are spelled."""
 
+import atexit
+import gc
 import logging
 import signal
+import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from emulator.base.messages import (
+from emulator.core.messages import (
     EmulatorError,
     EmulatorWarning,
     byte_size,
@@ -20,9 +23,58 @@ from emulator.base.messages import (
     show_progress,
     warn,
 )
-from emulator.cli.files import Pattern, protect_inputs
-from emulator.domain.years import parse_span
-from emulator.io.paths import user_path
+from emulator.core.years import parse_span
+from emulator.io.files import check_apart, user_path
+
+# --- Which files a command reads and writes, as the types of its parsed arguments tell.
+
+
+class Pattern(str):
+    """Text that names input: a file, a folder or a glob. Its reader expands it."""
+
+
+def outputs_of(arguments: Mapping[str, Any]) -> list[Path]:
+    return [value for value in _leaves(arguments.get("output")) if isinstance(value, Path)]
+
+
+def inputs_of(arguments: Mapping[str, Any]) -> list[Path | Pattern]:
+    """Return every path and pattern among the arguments but those of -o."""
+    others = [value for name, value in arguments.items() if name != "output"]
+    found = [value for value in _leaves(others) if isinstance(value, Path | Pattern)]
+    return list(dict.fromkeys(found))
+
+
+def protect_inputs(arguments: Mapping[str, Any]) -> None:
+    """Refuse an output that would replace one of the command's inputs, or lie in one."""
+    outputs = outputs_of(arguments)
+    if outputs:
+        files = [file for source in inputs_of(arguments) for file in _files_in(source)]
+        for output in outputs:
+            check_apart(output, files)
+
+
+def _files_in(source: Path | Pattern) -> list[Path]:
+    if isinstance(source, Path):
+        return [source]
+    from emulator.io.runs.sources import expand
+
+    try:
+        return [item for item in expand(source) if isinstance(item, Path)]
+    except EmulatorError:
+        return []  # the command says what is wrong with it, after checking its other arguments
+
+
+def _leaves(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    if isinstance(tree, list | tuple):
+        for branch in tree:
+            yield from _leaves(branch)
+    else:
+        yield tree
+
+
+# --- What all commands share: how they report, how they stop, and how flags are spelled.
 
 F = TypeVar("F", bound=Callable[..., Any])
 REPEATED = "emulator.repeated_flags"  # a key of click's `meta`
@@ -45,7 +97,7 @@ class Command(click.Command):
         return rest
 
     def invoke(self, ctx: click.Context) -> Any:
-        from emulator.base.resources import thread_limit
+        from emulator.core.threads import thread_limit
 
         try:
             with _reporting(), _stopping_tidily(), thread_limit(ctx.params.get("threads")):
@@ -226,3 +278,19 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace exist
 threads_option = click.option(
     "--threads", type=click.IntRange(1), help="Default: the cores that this job was given."
 )
+
+
+# --- Start and end the program quickly. This is only for a process that runs nothing else.
+
+# Wherever these are installed, xarray imports them just to ask whether an array is one of theirs.
+# That takes longer than a small command's own work. Commands need none of them, but for a cluster.
+OTHER_ARRAYS = ("cupy", "dask", "distributed", "pint", "sparse")
+
+
+def prepare_process(arguments: Sequence[str]) -> None:
+    # Python's last search for garbage would walk all that the libraries loaded, to no purpose.
+    atexit.register(gc.freeze)
+    uses_cluster = any(argument.partition("=")[0] == "--scheduler" for argument in arguments)
+    if not uses_cluster and "xarray" not in sys.modules:
+        for name in OTHER_ARRAYS:
+            sys.modules.setdefault(name, None)  # type: ignore[arg-type]  # as if not installed

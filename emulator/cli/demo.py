@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 import emulator
-from emulator.base.messages import EmulatorError, byte_size
 from emulator.cli import base
-from emulator.io.atomic import replacing
+from emulator.core.messages import EmulatorError, byte_size
+from emulator.io.files import replacing
 
 STEPS = [
     "train data/training -o full.h5 --keep-training-data",
@@ -44,8 +44,7 @@ def demo(output: Path, overwrite: bool) -> None:
     Example:
       emulator demo -o demo
     """
-    from emulator.io.synthetic import write_sample
-    from emulator.io.synthetic_days import write_daily_sample
+    from emulator.cli.synthetic import write_daily_sample, write_sample
     from emulator.validation.page import can_draw
 
     is_usable_folder = output.is_dir() and (overwrite or not any(output.iterdir()))

@@ -8,18 +8,18 @@ from typing import Any
 
 import click
 
-from emulator.api.members import MOST_MEMBERS
-from emulator.api.remaking import place_of
-from emulator.api.writing import layout_asked, split_options
-from emulator.base.messages import EmulatorError, listing
-from emulator.cli.files import inputs_of, outputs_of
+from emulator.api.remake import place_of
+from emulator.cli.base import inputs_of, outputs_of
+from emulator.cli.flags import gather_sources
 from emulator.cli.generate import check_source
-from emulator.cli.reading import gather_sources
-from emulator.io.member_files import description_of
-from emulator.io.pathways import read_each
-from emulator.io.pathways.steady import check_levels
-from emulator.io.writers.finding import outputs_at
-from emulator.sweep.jobs import Footprint
+from emulator.core.messages import EmulatorError, listing
+from emulator.drivers.alignment import check_levels
+from emulator.drivers.reading import read_each
+from emulator.generate.options import MOST_MEMBERS
+from emulator.generate.writers.finding import outputs_at
+from emulator.generate.writers.member_files import description_of
+from emulator.generate.writing import layout_asked, split_options
+from emulator.sweep.creation import Footprint
 
 
 def inspect(program: click.Group, words: list[str], original: Callable[[Path], Path]) -> Footprint:

@@ -1,16 +1,116 @@
 """The command that writes ensembles. Each flag is a keyword of `Emulator.write`."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from emulator.base.messages import counted
-from emulator.cli import base, studies
-from emulator.cli.predictors import predictors_option
+import emulator
+from emulator.cli import base
+from emulator.cli.flags import predictors_option
+from emulator.core.messages import counted, log
+from emulator.core.years import parse_span
+
+# --- The arguments of `generate` that ask for several ESMs, levels, pathways or regions.
 
 if TYPE_CHECKING:
-    from emulator.api.writing import Written
+    from emulator.api.generating import Generating
+
+Models = Path | dict[str, Path]  # one, or several by name
+
+
+def _as_models(_: click.Context, __: click.Parameter, words: Sequence[str]) -> Models:
+    if len(words) == 1:
+        return Path(words[0])
+    models: dict[str, Path] = {}
+    for word in words:
+        name, _sign, file = word.partition("=")
+        if not (name and file) or Path(word).exists():
+            name = Path(word).stem
+            file = word
+        if name in models:
+            raise click.BadParameter(f"two models are named {name!r}. Name them as NAME=FILE.")
+        models[name] = Path(file)
+    return models
+
+
+@contextmanager
+def opened(models: Models) -> Iterator["Generating"]:
+    """Hold one model file, or the combination of several."""
+    with ExitStack() as stack:
+        if isinstance(models, Path):
+            yield stack.enter_context(emulator.open(models))
+        else:
+            held = {name: stack.enter_context(emulator.open(path)) for name, path in models.items()}
+            yield emulator.combine(held)
+
+
+def _levels(text: str) -> list[float]:
+    return [float(level) for level in text.split(",")]
+
+
+def _years(text: str) -> int | range:
+    """Keep a lone number apart from a span: at warming levels it is a count."""
+    return int(text) if text.strip().isdecimal() else parse_span(text)
+
+
+def _reference(text: str) -> tuple[str, float]:
+    name, _, kelvin = text.rpartition("=")
+    return name.strip(), float(kelvin)
+
+
+def _as_reference(
+    context: click.Context, _: click.Parameter, pairs: Sequence[tuple[str, float]]
+) -> float | dict[str, float] | None:
+    references = dict(pairs)
+    if len(references) < len(pairs):
+        context.meta[base.REPEATED].append("A model's --reference")
+    if "" in references and len(references) > 1:
+        raise click.BadParameter("give one temperature, or NAME=K for each model, but not both.")
+    return references.get("", references or None)
+
+
+models_argument = click.argument(
+    "models", metavar="MODEL...", nargs=-1, required=True, callback=_as_models
+)
+warming_option = click.option(
+    "--warming",
+    type=base.Parsed(_levels, "LEVELS", "1.5,2,3"),
+    help="Or hold the climate at each of these levels, in K above the baseline.",
+)
+years_option = click.option(
+    "--years",
+    type=base.Parsed(_years, "FIRST-LAST", "2015-2100"),
+    help="Default: all of the driver's. With --warming, a count; by default 30.",
+)
+reference_option = click.option(
+    "--reference",
+    type=base.Parsed(_reference, "[NAME=]K", "287.1, or CESM2=287.1 for one of several models"),
+    multiple=True,
+    callback=_as_reference,
+    help="The ESM's global mean at zero anomaly, in K.",
+)
+independent_option = click.option(
+    "--independent/--no-independent",
+    default=None,
+    help="Whether each pathway or level has its own weather. Default: only levels do.",
+)
+regions_option = click.option(
+    "--regions",
+    type=base.PATH,
+    help="Means over each region of a GeoJSON file, shapefile, GeoPackage or netCDF mask.",
+)
+region_names_option = click.option(
+    "--region-names", metavar="COLUMN", help="The column of the shapes that names the regions."
+)
+
+
+# --- The command that writes ensembles. Each flag is a keyword of `Emulator.write`.
+
+if TYPE_CHECKING:
+    from emulator.generate.writing import Written
 
 # The flags of `Running`, which change no byte of the output.
 running_options = base.together(
@@ -22,7 +122,7 @@ running_options = base.together(
 
 
 @click.command(cls=base.Command)
-@studies.models_argument
+@models_argument
 @click.option(
     "-o",
     "--output",
@@ -32,7 +132,7 @@ running_options = base.together(
 )
 @click.option("--driver", type=base.PATH, help="A file with a pathway of global mean temperature.")
 @click.option("--run", metavar="NAME", help="Drive with this training run instead.")
-@studies.warming_option
+@warming_option
 @click.option(
     "--residuals",
     is_flag=True,
@@ -42,12 +142,12 @@ running_options = base.together(
     "--members", type=base.MEMBERS, default="1", show_default=True, help="A count, or ids."
 )
 @click.option("--seed", type=int, help="Default: one is drawn, reported and recorded.")
-@studies.years_option
+@years_option
 @click.option("--baseline", type=base.PERIOD, help="Align the driver with the ESM in these years.")
-@studies.reference_option
+@reference_option
 @base.pairs_option("--select", "KEY=VALUE", "Pick one of the driver file's series: run_id=0.")
 @click.option("--each", metavar="KEY", help="Generate for every series, into OUTPUT/KEY=VALUE.")
-@studies.independent_option
+@independent_option
 @click.option("--smoothing", default=0, help="Smooth the driver over this many years.")
 @click.option("--first-year", type=int, help="For a driver file that has no years.")
 @predictors_option
@@ -59,8 +159,8 @@ running_options = base.together(
 @click.option("--weather", type=base.PATH, help="Give days, from this file of `emulator weather`.")
 @base.variables_option
 @base.region_option
-@studies.regions_option
-@studies.region_names_option
+@regions_option
+@region_names_option
 @click.option("--cells", type=base.PATH, help="A list of coordinates: these cells, in this order.")
 @click.option(
     "--nearest", is_flag=True, help="Move listed coordinates to the nearest cell with data."
@@ -97,7 +197,7 @@ running_options = base.together(
     "--keep-bits", type=click.IntRange(1, 23), help="Round to this many bits of mantissa."
 )
 @running_options
-def generate(models: studies.Models, output: Path, **options: Any) -> None:
+def generate(models: Models, output: Path, **options: Any) -> None:
     """Write members of an ensemble from MODEL, as OUTPUT/member_0000.nc and so on.
 
     Several models, each a FILE or NAME=FILE, go to OUTPUT/esm=NAME.
@@ -110,7 +210,7 @@ def generate(models: studies.Models, output: Path, **options: Any) -> None:
       emulator generate model.h5 --residuals --years 2015-2100 -o noise
     """
     check_source(options)
-    with studies.opened(models) as emu:
+    with opened(models) as emu:
         report(emu.write(output, **options))
 
 
@@ -126,3 +226,40 @@ def check_source(options: dict[str, Any]) -> None:
         raise click.UsageError(
             "Give one of --driver FILE, --run NAME, --warming K and --residuals."
         )
+
+
+# --- The command that makes output again from its own record.
+
+
+@click.command(cls=base.Command)
+@click.argument("original", type=base.PATH, metavar="OUTPUT")
+@click.argument("models", type=base.PATH, nargs=-1, required=True, metavar="MODEL...")
+@click.option(
+    "-o", "--output", type=base.PATH, required=True, metavar="AGAIN", help="Where to write it."
+)
+@click.option(
+    "--members",
+    type=base.MEMBERS,
+    help="A count from member 0, or ids: 7-7 is member 7. Default: those of OUTPUT.",
+)
+@click.option("--weather", type=base.PATH, help="The weather that made its days.")
+@running_options
+def remake(original: Path, models: tuple[Path, ...], output: Path, **options: Any) -> None:
+    """Make OUTPUT of `emulator generate` again, bit for bit, from its record and its MODEL.
+
+    OUTPUT is a member's file, a folder, a Zarr store or a file of means.
+
+    \b
+    Examples:
+      emulator remake out/member_0007.nc model.h5 -o again.nc
+      emulator remake out model.h5 --members 1000-1999 -o more
+    """
+    count = options["members"]
+    if isinstance(count, int) and count:
+        log.warning(
+            f"--members {count} is a count, from member 0. For member {count} alone, give "
+            f"--members {count}-{count}."
+        )
+    with ExitStack() as open_files:
+        emulators = [open_files.enter_context(emulator.open(model)) for model in models]
+        report(emulator.remake(original, emulators, output, **options))

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import emulator
-from emulator.base.messages import byte_size
 from emulator.cli import base
+from emulator.core.messages import byte_size
 
 
 @click.command(cls=base.Command)
@@ -22,9 +22,9 @@ def info(file: Path, as_json: bool) -> None:
       emulator info model.h5
       emulator info out/member_0000.nc
     """
-    from emulator.api.inspection import facts
-    from emulator.io.formats.weather_file import is_weather_file
-    from emulator.io.writers.finding import is_output
+    from emulator.api.view import facts
+    from emulator.days.file import is_weather_file
+    from emulator.generate.writers.finding import is_output
 
     if is_weather_file(file):
         weather = emulator.load_weather(file)
@@ -37,7 +37,7 @@ def info(file: Path, as_json: bool) -> None:
 
 
 def _describe_saved(path: Path, text: str, facts: dict[str, Any], as_json: bool) -> None:
-    from emulator.api.sheet import text_row
+    from emulator.api.summary import text_row
 
     size = path.stat().st_size
     if as_json:
@@ -49,13 +49,13 @@ def _describe_saved(path: Path, text: str, facts: dict[str, Any], as_json: bool)
 
 def _describe_output(path: Path, as_json: bool) -> None:
     """A folder of several pathways, levels or ESMs gives one description for each."""
-    from emulator.api import output_summary
-    from emulator.io.writers.finding import outputs_at, where_written
+    from emulator.api import summary
+    from emulator.generate.writers.finding import outputs_at, where_written
 
     root = where_written(path)
     outputs = outputs_at(root)
     if as_json:
-        facts = [output_summary.facts(output) for output in outputs]
+        facts = [summary.output_facts(output) for output in outputs]
         click.echo(json.dumps(facts[0] if len(facts) == 1 else {"parts": facts}, indent=2))
     else:
-        click.echo("\n\n".join(output_summary.as_text(output, root) for output in outputs))
+        click.echo("\n\n".join(summary.as_text(output, root) for output in outputs))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import click
 
 import emulator
-from emulator.base.messages import byte_size
 from emulator.cli import base
-from emulator.io.atomic import check_target
+from emulator.core.messages import byte_size
+from emulator.io.files import check_target
 
 
 class _InPlace(base.Command):
@@ -44,7 +44,7 @@ def reduce(
     Example:
       emulator-reduce full.h5 -o small.h5 --knots 32 --tolerance 0.05
     """
-    from emulator.io.formats.weather_file import is_weather_file
+    from emulator.days.file import is_weather_file
 
     if dry_run:
         output = None
@@ -90,7 +90,7 @@ def _reduce_weather(path: Path, part: dict[str, Any]) -> _Reduced:
 def _reduce_model(
     path: Path, part: dict[str, Any], knots: int | None, tolerance: float | None
 ) -> _Reduced:
-    from emulator.api.inspection import introduced_error
+    from emulator.api.view import introduced_error
 
     with emulator.open(path) as full:
         before = full.sizes()

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from emulator.base.messages import EmulatorError, counted
 from emulator.cli import base
+from emulator.core.messages import EmulatorError, counted
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -46,6 +46,7 @@ def create(spec: Path, output: Path) -> None:
     Example:
       emulator sweep create data_sample/sweep.toml -o study
     """
+
     from emulator.cli.footprints import inspect
     from emulator.sweep import creation
 
@@ -91,7 +92,7 @@ def status(folder: Path, where: Any, as_json: bool) -> None:
     Example:
       emulator sweep status study
     """
-    from emulator.sweep import report
+    from emulator.sweep import runner
 
-    entries = report.entries(folder, where)
-    click.echo(report.as_json(entries) if as_json else report.as_text(entries))
+    entries = runner.entries(folder, where)
+    click.echo(runner.as_json(entries) if as_json else runner.as_text(entries))

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+import emulator
 from emulator.cli import base
-from emulator.cli.predictors import predictors_option
-from emulator.cli.reading import gather_sources, kinds_option, runs_options
-from emulator.io.atomic import check_target
+from emulator.cli.flags import gather_sources, kinds_option, predictors_option, runs_options
+from emulator.io.files import check_target
 
 # The flags that say how to fit, by their keywords. A dry run has no use for them.
 FITTING_OPTIONS = {
@@ -80,16 +80,38 @@ def train(output: Path | None, dry_run: bool, overwrite: bool, **options: Any) -
     if output is None:
         raise click.UsageError("Name the model file with -o, or ask for --dry-run.")
     check_target(output, overwrite)
-    from emulator.api.training import train_to_file
+    from emulator.model.training import train_to_file
 
     train_to_file(sources, output, overwrite, **options)
     base.report_file(output)
 
 
 def _describe(sources: Any, options: dict[str, Any]) -> None:
-    from emulator.io.runs import describe, read_for_training
+    from emulator.model.reading import describe, read_for_training
 
     unused = {*FITTING_OPTIONS, "preindustrial", "keep_training_data", "scheduler"}
     reading = {name: value for name, value in options.items() if name not in unused}
     with ExitStack() as scratch:
         click.echo(describe(read_for_training(sources, scratch, **reading)))
+
+
+# --- The command that tells a model its ESM's pre-industrial temperature.
+
+
+@click.command(cls=base.Command)
+@click.argument("model", type=base.PATH)
+@click.argument("kelvin", type=float)
+@click.option("-o", "--output", type=base.PATH, required=True, help="The model file to write.")
+@base.overwrite_option
+def preindustrial(model: Path, kelvin: float, output: Path, overwrite: bool) -> None:
+    """Copy MODEL, and tell it the ESM's global mean temperature over 1850-1900.
+
+    A model trained on scenarios alone needs that for --warming and for --baseline 1850-1900.
+
+    \b
+    Example:
+      emulator preindustrial model.h5 286.9 -o told.h5
+    """
+    told = emulator.load(model).with_preindustrial(kelvin)
+    told.save(output, keep_training_data="training_data" in told.sizes(), overwrite=overwrite)
+    click.echo(f"Wrote {output}, whose warming is counted from {kelvin:.3f} K.")

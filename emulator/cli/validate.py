@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import emulator
-from emulator.base.messages import log
 from emulator.cli import base
-from emulator.cli.predictors import predictors_option
-from emulator.cli.reading import gather_sources, runs_options
+from emulator.cli.flags import gather_sources, predictors_option, runs_options
 from emulator.cli.train import training_options
-from emulator.io.atomic import check_target, replacing
+from emulator.core.messages import log
+from emulator.io.files import check_target, replacing
 
 if TYPE_CHECKING:
     import xarray as xr

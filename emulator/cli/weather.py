@@ -6,17 +6,17 @@ from typing import Any
 import click
 
 import emulator
-from emulator.cli import base, reading
-from emulator.io.atomic import check_target
+from emulator.cli import base, flags
+from emulator.io.files import check_target
 
 
 @click.command(cls=base.Command)
 @click.argument("files", nargs=-1, required=True, type=base.FILES)
 @click.option("-o", "--output", type=base.PATH, required=True, help="The weather file to write.")
 @base.variables_option
-@reading.record_years_option
-@reading.kinds_option
-@reading.overriding_options(
+@flags.record_years_option
+@flags.kinds_option
+@flags.overriding_options(
     temperature="The daily mean temperature, if oddly named.",
     drop_incomplete="Leave out cells that lack over a tenth of their days.",
 )

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from emulator.base.arrays import Array
-from emulator.base.compiling import kernel
-from emulator.interp.linear import interpolate, read_only
+from emulator.core.arrays import Array, read_only
+from emulator.interp.linear import interpolate
+from emulator.kernels.compiling import kernel
 
 FEWEST_KNOTS = 16  # 8 moved a desert's mean rain by 71%
 MOST_KNOTS = 4096

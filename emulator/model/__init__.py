@@ -1,1 +1,1 @@
-"""What an emulator is made of: its header, and its store of arrays by tile."""
+"""The method, one module for each idea; its fitting, its reducer and its file."""

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.base.arrays import Array
+from emulator.core.arrays import Array
 from emulator.interp.tables import Packed
-from emulator.method.marginals import Columns
-from emulator.method.response import Response
-from emulator.method.spread import Spread
+from emulator.model.marginals import Columns
+from emulator.model.response import Response
+from emulator.model.spread import Spread
 
 TILE = 512  # columns at a time: their tables, loadings and scores then stay in cache
 BLOCK_CELLS = 512  # in a block of the file and of the hash: tuning must not change it

@@ -8,32 +8,32 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from emulator.base.messages import require
+from emulator.core.messages import require
 
 # Each function, and the module that holds it.
 _HOMES = {
-    "adjustment": "emulator.plot.bias",
+    "adjustment": "emulator.plot.charts",
     "by_region": "emulator.plot.maps",
     "fan": "emulator.plot.charts",
     "field": "emulator.plot.maps",
     "overview": "emulator.plot.charts",
     "probability": "emulator.plot.risk",
-    "sizes": "emulator.plot.parts",
-    "table": "emulator.plot.parts",
+    "sizes": "emulator.plot.charts",
+    "table": "emulator.plot.charts",
     "validation": "emulator.plot.panels",
-    "warming_pattern": "emulator.plot.pattern",
+    "warming_pattern": "emulator.plot.charts",
 }
 
 if TYPE_CHECKING:  # The same names, for editors and type checkers, which cannot follow the table.
-    from emulator.plot.bias import adjustment as adjustment
+    from emulator.plot.charts import adjustment as adjustment
     from emulator.plot.charts import fan as fan
     from emulator.plot.charts import overview as overview
+    from emulator.plot.charts import sizes as sizes
+    from emulator.plot.charts import table as table
+    from emulator.plot.charts import warming_pattern as warming_pattern
     from emulator.plot.maps import by_region as by_region
     from emulator.plot.maps import field as field
     from emulator.plot.panels import validation as validation
-    from emulator.plot.parts import sizes as sizes
-    from emulator.plot.parts import table as table
-    from emulator.plot.pattern import warming_pattern as warming_pattern
     from emulator.plot.risk import probability as probability
 else:
     __all__ = list(_HOMES)

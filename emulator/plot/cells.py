@@ -1,15 +1,28 @@
 """Which point of a field each pixel shows, for any kind of grid."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from scipy.spatial import KDTree
 
-from emulator.base.arrays import Array
-from emulator.domain.grid import nearest_places, unit_vectors
-from emulator.io.cf.coordinates import Points
-from emulator.plot.frames import Frame, Pixels, frame_around, frame_of_places, unbroken
+from emulator.core.arrays import Array
+from emulator.core.grid import Coordinate, Grid, nearest_places, unit_vectors
+from emulator.core.messages import require
+from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
+from emulator.places.regions import read_masks
+from emulator.plot.frames import (
+    HALO,
+    PEN_UP,
+    Frame,
+    Pixels,
+    draw_lines,
+    frame_around,
+    frame_of_places,
+    unbroken,
+)
 
 NOTHING = -1  # in place of a point's number, where a pixel shows none
 FEWEST_IN_A_LATTICE = 20
@@ -128,3 +141,82 @@ def _neighbour_distances(lat: Array, lon: Array) -> Array:
         return np.array([LONE_CELL])
     chords, _ = KDTree(places).query(places, [2])
     return np.asarray(np.degrees(chords))
+
+
+# --- Regions on a map. They are read just as `regions=` reads them, from shapes or from a mask.
+
+OUTLINE: dict[str, Any] = {"linewidth": 0.9, "path_effects": HALO, "gid": "outlines"}
+LONGEST_EDGE = 1.0  # degrees: a straight edge must bend with the projection
+MASK_ROWS = 360  # of pixels
+
+
+def named_shapes(source: Any, names: str | None = None) -> dict[str, Any]:
+    """Return shapely polygons in degrees. `names` is the column that names them."""
+    require("shapely", "regions")
+    from emulator.places.shapes import read_shapes
+
+    shapes = read_shapes(source, names)
+    return dict(zip(shapes.names, shapes.outlines, strict=True))
+
+
+def draw_shapes(ax: Axes, frame: Frame, shapes: list[Any]) -> None:
+    draw_lines(ax, frame, borders(shapes), color="black", **OUTLINE)
+
+
+def borders(shapes: list[Any]) -> Array:
+    """Return the (vertices, 2) of all outer borders and holes, with a row of NaN after each."""
+    import shapely
+    from shapely.affinity import translate
+
+    lines = [PEN_UP]
+    for shape in shapes:
+        if not shape.is_empty:
+            # Where a shape goes on beyond the date line, the cut along it is no border.
+            border = shape.boundary - translate(shape, 360) - translate(shape, -360)
+            for part in shapely.get_parts(shapely.segmentize(border, LONGEST_EDGE)):
+                lines += [shapely.get_coordinates(part), PEN_UP]
+    return np.concatenate(lines)
+
+
+def shape_shown_by(pixels: Pixels, shapes: list[Any]) -> Array:
+    """Return the number of the shape at each pixel. Where shapes overlap, the smallest is seen."""
+    import shapely
+
+    lon = (pixels.lon + 180) % 360 - 180
+    shown = np.full(lon.shape, NOTHING)
+    for number in np.argsort(-shapely.area(shapes), kind="stable"):
+        west, south, east, north = shapely.bounds(shapes[number])
+        near = (west <= lon) & (lon <= east) & (south <= pixels.lat) & (pixels.lat <= north)
+        inside = shapely.intersects_xy(shapes[number], lon[near], pixels.lat[near])
+        shown[near] = np.where(inside, number, shown[near])
+    return np.where(pixels.on_map, shown, NOTHING)
+
+
+def draw_mask(ax: Axes, frame: Frame, mask: Any, data: xr.DataArray) -> None:
+    """Outline the cells of `data` that lie in each region of a mask.
+
+    Of a fractional mask, those cells count that have at least half of the region's largest share.
+    """
+    grid = _grid_of(data)
+    regions = read_masks(grid, mask)
+    pixels = frame.pixels(MASK_ROWS)
+    cell = cells_at(grid.lat, grid.lon).shown_by(pixels)
+    for region in np.unique(regions.region):
+        own = regions.region == region
+        shares = regions.share[own]
+        inside = np.isin(cell, regions.cell[own][shares >= shares.max() / 2])
+        if inside.any() and not inside.all():
+            heights = np.ma.MaskedArray(inside, ~pixels.on_map, dtype="f4")
+            ax.contour(pixels.x, pixels.y, heights, [0.5], colors="black").set(**OUTLINE)
+
+
+def _grid_of(data: xr.DataArray) -> Grid:
+    points = points_of(data, "The field")
+    lat_name, lon_name = lat_lon_names(data, "The field")
+    coords = {
+        name: Coordinate(tuple(map(str, data[name].dims)), data[name].values)
+        for name in (lat_name, lon_name)
+    }
+    index = np.flatnonzero(np.isfinite(points.lat + points.lon))
+    dims = tuple(map(str, points.dims))
+    return Grid(dims, points.shape, coords, lat_name, lon_name, index, area=np.ones(len(index)))

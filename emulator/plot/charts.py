@@ -1,5 +1,6 @@
 """An ensemble through time, beside a climate-model run."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -7,24 +8,145 @@ import xarray as xr
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.special import ndtr, ndtri
 
-from emulator.api.description import describe
 from emulator.api.emulator import Emulator
-from emulator.api.selection import choose_region
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing
-from emulator.domain.calendars import step_days
-from emulator.domain.grid import SAME_PLACE, Grid, nearest_places
-from emulator.domain.samples import Variable
-from emulator.domain.units import conversion, is_difference
+from emulator.api.view import describe
+from emulator.core.arrays import Array
+from emulator.core.calendars import step_days
+from emulator.core.grid import SAME_PLACE, Grid, nearest_places
+from emulator.core.messages import EmulatorError, byte_size, listing
+from emulator.core.samples import Variable
+from emulator.core.units import conversion, is_difference
+from emulator.core.variables import RATIO
+from emulator.generate.selection import choose_region
+from emulator.interp.tables import plotting_positions
 from emulator.io.cf.coordinates import points_of
-from emulator.io.places import locate
-from emulator.plot import wording
+from emulator.places.cells import locate
+from emulator.plot import base
 from emulator.plot.base import EMULATED, ESM, canvas, legend_below, set_title, with_units
 from emulator.plot.frames import unbroken
 from emulator.plot.maps import field
-from emulator.plot.parts import Place, nearest_cell
-from emulator.plot.pattern import warming_pattern
+
+# --- Charts of an emulator's parts: one cell's table, and the size of each component.
+
+Place = tuple[float, float]  # latitude, longitude
+
+
+def table(
+    emu: Emulator,
+    place: Place,
+    ax: Axes | None = None,
+    *,
+    variable: str | None = None,
+    month: int = 1,
+) -> Figure:
+    """Draw the quantile table of the cell nearest `place`, over its samples if they were kept."""
+    description = describe(emu)
+    chosen = description.variable(variable)
+    grid = description.grid
+    if month not in range(1, description.months + 1):
+        raise EmulatorError(
+            f"month runs from 1 to {description.months} here, and {month!r} was given."
+        )
+    cell = nearest_cell(grid, place)
+    position = np.unravel_index(grid.index[cell[0]], grid.shape)
+
+    def in_the_month(data: xr.DataArray) -> Array:
+        return (data.sel(month=month) if description.months > 1 else data).values.ravel()
+
+    figure, ax = canvas(ax)
+    if description.has_training_data:
+        residuals = emu.training_residuals()[chosen.name]
+        samples = np.sort(in_the_month(residuals.isel(dict(zip(grid.dims, position, strict=True)))))
+        scores = ndtri(plotting_positions(len(samples)))
+        ax.plot(scores, samples, "o", color=ESM, ms=4, mew=0, label=f"{len(samples)} samples")
+
+    only_there = np.full(grid.shape, False)
+    only_there[position] = True
+    knots = description.knot_scores
+    one_cell = emu.reduce(variables=chosen.name, region=only_there)
+    quantiles = one_cell.quantile(ndtr(knots))[chosen.name]
+    label = f"table of {len(knots)} knots"
+    ax.plot(knots, in_the_month(quantiles), "|-", color=EMULATED, lw=1, label=label)
+
+    units = "factor" if chosen.kind == RATIO else quantiles.attrs.get("units")
+    ax.set(xlabel="Normal score", ylabel=with_units(f"Residual of {chosen.name}", units))
+    when = f" in {base.label('month', month)}" if description.months > 1 else ""
+    set_title(ax, f"Residuals of {chosen.name}{when}", base.cell(grid.listed(cell)))
+    legend_below(ax, ax.get_legend_handles_labels()[0])
+    return figure
+
+
+def sizes(emu: Emulator, ax: Axes | None = None) -> Figure:
+    """Draw the bytes that each component takes in memory."""
+    bytes_of = emu.sizes()
+    components = sorted(bytes_of, key=lambda name: bytes_of[name])
+    names = [name.replace("_", " ") for name in components]
+    megabytes = [bytes_of[name] / 1e6 for name in components]
+
+    figure, ax = canvas(ax)
+    bars = ax.barh(names, megabytes, color=EMULATED)
+    ax.bar_label(bars, [byte_size(bytes_of[name]) for name in components], padding=3)
+    ax.set_xlabel("MB")
+    ax.margins(x=0.18)
+    set_title(ax, f"The emulator takes {byte_size(sum(bytes_of.values()))} in memory")
+    return figure
+
+
+def nearest_cell(grid: Grid, place: Place) -> Array:
+    """Return the number of the cell nearest a place, as an array of one."""
+    if np.shape(place) != (2,) or not (abs(place[0]) <= 90 and abs(place[1]) <= 360):
+        raise EmulatorError(f"A place is (latitude, longitude) in degrees, not {place!r}.")
+    lat, lon = place
+    cell, _ = nearest_places(grid.lat, grid.lon, np.array([lat]), np.array([lon]))
+    return cell
+
+
+# --- The map of an emulator's response to warming.
+
+
+def warming_pattern(
+    emu: Emulator, variable: str | None = None, ax: Axes | None = None, **style: Any
+) -> Figure:
+    """Map the change per K of global warming, from the coolest training year to the warmest.
+
+    Months are averaged. `style` takes the keywords of `field`.
+    """
+    description = describe(emu)
+    chosen = description.variable(variable)
+    change = _change_per_kelvin(emu, chosen)
+    known = change.values[np.isfinite(change.values)]
+    defaults: dict[str, Any] = {"cmap": "BrBG" if chosen.kind == RATIO else "RdBu_r"}
+    if chosen.kind != RATIO and known.size and (known > 0).mean() > 0.99:
+        defaults = {"cmap": "OrRd"}
+    elif known.size and "norm" not in style:
+        reach = abs(style.get("vmax") or np.quantile(np.abs(known), 0.98))
+        defaults |= {"vmin": -reach, "vmax": reach}
+    predictor = "global" if description.true_global_mean else "area"
+    defaults["title"] = f"Response of {chosen.name} to {predictor} warming"
+    return field(change, ax, **(defaults | style))
+
+
+def _change_per_kelvin(emu: Emulator, variable: Variable) -> xr.DataArray:
+    def response(run: xr.DataArray, year: xr.DataArray) -> xr.DataArray:
+        forced = emu.forced(run, years=(int(year), int(year)), variables=variable.name)
+        return forced[variable.name].astype("f8").mean("time")
+
+    coolest = min(emu.runs.values(), key=lambda run: float(run.min()))
+    warmest = max(emu.runs.values(), key=lambda run: float(run.max()))
+    warming = float(warmest.max() - coolest.min())
+    if warming < 1e-3:
+        raise EmulatorError("The training runs do not warm, so there is no warming pattern.")
+    cool = response(coolest, coolest.idxmin())
+    warm = response(warmest, warmest.idxmax())
+    change = (warm - cool) / warming
+    if variable.kind == RATIO:
+        return (100 * change / cool.where(cool > 0)).assign_attrs(units="% per K")
+    return change.assign_attrs(units=f"{variable.units} per K")
+
+
+# --- An ensemble through time, beside a climate-model run.
 
 
 def fan(
@@ -53,7 +175,7 @@ def fan(
         grid, where = _area(description.grid, options)
     elif region is None:
         grid = description.grid.listed(nearest_cell(description.grid, place))
-        where = wording.cell(grid)
+        where = base.cell(grid)
         options["cells"] = [(grid.lat[0], grid.lon[0])]
     else:
         raise EmulatorError("Give a place or a region, not both.")
@@ -98,11 +220,11 @@ def _area(whole: Grid, options: dict[str, Any]) -> tuple[Grid, str]:
     else:
         _, grid = choose_region(whole, options["region"])
     if grid.size == 1:
-        return grid, wording.cell(grid)
+        return grid, base.cell(grid)
     lon = unbroken(grid.lon)
     if np.ptp(lon) > 300 and np.ptp(grid.lat) > 120 and grid.size == whole.size:
         return grid, f"over all {grid.size:,} cells"
-    box = wording.box(grid.lat.min(), grid.lat.max(), lon.min(), lon.max())
+    box = base.box(grid.lat.min(), grid.lat.max(), lon.min(), lon.max())
     return grid, f"over {grid.size:,} cells, {box}"
 
 
@@ -134,3 +256,56 @@ def _annual_means(series: xr.DataArray, variable: Variable, units: str) -> tuple
     scale, offset = conversion(own_units, units, days, is_difference(variable))
     converted = values * scale + offset
     return years, (converted * days).sum(-1) / days.sum(-1)
+
+
+# --- The map of how far an emulator was adjusted.
+
+WIDEST_PERCENT = 100.0  # of the colour scale: a desert's thousands would hide all else
+
+
+def adjustment(
+    emu: Emulator,
+    variable: str | None = None,
+    ax: Axes | None = None,
+    *,
+    month: int | None = None,
+    **style: Any,
+) -> Figure:
+    """Map what `adjust` added to the mean of the observed years. For rain it is in %.
+
+    month: from 1 to 12. By default months are averaged. `style` takes the keywords of `field`.
+    """
+    sizes = _during(emu.adjustment(), month)
+    description = describe(emu)
+    adjusted = [one.name for one in description.variables if f"{one.name}_after" in sizes]
+    chosen = description.variable(variable or adjusted[0])
+    if chosen.name not in adjusted:
+        raise EmulatorError(f"{chosen.name} was not adjusted. Name one of {listing(adjusted)}.")
+
+    before = sizes[f"{chosen.name}_before"]
+    change = (sizes[f"{chosen.name}_after"] - before).assign_attrs(units=chosen.units)
+    defaults: dict[str, Any] = {"cmap": "RdBu_r"}
+    widest = np.inf
+    if chosen.kind == RATIO:
+        # Rain where the ESM has none is off any scale, and is shown at its wet end.
+        percent = (100 * change / before.where(before > 0)).fillna(1e6 * np.sign(change))
+        change = percent.assign_attrs(units="%")
+        defaults = {"cmap": "BrBG"}
+        widest = WIDEST_PERCENT
+    if "norm" not in style:
+        usual = min(float(np.nanquantile(np.abs(change), 0.98)), widest)
+        reach = abs(style.get("vmax") or usual or 1)
+        defaults |= {"vmin": -reach, "vmax": reach}
+    when = "" if month is None else f" in {base.label('month', month)}"
+    defaults["title"] = f"Adjustment of {chosen.name}{when}: observed minus emulated"
+    return field(change, ax, **(defaults | style))
+
+
+def _during(sizes: xr.Dataset, month: int | None) -> xr.Dataset:
+    if month is None:
+        return sizes.mean("month") if "month" in sizes.dims else sizes
+    if "month" not in sizes.dims:
+        raise EmulatorError("The emulator is annual. Drop month=.")
+    if not (isinstance(month, Integral) and 1 <= month <= 12):
+        raise EmulatorError(f"month= takes a number from 1 to 12, not {month!r}.")
+    return sizes.sel(month=month, drop=True)

@@ -9,17 +9,23 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing
+from emulator.core.arrays import Array
+from emulator.core.messages import EmulatorError, listing
 from emulator.io.cf.coordinates import Points, points_of
-from emulator.io.regions import is_shapes
-from emulator.plot import wording
-from emulator.plot.base import canvas, room, set_title
-from emulator.plot.cells import NOTHING, are_stations, cells_at
-from emulator.plot.coasts import draw_coasts
-from emulator.plot.colours import colour_bar, colour_scale
-from emulator.plot.frames import Frame, Pixels, frame_of_places
-from emulator.plot.outlines import borders, draw_mask, draw_shapes, named_shapes, shape_shown_by
+from emulator.places.regions import is_shapes
+from emulator.plot import base
+from emulator.plot.base import canvas, colour_bar, colour_scale, room, set_title
+from emulator.plot.cells import (
+    NOTHING,
+    are_stations,
+    borders,
+    cells_at,
+    draw_mask,
+    draw_shapes,
+    named_shapes,
+    shape_shown_by,
+)
+from emulator.plot.frames import Frame, Pixels, draw_coasts, frame_of_places
 
 POINTS_BETWEEN_DOTS = 3
 ROWS = 360  # of pixels
@@ -137,7 +143,7 @@ def _caption(
     ax: Axes, drawn: ScalarMappable, data: xr.DataArray, title: str | None, label: str | None
 ) -> None:
     if title is None:
-        title = f"{data.attrs.get('long_name', data.name or '')}\n{wording.selection(data)}"
+        title = f"{data.attrs.get('long_name', data.name or '')}\n{base.selection(data)}"
     if label is None:
         label = str(data.attrs.get("units", ""))
     set_title(ax, title)

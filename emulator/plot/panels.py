@@ -6,8 +6,8 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing
+from emulator.core.arrays import Array
+from emulator.core.messages import EmulatorError, listing
 from emulator.plot.base import EMULATED, ESM, with_units
 from emulator.plot.maps import field
 

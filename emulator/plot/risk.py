@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.special import stdtrit
 
-from emulator.base.messages import EmulatorError, listing
-from emulator.plot import wording
+from emulator.core.messages import EmulatorError, listing
+from emulator.plot import base
 from emulator.plot.base import (
     PALETTE,
     POINTS_PER_INCH,
@@ -62,7 +62,7 @@ def probability(
     panels, lines = _arrangement(chance.best)
     if title is None:
         # A threshold that came from .quantile leaves that coordinate behind on the events.
-        picked = wording.selection(events.drop_vars("quantile", errors="ignore"))
+        picked = base.selection(events.drop_vars("quantile", errors="ignore"))
         title = f"Chance of the event at each warming level\n{picked}"
     ylabel = "Probability (%)"
     if chance.low.notnull().any():
@@ -192,7 +192,7 @@ def _draw_panels(chance: Chance, panels: str, lines: str | None, xlabel: str) ->
 
 
 def _name(chance: Chance, dim: str, number: int) -> str:
-    return wording.label(dim, chance.best[dim].values[number])
+    return base.label(dim, chance.best[dim].values[number])
 
 
 def _warming_label(events: xr.DataArray) -> str:

@@ -1,21 +1,101 @@
 """A sweep's folder: its jobs, and what each has done."""
 
+import glob
 import hashlib
 import json
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cache
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from emulator.base.messages import EmulatorError, listing, warn
-from emulator.io.member_files import (
+from emulator.core.messages import EmulatorError, listing, warn
+from emulator.generate.writers.member_files import (
     description_of,
     files_by_member,
     files_described_by,
     member_file,
 )
-from emulator.sweep.files import digest, files_of, lock, write
-from emulator.sweep.spec import Row, check_known
+from emulator.io.files import Lock, replacing, try_lock
+from emulator.sweep.spec import Row, check_known, label
+
+# --- The files of a sweep: finding and hashing inputs, writing its own, and its locks.
+
+SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+
+
+def files_of(text: str, root: Path) -> Iterator[str]:
+    """Name the files in a file, folder or glob, relative to `root`."""
+    if os.path.lexists(root / text):
+        matches = [text]
+    else:
+        matches = sorted(glob.glob(text, root_dir=root, recursive=True))  # noqa: PTH207
+    for match in matches:
+        if (root / match).is_dir():
+            yield from _files_below(Path(match), root)
+        else:
+            yield str(Path(match))
+            yield from (str(Path(match).with_name(name)) for name in _companions(root / match))
+
+
+def _files_below(folder: Path, root: Path) -> Iterator[str]:
+    for child in sorted((root / folder).iterdir()):
+        if child.is_dir():
+            yield from _files_below(folder / child.name, root)
+        else:
+            yield str(folder / child.name)
+
+
+def _companions(file: Path) -> list[str]:
+    """Name the files beside this one that are read with it, such as the rest of a shapefile."""
+    others = [description_of(file)]
+    if file.suffix.lower() == ".shp":
+        endings = [*SHAPEFILE_PARTS, *map(str.upper, SHAPEFILE_PARTS)]
+        others += [file.with_suffix(ending) for ending in endings]
+    return [other.name for other in others if other != file and other.is_file()]
+
+
+def digest(path: Path) -> str:
+    """Hash a file, once for all the jobs that read it."""
+    stat = path.stat()
+    return _digest(path, version=(stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@cache
+def _digest(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write(path: Path, text: str, executable: bool = False) -> bool:
+    """Write a file unless it already holds `text`, and tell whether it was written."""
+    content = text.encode(errors="surrogateescape")
+    if path.exists() and path.read_bytes() == content:
+        return False
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+        if executable:
+            partial.chmod(partial.stat().st_mode | 0o111)
+    return True
+
+
+def open_lock(root: Path, name: str = "sweep") -> IO[bytes]:
+    (root / "state").mkdir(parents=True, exist_ok=True)
+    return (root / "state" / f"{name}.lock").open("ab+")
+
+
+def lock(file: IO[bytes], shared: bool = False) -> bool:
+    """Try to lock a file, and tell whether the caller may go on."""
+    outcome = try_lock(file, shared)
+    if outcome is Lock.UNSUPPORTED:
+        warn("There are no file locks here. Do not start a job that is already running.")
+    return outcome is not Lock.BUSY
+
+
+# --- A sweep's folder: its jobs, and what each has done.
 
 FORMAT = 1
 OWN = ("manifest.json", "array.sh", "files", "jobs", "logs", "state", "outdated", "kept")
@@ -177,3 +257,54 @@ class Sweep:
 
 def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and not (path / ".zgroup").exists()
+
+
+# --- Move old results out of a job's way, so that it starts afresh and nothing is lost.
+#
+# Whatever a job then finds there after a kill is safe to resume from.
+
+
+def clear_way(sweep: Sweep, job: Job) -> None:
+    """Set aside what is outdated among a job's files, and among the members beside them."""
+    _set_aside(sweep, job)
+    for neighbour in _neighbours(sweep, job):
+        if _is_current(sweep, neighbour):
+            continue
+        with open_lock(sweep.root, neighbour.name) as held:
+            if lock(held):  # or else it is starting, and does this itself
+                _set_aside(sweep, neighbour)
+
+
+def _neighbours(sweep: Sweep, job: Job) -> list[Job]:
+    """Find the other jobs that have members in this job's folders. A folder holds one ensemble."""
+    if not job.members:
+        return []
+    present = {member for output in job.outputs for member in files_by_member(sweep.root / output)}
+    return [
+        other
+        for other in sweep.jobs
+        if other.name != job.name
+        and not set(other.outputs).isdisjoint(job.outputs)
+        and not present.isdisjoint(other.member_ids())
+    ]
+
+
+def _is_current(sweep: Sweep, job: Job) -> bool:
+    return sweep.record(job.name).fingerprint == sweep.fingerprint(job)
+
+
+def _set_aside(sweep: Sweep, job: Job) -> None:
+    """The job's own files wait in `outdated` until it succeeds. Any others are kept for good."""
+    if _is_current(sweep, job):
+        return
+    own = set(sweep.record(job.name).files)
+    outdated = sweep.root / "outdated" / job.name
+    numbered = (sweep.root / "kept" / f"{job.name}-{number}" for number in count(1))
+    kept = next(folder for folder in numbered if not folder.exists())
+    for file in sweep.in_the_way(job):
+        place = (outdated if file in own else kept) / file
+        place.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(place, ignore_errors=True)
+        shutil.move(sweep.root / file, place)
+    if kept.exists():
+        warn(f"Files that {label(job.parameters)} did not write were in its way. See {kept}.")

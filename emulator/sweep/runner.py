@@ -1,24 +1,23 @@
 """Run jobs as processes, and record how each one ends."""
 
+import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
-from emulator.base.messages import EmulatorError, listing, log, warn
-from emulator.base.resources import available_cores
-from emulator.sweep.clearing import clear_way
-from emulator.sweep.files import files_of, lock, open_lock
-from emulator.sweep.folder import Job, Record, Sweep
-from emulator.sweep.spec import label
+from emulator.core.messages import EmulatorError, listing, log, warn
+from emulator.core.threads import available_cores
+from emulator.sweep.folder import STATES, Job, Record, Sweep, clear_way, files_of, lock, open_lock
+from emulator.sweep.spec import Row, label
 
 EMULATOR = [sys.executable, "-P", "-m", "emulator"]  # -P: nothing in the folder is a module
 
@@ -162,3 +161,49 @@ def _failure(status: int, output: str) -> str:
     if not lines:
         return f"Exit status {status}."
     return lines[-1].replace("Aborted!", Record.message)  # a traceback ends with its cause
+
+
+# --- The status of a sweep's jobs, as a table or as JSON.
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    parameters: Row
+    outputs: list[str]
+    state: str
+    message: str
+    log: str
+
+
+def entries(root: Path, where: Sequence[tuple[str, str]]) -> list[Entry]:
+    sweep = Sweep(root)
+    found = []
+    for job in sweep.select(where):
+        state, reason = sweep.status(job)
+        log = str(sweep.log(job))
+        found.append(Entry(job.name, job.parameters, job.outputs, state, reason, log))
+    sweep.warn_of_strays()
+    return found
+
+
+def as_json(jobs: Sequence[Entry]) -> str:
+    counts = {state: sum(job.state == state for job in jobs) for state in STATES}
+    return json.dumps({"counts": counts, "jobs": [asdict(job) for job in jobs]}, indent=2)
+
+
+def as_text(jobs: Sequence[Entry]) -> str:
+    """Count the states of all jobs and of those with each value, then list the failures."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    counts["all"].update(job.state for job in jobs)
+    for parameter in jobs[0].parameters:
+        for job in jobs:
+            counts[f"{parameter}={job.parameters[parameter]}"][job.state] += 1
+    width = max(map(len, counts))
+    lines = [" " * width + "".join(f"{state:>10}" for state in STATES)]
+    for title, count in counts.items():
+        lines.append(title.ljust(width) + "".join(f"{count[state]:>10}" for state in STATES))
+    for job in jobs:
+        if job.state == "failed":
+            lines += ["", f"{label(job.parameters)} failed: {job.message}", f"  Log: {job.log}"]
+    return "\n".join(lines)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from emulator.base.messages import EmulatorError, listing, warn
+from emulator.core.messages import EmulatorError, listing, warn
 
 Row = dict[str, str]  # {parameter: value}
 NAME = re.compile(r"\{([\w-]+)\}")

@@ -5,8 +5,8 @@ The first axis holds runs: the held-out one, then the members, of which the firs
 
 import numpy as np
 
-from emulator.base.arrays import Array
-from emulator.base.compiling import kernel
+from emulator.core.arrays import Array
+from emulator.kernels.compiling import kernel
 from emulator.validation.verdicts import JURY
 
 TRENDS = 3  # the polynomials 1, g and g²

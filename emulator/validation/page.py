@@ -10,9 +10,8 @@ from string import Template
 
 import xarray as xr
 
-from emulator.base.messages import install_command
-from emulator.validation.report import COLUMNS, Row, cells_of, rows_of, summary
-from emulator.validation.stack import single, unstack
+from emulator.core.messages import install_command
+from emulator.validation.report import COLUMNS, Row, cells_of, rows_of, single, summary, unstack
 from emulator.validation.verdicts import JURY
 
 NO_PICTURES = f"For pictures, install matplotlib: {install_command('plot')}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cftime
 import numpy as np
 
-from emulator.base.arrays import Array
+from emulator.core.arrays import Array
 from emulator.io.cf.view import NO_VALUE
 
 CALENDAR_SPELLINGS = {

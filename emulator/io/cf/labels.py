@@ -9,13 +9,12 @@ import cftime
 import numpy as np
 import xarray as xr
 
-from emulator.base.arrays import Array
-from emulator.domain.calendars import GREGORIAN
-from emulator.domain.days import day_method
-from emulator.domain.grid import Grid
-from emulator.domain.request import OutputField, Request
-from emulator.domain.samples import Variable
-from emulator.domain.units import standard_name
+from emulator.core.arrays import Array
+from emulator.core.calendars import GREGORIAN
+from emulator.core.grid import Grid
+from emulator.core.samples import Variable
+from emulator.core.units import standard_name
+from emulator.generate.request import OutputField, Request, day_method
 
 MEMBER = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
 REGION = {"long_name": "region"}

@@ -4,17 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, counted, listing
-from emulator.domain.grid import Coordinate, Grid
+from emulator.core.arrays import Array
+from emulator.core.geometry import areas_from_bounds, areas_from_spacing
+from emulator.core.grid import Coordinate, Grid
+from emulator.core.messages import EmulatorError, counted, listing
 from emulator.io.cf.grids import FileGrid, decode_grid, misplaced, without_bounds
-from emulator.io.cf.packing import Packing
-from emulator.io.runs.areas import areas_from_bounds, areas_from_spacing
-from emulator.io.runs.fields import Field
+from emulator.io.cf.view import Packing
+from emulator.io.runs.fields import Field, Order, area_variable, describe_grid, line_up
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.scanning import area_variable
 from emulator.io.runs.sources import Source
-from emulator.io.runs.space import Order, describe_grid, line_up
 from emulator.io.runs.timeline import Timeline
 
 STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe

@@ -8,18 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing
-from emulator.domain.grid import Grid
-from emulator.domain.units import conversion
-from emulator.domain.years import covers, span_text
-from emulator.io.flags import option
+from emulator.core.arrays import Array
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.units import conversion
+from emulator.core.years import covers, span_text
 from emulator.io.runs.cells import common_points, grid_of_cells
-from emulator.io.runs.fields import Field, described
-from emulator.io.runs.oddities import Survey
+from emulator.io.runs.checks import Survey
+from emulator.io.runs.fields import Field, Order, described, stored_at
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
-from emulator.io.runs.space import Order, stored_at
 from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import holds_differences
 

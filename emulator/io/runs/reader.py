@@ -1,24 +1,39 @@
 """From sources to a plan of what to read: files, fields, runs, timelines and cells."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from emulator.base.messages import EmulatorError, listing, track
-from emulator.domain.calendars import GREGORIAN
-from emulator.domain.units import is_temperature
-from emulator.io.flags import option
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.calendars import GREGORIAN, step_days
+from emulator.core.geometry import SPHERE
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError, listing, option, track, warn
+from emulator.core.samples import Matrix, Run, Samples, Variable
+from emulator.core.scratch import ShelvedYears
+from emulator.core.units import conversion, is_temperature
+from emulator.core.variables import Kind
 from emulator.io.runs.cells import Cells, find_cells
-from emulator.io.runs.fields import Field, file_names
-from emulator.io.runs.matrix import check_enough
-from emulator.io.runs.models import one_esm
-from emulator.io.runs.opening import Groups, open_groups
-from emulator.io.runs.padding import without_padding
+from emulator.io.runs.checks import Survey, warn_of_jumps, warn_of_unlike_runs
+from emulator.io.runs.fields import Field, file_names, scan
+from emulator.io.runs.matrix import Overview, check_enough, look_over, read_matrix, vanishes
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.runs import Pieces, check_complete, find_runs, runs_by_hand
-from emulator.io.runs.scanning import scan
-from emulator.io.runs.sources import Source
+from emulator.io.runs.runs import Pieces, check_complete, find_runs, one_esm, runs_by_hand
+from emulator.io.runs.slabs import SlabReader, without_padding
+from emulator.io.runs.sources import Groups, Source, open_groups
 from emulator.io.runs.timeline import Timeline, common_years, join, months_per_year
-from emulator.io.runs.variables import common_units, find_temperature, with_units
+from emulator.io.runs.variables import (
+    ONE_YEAR,
+    Extent,
+    common_units,
+    describe_variable,
+    find_kind,
+    find_temperature,
+    needs_clipping,
+    with_units,
+)
 
 
 class Gathered(NamedTuple):
@@ -172,3 +187,109 @@ def only_temperature(plan: Plan, reading: Reading) -> Plan:
     name = first_run[0].name
     cells = find_cells(_fields_of(runs), first_run, plan.sources, reading)
     return replace(plan, runs=runs, units={name: plan.units[name]}, months=1, cells=cells)
+
+
+# --- Carry out a plan: read the values, and settle what each variable is.
+
+WHOLE_GLOBE = 0.97  # of its area; leaving out Antarctica and its seas is already too little
+ANOMALY = 4.0  # degC: no global mean is this near to 0
+
+
+class Values(NamedTuple):
+    """A plan's values, as they were read."""
+
+    matrix: Matrix  # (samples, variables, months, cells)
+    grid: Grid
+    runs: tuple[Run, ...]  # whose mean is over the cells, or NaN if there is no temperature
+    true_global_mean: bool
+    temperature_lost_cells: bool  # to the holes in other variables, so that the mean lacks them
+    overview: Overview
+    survey: Survey
+
+
+def _annual_means(means: Array, years: range, units: str, calendar: str) -> Array:
+    """Turn a run's (years, months) area means into annual ones in K."""
+    annual = np.average(means, 1, step_days(years, means.shape[1], calendar))
+    return np.asarray(annual + conversion(units, "K", ONE_YEAR)[1])
+
+
+def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Values:
+    """With `scratch`, a large matrix lies on disk until that closes."""
+    reader = SlabReader(plan.cells, plan.units, plan.months, reading)
+    matrix = read_matrix(list(plan.runs.values()), reader, scratch)
+    check_enough(len(matrix.values), plan.described)
+    reader.survey.warn_of_oddities()
+    overview = look_over(matrix.values, matrix.grid)
+
+    units = plan.units.get(plan.temperature or "")
+    means = overview.area_means if units else np.full_like(overview.area_means, np.nan)
+    calendar = plan.fields[0].time.calendar
+    runs = []
+    for (name, (line, *_)), samples in zip(plan.runs.items(), matrix.samples, strict=True):
+        mean = _annual_means(means[samples], line.years, units or "K", calendar)
+        runs.append(Run(name, np.array(line.years, "i8"), samples, mean))
+    is_global = bool(matrix.grid.area.sum() > WHOLE_GLOBE * SPHERE)
+    if is_global and units == "degC" and abs(means.mean()) < ANOMALY:
+        warn(
+            f"{plan.temperature} has a global mean of {means.mean():.2f} degC, so it seems to hold "
+            "anomalies. Training takes it as absolute: add the climatology back first."
+        )
+    own_holes = reader.incomplete.get(plan.temperature or "")
+    lost_cells = own_holes is not None and (
+        np.count_nonzero(~own_holes[plan.cells.grid.index]) > matrix.grid.size
+    )
+    return Values(
+        matrix=matrix.values,
+        grid=matrix.grid,
+        runs=tuple(runs),
+        true_global_mean=is_global,
+        temperature_lost_cells=bool(lost_cells),
+        overview=overview,
+        survey=reader.survey,
+    )
+
+
+def _clip(matrix: Matrix, column: int, kind: Kind) -> None:
+    if isinstance(matrix, ShelvedYears):
+        matrix.clip(column, kind.lowest, kind.highest)
+    else:
+        np.clip(matrix[:, column], kind.lowest, kind.highest, out=matrix[:, column])
+
+
+def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) -> Variable:
+    """Describe one variable, and clip its values in place to the limits of its kind."""
+    field = next(iter(plan.runs.values()))[column].fields[0]
+    units = plan.units[field.name]
+    overview = values.overview
+    samples = np.concatenate([run.samples for run in values.runs])
+    global_mean = np.concatenate([run.global_mean for run in values.runs])
+    extent = Extent(
+        least=float(overview.least[column]),
+        greatest=float(overview.greatest[column]),
+        vanishes=vanishes(overview.zeros[samples, column], global_mean),
+    )
+    kind = find_kind(field, units, extent, reading)
+    lowest, highest = values.survey.holders_of_extremes(field.name)
+    if needs_clipping(kind, extent, units, lowest, highest, reading):
+        _clip(values.matrix, column, kind)
+    return describe_variable(field, units, kind, extent.greatest)
+
+
+def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
+    """Finish values whose runs have their global means."""
+    variables = [_settle_variable(n, plan, values, reading) for n in range(len(plan.units))]
+    annual = {name: values.overview.annual[:, n] for n, name in enumerate(plan.units)}
+    warn_of_unlike_runs(values.runs, annual)
+    warn_of_jumps(values.runs, list(plan.runs.values()), annual)
+    return Samples(
+        values=values.matrix,
+        variables=tuple(variables),
+        runs=values.runs,
+        grid=values.grid,
+        calendar=plan.fields[0].time.calendar,
+        true_global_mean=values.true_global_mean,
+        esm=plan.esm,
+        files=plan.files,
+        notes=reading.notes(),
+        scenarios=plan.scenarios,
+    )

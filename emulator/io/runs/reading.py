@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, TypedDict, Unpack
 
-from emulator.base.messages import EmulatorError, listing
-from emulator.domain.kinds import ADDITIVE, RATIO, Bounded, Kind
-from emulator.io.flags import option
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.variables import ADDITIVE, RATIO, Bounded, Kind
 
 AXES = ("time", "lat", "lon", "member")
 BY_HAND = "--run NAME=GLOB (sources={name: files})"

@@ -5,11 +5,10 @@ from math import ceil
 
 import numpy as np
 
-from emulator.base.arrays import Array
-from emulator.base.messages import EmulatorError, listing
-from emulator.domain.calendars import step_days
-from emulator.domain.samples import FEWEST_SAMPLES
-from emulator.io.flags import option
+from emulator.core.arrays import Array
+from emulator.core.calendars import step_days
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.samples import FEWEST_SAMPLES
 from emulator.io.runs.fields import Field
 from emulator.io.runs.names import is_scenario
 from emulator.io.runs.reading import BY_HAND, Reading

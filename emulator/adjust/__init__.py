@@ -1,0 +1,1 @@
+"""Give an emulator the observed climate, on the observations' cells."""

@@ -1,0 +1,205 @@
+"""From an emulator and observations to the adjusted emulator."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emulator.adjust import summary
+from emulator.adjust.fitting import adjusted_store, inferred_anchors
+from emulator.adjust.method import Adjustment
+from emulator.adjust.observations import ObservationPlan, plan_observations, read_observations
+from emulator.adjust.surroundings import surroundings, within_reach
+from emulator.core.arrays import Array
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError, counted, listing, log, option
+from emulator.core.samples import Observations
+from emulator.core.threads import thread_limit
+from emulator.core.years import Years, span_text, year_range
+from emulator.days.record import MOST_DISORDER
+from emulator.generate.drivers import labelled_drivers
+from emulator.generate.options import OwnPredictors, given, stated
+from emulator.generate.options import Reading as DriverReading
+from emulator.io.runs.reading import Reading
+from emulator.model import file as model_file
+from emulator.model.fitting import OUT_OF_ORDER
+from emulator.model.header import Header
+from emulator.model.ordering import Ordering
+from emulator.model.predictors import Terms, sample_means
+from emulator.model.reading import ReadingOptions, check_keywords
+from emulator.model.store import Store
+
+RUNS_APART = 0.1  # K: runs that differ by more in the observed years are different pathways
+
+
+class AdjustOptions(ReadingOptions, DriverReading, OwnPredictors, total=False):
+    """The keywords of `adjust`: how the observations are read, and how their global mean is."""
+
+
+class _Period(NamedTuple):
+    """The state of the world in the observed years."""
+
+    terms: Terms
+    global_mean: float  # K, on the ESM's scale
+    source: str
+
+
+def adjust(
+    store: Store,
+    sources: Any,
+    years: Years | None,
+    global_mean: Any,
+    variables: Any,
+    threads: int | None,
+    options: Mapping[str, Any],
+) -> Store:
+    check_keywords(options, AdjustOptions)
+    header = store.header
+    reading = Reading.from_keywords(variables, threads, **given(options, ReadingOptions))
+    wanted = None if years is None else year_range(years)
+    with thread_limit(threads):
+        plan = plan_observations(sources, header.stored_variables, header.months, wanted, reading)
+        plan = replace(plan, grid=_cells_within_reach(header.grid, plan, reading))
+        period = _period(header, plan, global_mean, options, reading)
+        observations = read_observations(plan, header.months, header.calendar, reading)
+        _check_order(header, observations, plan.described, reading)
+
+        observed = list(observations.values)
+        record = Adjustment(
+            years=plan.years,
+            observed=tuple(observed),
+            inferred=tuple(inferred_anchors(header, observed)),
+            global_mean=period.global_mean,
+            terms=tuple(period.terms.values.mean(0).tolist()),
+        )
+        origin = {"files": list(plan.files), "global_mean": period.source}
+        grid = observations.grid
+        new_header = _with_record(header, grid, record, origin, reading.notes())
+        blend = surroundings(header.grid, grid.lat, grid.lon)
+        adjusted = adjusted_store(store, new_header, observations, blend, period.terms)
+    for note in (*reading.notes(), *summary.not_observed(new_header)):
+        log.warning("%s", note)
+    summary.warn_if_implausible(adjusted, plan.described)
+    return adjusted
+
+
+def _with_record(
+    header: Header, grid: Grid, record: Adjustment, origin: dict[str, Any], notes: tuple[str, ...]
+) -> Header:
+    provenance = header.provenance | {
+        "adjusted_to": [*header.provenance.get("adjusted_to", []), origin],
+        "notes": [*header.provenance["notes"], *(f"Adjusting: {note}" for note in notes)],
+    }
+    return replace(
+        header,
+        format=model_file.NEWEST,
+        grid=grid,
+        adjustments=(*header.adjustments, record),
+        provenance=provenance,
+    )
+
+
+def _cells_within_reach(model: Grid, plan: ObservationPlan, reading: Reading) -> Grid:
+    """Return the observations' grid. Places that the model lacks are refused, or dropped."""
+    grid = plan.grid
+    inside = within_reach(model, grid.lat, grid.lon)
+    if inside.all():
+        return grid
+    outside = np.flatnonzero(~inside)
+    how_many = f"{len(outside):,} of its {counted(grid.size, 'cell')}"
+    if inside.any() and reading.drop_incomplete:
+        reading.note(plan.described, f"dropped {how_many}, which lie outside the emulator's.")
+        return grid.only(inside)
+    remedy = "Check their coordinates, or adjust an emulator that covers them."
+    if inside.any():
+        remedy = f"Cut them from the files, or leave them out with {option('drop_incomplete')}."
+    raise EmulatorError(
+        f"{plan.described}: the observations lie outside the emulator's cells in {how_many}, such "
+        f"as {grid.place(grid.index[outside[0]])}. The emulator "
+        f"has {counted(model.size, 'cell')}, at {model.extent()}. {remedy}"
+    )
+
+
+def _check_order(header: Header, observations: Observations, files: str, reading: Reading) -> None:
+    """Refuse temperatures that are often out of order, and note those that seldom are."""
+    orderings = list(header.orderings)
+    for one, other in combinations(header.orderings, 2):
+        if one.anchor == other.anchor and one.anchor not in observations.values:
+            offset = one.offset - other.offset
+            orderings.append(Ordering(one.variable, other.variable, one.sign, offset))
+    values = observations.values
+    for ordering in orderings:
+        if not {ordering.variable, ordering.anchor} <= set(values):
+            continue
+        gap = ordering.gap(values[ordering.variable], values[ordering.anchor])
+        crossed = np.nanmean(gap, 0) < -OUT_OF_ORDER
+        side = "below" if ordering.sign > 0 else "above"
+        how_many = f"{crossed.sum():,} of {crossed.size:,} columns (a cell in one month)"
+        fact = f"its mean lies {side} that of {ordering.anchor} in {how_many}"
+        if crossed.mean() > MOST_DISORDER:
+            raise EmulatorError(
+                f"{files}, {ordering.variable}: {fact}. Check that the minimum, mean and maximum "
+                f"are not swapped, and their {option('units')}."
+            )
+        if crossed.any():
+            reading.note(ordering.variable, f"{fact}, and was taken as equal to it there.")
+
+
+def _period(
+    header: Header,
+    plan: ObservationPlan,
+    global_mean: Any,
+    options: Mapping[str, Any],
+    reading: Reading,
+) -> _Period:
+    of_driver = given(options, DriverReading) | given(options, OwnPredictors)
+    if global_mean is not None:
+        ((_, driver),) = labelled_drivers(header, global_mean, plan.years, of_driver)
+        assert driver is not None
+        return _Period(header.terms(driver), float(driver.values.mean()), driver.source)
+    if unused := stated(of_driver):
+        raise EmulatorError(f"{listing(unused)} applies to {option('global_mean')}. Give that too.")
+    return _period_of_runs(header, plan, reading)
+
+
+def _period_of_runs(header: Header, plan: ObservationPlan, reading: Reading) -> _Period:
+    """Take each observed year to be the mean of the training years with its number."""
+    samples = [
+        np.unique(np.concatenate([run.samples[run.years == year] for run in header.runs]))
+        for year in plan.years
+    ]
+    if not all(map(len, samples)):
+        raise _not_covered(header, plan, [len(found) > 0 for found in samples])
+
+    def by_year(series: Array) -> Array:
+        return np.array([series[found].mean(0) for found in samples])
+
+    means = sample_means(header.runs)
+    apart = np.mean([np.ptp(means[found]) for found in samples])
+    if apart > RUNS_APART:
+        reading.note(
+            "The training runs",
+            f"they are {apart:.2f} K apart in {span_text(plan.years)}, and their mean was taken "
+            f"for the observed world. To choose a pathway, use {option('global_mean')}.",
+        )
+    trained = header.design().terms
+    terms = trained._replace(
+        values=by_year(trained.values),
+        warming=by_year(trained.warming),
+        beyond=by_year(trained.beyond),
+    )
+    return _Period(terms, float(by_year(means).mean()), "the training runs")
+
+
+def _not_covered(header: Header, plan: ObservationPlan, is_covered: list[bool]) -> EmulatorError:
+    spans = dict.fromkeys(span_text(run.years.tolist()) for run in header.runs)
+    remedy = "Train with the historical run too"
+    if any(is_covered):
+        remedy = f"Choose years that they cover with {option('years')}"
+    return EmulatorError(
+        f"The training runs ({listing(spans)}) do not cover {span_text(plan.years)}, the years of "
+        f"the observations ({plan.described}), so the ESM's climate then is unknown. {remedy}, or "
+        f"give the global mean temperature of those years with {option('global_mean')}."
+    )

@@ -1,0 +1,189 @@
+"""What an emulator was adjusted to, and by how much: as plain values, text and a Dataset."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from emulator.adjust.factors import LARGEST_FACTOR
+from emulator.core.arrays import Array, divide
+from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.units import degrees_per_kelvin
+from emulator.core.variables import RATIO
+from emulator.core.years import span_text
+from emulator.io.cf import labels
+from emulator.model.header import Header
+from emulator.model.store import Store
+
+IMPLAUSIBLE_OFFSET = 15.0  # K, on average over all cells and months
+IMPLAUSIBLE_FACTOR = 5.0
+
+
+class Size(NamedTuple):
+    """How large one variable's adjustment is. Each is (months, cells)."""
+
+    before: Array  # the mean over the observed years
+    after: Array
+    widening: Array  # the factor on the spread; for an ordered variable, on that of its gap
+
+    @classmethod
+    def read(cls, store: Store, name: str) -> "Size":
+        stored = store.read("adjustment", [store.header.index_of(name)])["adjustment"][0]
+        return cls(*np.moveaxis(stored.astype("f8"), -1, 0))
+
+
+def moved(header: Header) -> list[str]:
+    """Name the variables that an adjustment has changed, if only through their anchor."""
+    return [
+        variable.name
+        for index, variable in enumerate(header.variables)
+        if any(map(header.last_adjustment, header.with_anchors([index])))
+    ]
+
+
+def not_observed(header: Header) -> list[str]:
+    """Say what became of the variables that no observations had."""
+    observed = {name for record in header.adjustments for name in record.observed}
+    lacking = [variable.name for variable in header.variables if variable.name not in observed]
+    changed = moved(header)
+    unadjusted = [name for name in lacking if name not in changed]
+    following = [name for name in lacking if name in changed]
+    sentences = []
+    if unadjusted:
+        sentences.append(f"{listing(unadjusted, 40)}: not observed, and so left unadjusted.")
+    if following:
+        sentences.append(
+            f"{listing(following)}: not observed, and so only moved with the other temperatures."
+        )
+    return sentences
+
+
+def dataset(store: Store) -> xr.Dataset:
+    header = store.header
+    names = moved(header)
+    if not names:
+        raise EmulatorError("This emulator has no adjusted variable. Make one with `adjust`.")
+
+    def labelled(values: Array, long_name: str, units: str) -> xr.DataArray:
+        return labels.by_month(header.grid, values, {"long_name": long_name, "units": units})
+
+    fields = {}
+    for name in names:
+        units = header.variables[header.index_of(name)].units
+        size = Size.read(store, name)
+        fields[f"{name}_before"] = labelled(size.before, f"{name} before adjusting", units)
+        fields[f"{name}_after"] = labelled(size.after, f"{name} after adjusting", units)
+        fields[f"{name}_spread"] = labelled(size.widening, f"factor on the spread of {name}", "1")
+    return xr.Dataset(fields)
+
+
+def origins(header: Header) -> list[str]:
+    """Say in a line what each adjustment was to."""
+    stored = {variable.name for variable in header.stored_variables}
+    return [
+        f"{listing((name for name in record.observed if name in stored), 40) or 'nothing kept'} "
+        f"to {listing(origin['files'], 3) or 'data in memory'}, {span_text(record.years)}, at a "
+        f"global mean of {record.global_mean:.2f} K from {origin['global_mean']}"
+        for record, origin in zip(header.adjustments, header.provenance["adjusted_to"], strict=True)
+    ]
+
+
+def facts(store: Store) -> dict[str, Any] | None:
+    header = store.header
+    if not header.adjustments:
+        return None
+    stored = {variable.name for variable in header.stored_variables}
+    changed = moved(header)
+    return {
+        "observations": [
+            {
+                "files": list(origin["files"]),
+                "years": [record.years[0], record.years[-1]],
+                "variables": [name for name in record.observed if name in stored],
+                "global_mean": record.global_mean,
+                "global_mean_from": origin["global_mean"],
+            }
+            for record, origin in zip(
+                header.adjustments, header.provenance["adjusted_to"], strict=True
+            )
+        ],
+        "sizes": {name: _measures(store, name) for name in changed if _can_read(store)},
+        "unadjusted": [one.name for one in header.variables if one.name not in changed],
+    }
+
+
+def _can_read(store: Store) -> bool:
+    """An emulator whose file is closed can still be printed."""
+    try:
+        store.check_open()
+    except EmulatorError:
+        return False
+    return True
+
+
+def _measures(store: Store, name: str) -> dict[str, Any]:
+    """Summarise by area: in the variable's units, or for a ratio in % of its mean before."""
+    grid = store.header.grid
+    variable = store.header.variables[store.header.index_of(name)]
+    size = Size.read(store, name)
+    change = size.after - size.before
+    units = variable.units
+    usual = grid.mean(size.before).mean()
+    if variable.kind == RATIO and usual > 0:
+        change = 100 * change / usual
+        units = "% of the mean"
+    measures = {
+        "units": units,
+        "mean": float(grid.mean(change).mean()),
+        "rms": float(np.sqrt(grid.mean(change**2).mean())),
+        "lowest": float(change.min()),
+        "highest": float(change.max()),
+        "spread_factor": float(np.median(size.widening)),
+    }
+    if variable.kind == RATIO:
+        measures["capped"] = int(np.count_nonzero(size.after > LARGEST_FACTOR * size.before))
+    return measures
+
+
+def lines(header: Header, found: dict[str, Any] | None) -> list[str]:
+    """Put `facts` in words."""
+    if found is None:
+        return []
+    text = origins(header)
+    for name, size in found["sizes"].items():
+        spread = "its gap's spread" if header.ordering(header.index_of(name)) else "spread"
+        text.append(
+            f"{name} ({size['units']}): mean {size['mean']:+.3g}, rms {size['rms']:.3g}, from "
+            f"{size['lowest']:+.3g} to {size['highest']:+.3g}; "
+            f"{spread} x {size['spread_factor']:.2f}"
+        )
+        if size.get("capped"):
+            text.append(
+                f"{name}: in {size['capped']:,} of {header.months * header.grid.size:,} columns "
+                f"the factor on the ESM's change is capped at {LARGEST_FACTOR:g}"
+            )
+    return text + not_observed(header)
+
+
+def warn_if_implausible(store: Store, observations: str) -> None:
+    """No ESM is this wrong everywhere, but mislabelled observations are."""
+    header = store.header
+    for name in header.adjustments[-1].observed:
+        index = header.index_of(name)
+        variable = header.stored_variables[index]
+        size = Size.read(store, name)
+        before = header.grid.mean(size.before).mean()
+        after = header.grid.mean(size.after).mean()
+        degrees = degrees_per_kelvin(variable.units)
+        if degrees:
+            is_far = abs(after - before) > IMPLAUSIBLE_OFFSET * degrees
+        else:
+            factor = divide(after, np.asarray(before))
+            is_size = variable.kind.lowest == 0 and before > 0
+            is_far = is_size and not 1 / IMPLAUSIBLE_FACTOR < factor < IMPLAUSIBLE_FACTOR
+        if is_far:
+            warn(
+                f"{name} averages {after:.4g} {variable.units} in {observations}, but {before:.4g} "
+                "in the emulator. Check the observations' fill value, and their units: "
+                f"{option('units', f'{name}=UNITS')}."
+            )

@@ -1,1 +1,0 @@
-"""Errors and notes, threads and memory, compiling: what any part may need."""

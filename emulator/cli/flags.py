@@ -1,0 +1,130 @@
+"""The arguments of every command that reads climate-model files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from emulator.cli import base
+from emulator.cli.base import Pattern
+
+
+class _GlobalMean(NamedTuple):
+    run: str | None  # None where it serves all runs, or its file is named after one
+    file: Pattern
+
+
+def _global_mean(text: str) -> _GlobalMean:
+    if "=" not in text or Path(text).exists():
+        return _GlobalMean(None, Pattern(text))
+    run, file = text.split("=", 1)
+    return _GlobalMean(run, Pattern(file))
+
+
+def overriding_options(
+    temperature: str, drop_incomplete: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The flags of `ReadingOptions`. Each command gives its own help for two of them."""
+    return base.together(
+        click.option("--temperature", metavar="NAME", help=temperature),
+        click.option("--drop-incomplete", is_flag=True, help=drop_incomplete),
+        base.pairs_option("--axes", "AXIS=NAME", "Name time, lat, lon or member: lat=y."),
+        base.pairs_option("--units", "NAME=UNITS", "Units that the files lack or get wrong."),
+        click.option("--calendar", help="The calendar, where the files lack it or get it wrong."),
+        click.option(
+            "--stamps",
+            type=click.Choice(["start", "end"]),
+            help="Which end of its step a time without bounds marks.",
+        ),
+    )
+
+
+record_years_option = click.option(
+    "--years", type=base.PERIOD, help="Ten or more. Default: all whole years."
+)
+kinds_option = base.pairs_option(
+    "--kinds", "NAME=KIND", "additive, ratio, bounded, or two bounds: pr=ratio, lai=0:8."
+)
+# For commands that read a climate model's runs. `gather_sources` finishes them.
+runs_options = base.together(
+    click.argument("files", nargs=-1, type=base.FILES),
+    click.option(
+        "--run",
+        type=base.NAMED_FILES,
+        multiple=True,
+        help="Group files into a run by hand, instead of FILES. Repeat it; quote a glob.",
+    ),
+    click.option(
+        "--global-mean",
+        type=base.Parsed(_global_mean, "[RUN=]FILE", "FILE or RUN=FILE"),
+        multiple=True,
+        metavar="[RUN=]FILE",
+        help="The true global mean, for land-only or regional data. Repeat it for each run.",
+    ),
+    overriding_options(
+        temperature="The source of the global mean.",
+        drop_incomplete="Leave out cells that are missing at times.",
+    ),
+)
+
+
+def gather_sources(options: dict[str, Any]) -> Any:
+    """Take FILES and --run out of `options` and return them as sources; resolve --global-mean."""
+    files = options.pop("files")
+    runs = options.pop("run")
+    if bool(files) == bool(runs):
+        raise click.UsageError("Give either FILES or --run NAME=FILES.")
+    options["global_mean"] = _gather_global_means(options["global_mean"])
+    grouped: dict[str, list[Pattern]] = {}
+    for name, pattern in runs:
+        grouped.setdefault(name, []).append(pattern)
+    return list(files) or grouped
+
+
+def _gather_global_means(means: tuple[_GlobalMean, ...]) -> Any:
+    """Turn the repeats of --global-mean into what the keyword `global_mean` takes."""
+    by_run = {mean.run: mean.file for mean in means if mean.run is not None}
+    if by_run and len(by_run) < len(means):
+        raise click.UsageError(
+            "Give --global-mean as RUN=FILE once for each run, or as FILE alone."
+        )
+    if by_run:
+        return by_run
+    files = [mean.file for mean in means]
+    if len(files) == 1:
+        return files[0]
+    return files or None
+
+
+# --- The flag that names the user's own predictors, for training and for generating.
+
+
+def _number_or_file(text: str) -> float | str:
+    try:
+        return text if Path(text).exists() else float(text)
+    except ValueError:
+        return text
+
+
+def _as_predictors(
+    _: click.Context, __: click.Parameter, pairs: Sequence[tuple[str, str]]
+) -> dict[str, Any] | None:
+    by_name: dict[str, dict[str, Any]] = {}
+    for key, text in pairs:
+        name, _colon, run = key.partition(":")
+        by_run = by_name.setdefault(name, {})
+        if run in by_run or (by_run and "" in (run, *by_run)):
+            raise click.BadParameter(f"give {name} once for all runs, or once for each.")
+        by_run[run] = _number_or_file(text)
+    return {name: by_run.get("", by_run) for name, by_run in by_name.items()} or None
+
+
+predictors_option = click.option(
+    "--predictors",
+    type=base.NAMED_FILES,
+    multiple=True,
+    callback=_as_predictors,
+    metavar="NAME[:RUN]=FILE",
+    help="A further term of the response, such as aerosol forcing. Repeat it for more.",
+)

@@ -1,0 +1,1 @@
+"""What any part may need: messages, threads, scratch, calendars, units, variables and cells."""

@@ -1,0 +1,49 @@
+"""The array type used in annotations, and the few sums on arrays that many modules need."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+MANTISSA_BITS = 23  # of float32
+
+
+def divide(a: Array | float, b: Array) -> Array:
+    """Divide, with 0 where `b` is 0."""
+    return np.asarray(a / np.where(b == 0, np.inf, b))
+
+
+def keep_bits(values: Array, bits: int) -> Array:
+    """Return float32 values rounded to so many bits of mantissa, ties to even."""
+    rounded = np.array(values, "f4")
+    round_in_place(rounded, bits)
+    return rounded
+
+
+def round_in_place(values: Array, bits: int) -> None:
+    """Round finite float32 values to so many bits of mantissa. The zeros then compress away."""
+    dropped = MANTISSA_BITS - bits
+    if dropped:
+        as_integers = values.view("u4")
+        is_odd = (as_integers >> dropped) & 1
+        as_integers += is_odd + np.uint32(2 ** (dropped - 1) - 1)
+        as_integers &= np.uint32(2**32 - 2**dropped)
+
+
+# --- A short digest of some bytes, by which damage and change are noticed.
+
+
+def checksum(content: Array | bytes) -> str:
+    """Return the first 16 hexadecimal digits of the SHA-256 of the bytes, or an array's bytes."""
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()[:16]
+    return hashlib.sha256(np.ascontiguousarray(content).view(np.uint8).data).hexdigest()[:16]
+
+
+def read_only(array: Array) -> Array:
+    """Numba compiles anew for each mix of writable, read-only and strided; give it one."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

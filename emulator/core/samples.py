@@ -1,0 +1,83 @@
+"""What the readers hand to training: variables, runs, and one matrix of distinct years."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.grid import Grid
+from emulator.core.scratch import ShelvedYears
+from emulator.core.variables import Kind
+
+FEWEST_SAMPLES = 10
+MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
+TRAINING_OVERHEAD = 1.7  # peak memory over the size of the samples, if nothing goes to disk
+
+Matrix: TypeAlias = Array | ShelvedYears  # (samples, variables, months, cells)
+
+# Plain `Samples` have their values in memory. Before Python 3.13, only type checkers can say so.
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
+    Values = TypeVarWithDefault("Values", bound=Matrix, default=Array, covariant=True)
+else:
+    Values = TypeVar("Values")
+
+
+def cells_of(values: Matrix, variable: int, cells: slice | Array) -> Array:
+    """Return (samples, months, cells) of one variable, for cells in ascending order."""
+    if isinstance(values, ShelvedYears):
+        return values.take(variable, cells)
+    return np.ascontiguousarray(values[:, variable][..., cells])
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    units: str
+    kind: Kind
+    standard_name: str = ""  # empty unless it is a valid CF name
+    long_name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One experiment and member, with the history that leads into it."""
+
+    name: str
+    years: Array  # (years,) int64, consecutive
+    samples: Array  # (years,) int64: the sample that holds each year
+    global_mean: Array  # (years,) float64, absolute K: as read in Samples, smoothed in a model
+    predictors: dict[str, Array] = field(default_factory=dict)  # the user's own, each (years,)
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(Generic[Values]):
+    """Distinct model years, numbered in order of first appearance in the runs."""
+
+    values: Values  # (samples, variables, months, cells) float32, finite; months is 1 or 12
+    variables: tuple[Variable, ...]
+    runs: tuple[Run, ...]  # sorted by name
+    grid: Grid
+    calendar: str  # a canonical CF name
+    true_global_mean: bool  # False if the mean is over land or a region only
+    esm: str  # the climate model's name, or empty
+    files: tuple[str, ...]  # sorted names, with folders only where two files have one name
+    notes: tuple[str, ...]  # what was assumed, dropped or mended
+    scenarios: tuple[str, ...] = ()  # of each run: its experiment, or its name without the member
+
+
+# --- What the reader hands to an adjustment: observed means, in the emulator's names and units.
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    values: dict[str, Array]  # by variable: (years, months, cells) float32, NaN where missing
+    years: range
+    grid: Grid
+
+    def only(self, kept: Array) -> "Observations":
+        """Keep the cells that are marked. The others remain as points without data."""
+        values = {name: values[..., kept] for name, values in self.values.items()}
+        return Observations(values, self.years, self.grid.only(kept))

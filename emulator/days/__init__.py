@@ -1,0 +1,1 @@
+"""Daily weather: a real record, fitted to each member's months."""

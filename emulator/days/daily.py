@@ -1,0 +1,261 @@
+"""Fill in any Dataset of monthly means with a weather's days."""
+
+import re
+from collections.abc import Hashable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from emulator.core.arrays import Array
+from emulator.core.calendars import step_days
+from emulator.core.messages import EmulatorError, log
+from emulator.core.samples import Variable
+from emulator.core.threads import Pool, check_memory
+from emulator.core.units import cf_units, conversion, is_difference
+from emulator.core.variables import ADDITIVE
+from emulator.days import matching
+from emulator.days.source import DayMaker, Output
+from emulator.days.weather import WeatherHeader, WeatherStore
+from emulator.generate.options import own_seed
+from emulator.generate.request import check_has_days, daily_units, day_edges, day_method
+from emulator.io.cf import labels
+from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
+from emulator.io.cf.time import TimeOptions, decode_time, time_signs
+from emulator.io.cf.view import NO_VALUE, CFView
+from emulator.io.runs.fields import MEMBER_AXIS
+
+MONTHLY = "The monthly Dataset"
+OF_MONTHS = ("recipe", "record", "frequency", "table_id")  # attributes that are untrue of the days
+FAR_OUTSIDE = 0.2  # of a variable's range: means further out are refused, nearer ones warned of
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """How monthly means lie in their Dataset."""
+
+    names: list[str]  # the variables over time and space
+    outer: dict[Hashable, int]  # the other dimensions, such as `member`, and their sizes
+    time_dim: Hashable
+    points: Points
+    month: Array  # (steps,) year * 12 + the month from 0, ascending
+    position: Array  # (steps,) where each of those is along `time_dim`
+    calendar: str
+
+    @property
+    def years(self) -> range:
+        return range(self.month[0] // 12, self.month[-1] // 12 + 1)
+
+    @property
+    def slots(self) -> Array:
+        """Each step's place among the months of `years`."""
+        return np.asarray(self.month - 12 * self.years.start)
+
+
+def fill_in(store: WeatherStore, monthly: object, seed: int, threads: int | None) -> xr.Dataset:
+    header = store.header
+    data = _as_dataset(monthly)
+    layout = _layout(data)
+    given = matching.match_roles(header, layout.names)
+    if lacking := [name for name in layout.names if name not in given.values()]:
+        raise matching.lacks_variables(header, lacking, "leave them out of the Dataset")
+    described = {role: _variable(data[name]) for role, name in given.items()}
+    variables = matching.with_companions(header, described)
+    lengths = step_days(layout.years, 12, layout.calendar).astype(int).ravel()
+    shape = prod(layout.outer.values()), int(lengths.sum()), len(layout.points.lat)
+    check_memory(4 * len(variables) * prod(shape), "This request", "Fill in a part at a time.")
+
+    means = {role: _means(data[name], layout, header, role) for role, name in given.items()}
+    has_data = np.any([~np.isnan(values).all((0, 1)) for values in means.values()], axis=0)
+    places = np.flatnonzero(has_data)
+    cells = _cells(header, layout.points, places)
+    outputs = []
+    for role, variable in variables.items():
+        change = matching.daily_change(header.variable(role), daily_units(variable.units))
+        outputs.append(Output(role, *change, np.full(shape, np.nan, "f4")))
+    maker = DayMaker(store, layout.calendar, {})
+    routes = list(map(maker.route, _seeds(data, layout, seed), _members(data, layout)))
+    means = {role: values[..., places] for role, values in means.items()}
+    with Pool(threads) as pool:
+        maker.fill(pool, routes, means, outputs, cells, places, layout.years)
+
+    month_of_day = np.repeat(np.arange(len(lengths)), lengths)
+    wanted_days = np.isin(month_of_day, layout.slots)
+    values = {variables[output.role]: output.values for output in outputs}
+    attrs = {key: deepcopy(value) for key, value in data.attrs.items() if key not in OF_MONTHS}
+    attrs |= weather_attrs(store, list(variables), list(given)) | {"weather_seed": seed}
+    return _labelled(data, layout, values, wanted_days).assign_attrs(attrs)
+
+
+def weather_attrs(store: WeatherStore, made: Sequence[str], given: Sequence[str]) -> dict[str, Any]:
+    """Name the weather, and note which of the roles `made` have no `given` monthly means."""
+    attrs = {"weather_hash": store.hash}
+    if note := matching.note_on_companions(store.header, made, given):
+        log.warning("%s", note)
+        attrs["weather_note"] = note
+    return attrs
+
+
+def _as_dataset(monthly: object) -> xr.Dataset:
+    if isinstance(monthly, xr.DataArray) and monthly.name is not None:
+        return monthly.to_dataset()
+    if not isinstance(monthly, xr.Dataset):
+        raise EmulatorError(
+            "Monthly means are an xarray Dataset or a named DataArray, not "
+            f"{type(monthly).__name__}. Open a file with xarray.open_dataset first."
+        )
+    return monthly
+
+
+def _layout(data: xr.Dataset) -> Layout:
+    points = points_of(data, MONTHLY)
+    view = CFView(MONTHLY, data)
+    axes = [
+        name for name in view.names if len(view.dims(name)) == 1 and any(time_signs(view, name))
+    ]
+    time_name = max(axes, key=lambda name: time_signs(view, name), default="")
+    needed = {*points.dims, view.dims(time_name)[0] if time_name else None}
+    bounds = {view.bounds(name) for name in view.names}
+    names = [
+        str(name)
+        for name, variable in data.data_vars.items()
+        if needed <= set(variable.dims) and name not in bounds
+    ]
+    if not names:
+        raise EmulatorError(
+            f"{MONTHLY} has no variable over time, latitude and longitude. Give fields or "
+            "stations with a `time` dimension, not regional means."
+        )
+    time = decode_time(view, time_name, TimeOptions())
+    steps = np.diff(time.month)
+    if len(steps) and steps.min() != 1:
+        cause = f"steps {steps.min()} months apart" if steps.min() else "several steps in a month"
+        raise EmulatorError(f"{MONTHLY} has {cause}. Days are made from monthly means.")
+    for note in time.notes:
+        log.warning("%s", f"{MONTHLY}: {note}")
+    time_dim = data[time_name].dims[0]
+    sizes = {dim: size for name in names for dim, size in data[name].sizes.items()}
+    outer = {dim: size for dim, size in sizes.items() if dim not in (time_dim, *points.dims)}
+    layout = Layout(names, outer, time_dim, points, time.month, time.position, time.calendar)
+    check_has_days(layout.years, layout.calendar)
+    return layout
+
+
+def _variable(array: xr.DataArray) -> Variable:
+    """Describe a monthly variable for labelling. Its limits are the weather's business."""
+    attrs = {key: str(value) for key, value in array.attrs.items()}
+    return Variable(
+        str(array.name),
+        cf_units(attrs.get("units", "")),
+        ADDITIVE,
+        attrs.get("standard_name", ""),
+        attrs.get("long_name", ""),
+    )
+
+
+def _means(array: xr.DataArray, layout: Layout, header: WeatherHeader, role: str) -> Array:
+    """Return means (members, months, points) in the weather's units, as DayMaker takes them."""
+    own = header.variable(role)
+    units = _variable(array).units
+    if own.units and not units:
+        raise EmulatorError(
+            f"{MONTHLY} gives no units for {array.name}. Set its attribute `units`; xarray's "
+            "mean() keeps it with keep_attrs=True."
+        )
+    matching.daily_change(own, daily_units(units))
+    lengths = step_days(layout.years, 12, layout.calendar)
+    scale, offset = conversion(units, own.units, lengths, is_difference(own))
+    absent = {dim: size for dim, size in layout.outer.items() if dim not in array.dims}
+    order = (*layout.outer, layout.time_dim, *layout.points.dims)
+    values = array.reset_coords(drop=True).expand_dims(absent).transpose(*order).values
+    values = values.reshape(-1, array.sizes[layout.time_dim], len(layout.points.lat))
+    means = np.full((len(values), 12 * len(layout.years) + 2, values.shape[-1]), np.nan)
+    slots = layout.slots
+    means[:, slots + 1] = values[:, layout.position] * scale.ravel()[slots, None] + offset
+    _check_possible(means, str(array.name), own)
+    return means
+
+
+def _check_possible(means: Array, name: str, own: Variable) -> None:
+    kind = own.kind
+    low = np.fmin.reduce(means, None, initial=np.inf)
+    high = np.fmax.reduce(means, None, initial=-np.inf)
+    extent = kind.highest - kind.lowest if np.isfinite(kind.highest) else abs(high)
+    slack = FAR_OUTSIDE * extent
+    if low < kind.lowest - slack or high > kind.highest + slack or max(-low, high) > NO_VALUE:
+        raise EmulatorError(
+            f"{MONTHLY} has {name} from {low:.4g} to {high:.4g} {own.units}, which no days can "
+            f"average to (it is {kind}). Give the values themselves, not anomalies, and mark fill "
+            "values as NaN."
+        )
+
+
+def _cells(header: WeatherHeader, points: Points, places: Array) -> Array:
+    if not len(places):
+        raise EmulatorError(f"{MONTHLY} holds nothing but NaN. Select cells that have data.")
+    lat = points.lat[places]
+    lon = points.lon[places]
+    cells = matching.match_cells(header, lat, lon)
+    matching.refuse_lacking_cells(header, cells, lat, lon, "select only the weather's cells")
+    return cells
+
+
+def _members(data: xr.Dataset, layout: Layout) -> list[int]:
+    """Return the member behind each place in the outer dimensions."""
+    labelled = [name for name, coord in data.coords.items() if set(coord.dims) <= set(layout.outer)]
+    candidates = [*layout.outer, *labelled]
+    name = next((name for name in candidates if re.fullmatch(MEMBER_AXIS, str(name))), None)
+    if name is None:
+        stated = data.attrs.get("member")  # as in the files of `emulator generate`
+        member = int(stated) if isinstance(stated, Integral) else 0
+        return [member] * prod(layout.outer.values())
+    ids = data[name].variable
+    if ids.dtype.kind not in "iu" or ids.values.min() < 0:  # labels, such as r1i1p1f1
+        ids = ids.copy(data=np.arange(ids.size).reshape(ids.shape))
+    return _at_each_place(ids, layout)
+
+
+def _seeds(data: xr.Dataset, layout: Layout, seed: int) -> list[int]:
+    """Return each place's seed. An ESM, level or pathway with its own months gets its own days."""
+    if "own_seed" in data.coords:
+        of_months = data["own_seed"].variable
+    elif "own_seed" in data.attrs:
+        of_months = xr.Variable((), data.attrs["own_seed"])
+    else:
+        return [seed] * prod(layout.outer.values())
+    return [own_seed(seed, own) for own in _at_each_place(of_months, layout)]
+
+
+def _at_each_place(numbers: xr.Variable, layout: Layout) -> list[int]:
+    """Repeat whole numbers over the outer dimensions that they lack, and list them."""
+    everywhere = xr.Variable(tuple(layout.outer), np.zeros(tuple(layout.outer.values()), int))
+    return [int(number) for number in (everywhere + numbers).values.ravel()]
+
+
+def _labelled(
+    data: xr.Dataset, layout: Layout, values: dict[Variable, Array], wanted_days: Array
+) -> xr.Dataset:
+    """Label days (members, days, points) as the monthly means were."""
+    dims = (*layout.outer, "time", *layout.points.dims)
+    shape = (*layout.outer.values(), -1, *layout.points.shape)
+    days: Any = slice(None) if wanted_days.all() else wanted_days
+    fields = {}
+    for variable, array in values.items():
+        units = matching.noting_daily_units(variable)
+        attrs = labels.variable_attrs(variable, units) | {"cell_methods": day_method(variable.name)}
+        fields[variable.name] = xr.Variable(dims, array[:, days].reshape(shape), attrs)
+    kept = {*layout.outer, *layout.points.dims}
+    coords = {
+        name: variable.copy()
+        for name, variable in data.variables.items()
+        if set(variable.dims) <= kept and (name in data.coords or name in lat_lon_names(data, ""))
+    }
+    for coord in coords.values():
+        coord.attrs.pop("bounds", None)
+    edges = day_edges(layout.years, layout.calendar)
+    time = labels.dated(*edges, layout.years, layout.calendar)[days]
+    return xr.Dataset(fields, {"time": time} | coords)

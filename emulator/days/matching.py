@@ -1,0 +1,134 @@
+"""Match monthly means with a weather: which variable is which, in what units, and at which cell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.grid import nearest_places
+from emulator.core.messages import EmulatorError, counted, listing, log
+from emulator.core.samples import Variable
+from emulator.core.units import conversion, is_difference
+from emulator.core.variables import MEAN, TEMPERATURES, Bounded, Kind, role_of
+from emulator.days.weather import WeatherHeader
+from emulator.generate.request import daily_units
+
+SAME_CELL = 0.01  # degrees: coordinates printed to two decimals still match
+
+
+class Change(NamedTuple):
+    """A change of units: new = old × scale + offset."""
+
+    scale: float
+    offset: float
+
+
+def daily_change(own: Variable, new: str) -> Change:
+    """Convert a weather's variable to units that do not depend on the length of a month."""
+    name = own.name
+    old = own.units
+    try:
+        scale, offset = conversion(old, new, np.full((1, 12), 30.0), is_difference(own))
+    except EmulatorError as error:
+        raise EmulatorError(
+            f"{name} is in {old!r} in the weather, and is wanted in {new!r}. {error} If the "
+            f"weather's label is wrong, learn it again with --units {name}=UNITS (units=)."
+        ) from None
+    return Change(float(scale[0, 0]), float(offset))
+
+
+def noting_daily_units(variable: Variable) -> str:
+    """Return the units for a monthly variable's days, and say so if they are not its own."""
+    units = daily_units(variable.units)
+    if units != variable.units:
+        log.warning("%s", f"{variable.name}: its days are in {units}, not {variable.units}.")
+    return units
+
+
+def match_roles(weather: WeatherHeader, names: Sequence[str]) -> dict[str, str]:
+    """Return {role: name} for those of `names` that the weather has, by name or else by role."""
+    by_name = {variable.name: role for role, variable in weather.offered.items()}
+    found = {by_name[name]: name for name in names if name in by_name}
+    for name in names:
+        if name not in by_name and role_of(name) in weather.roles:
+            found.setdefault(role_of(name), name)
+    return dict(sorted(found.items(), key=lambda item: names.index(item[1])))
+
+
+def lacks_variables(weather: WeatherHeader, names: Sequence[str], remedy: str) -> EmulatorError:
+    held = listing(variable.name for variable in weather.offered.values())
+    return EmulatorError(
+        f"The weather has no days of {listing(names)}, only of {held}. Learn it from a record "
+        f"that has them, or {remedy}."
+    )
+
+
+def with_companions(weather: WeatherHeader, given: Mapping[str, Variable]) -> dict[str, Variable]:
+    """Add the weather's other variables. Its temperatures take the units of the one given."""
+    variables = dict(given)
+    leader = next((given[role] for role in TEMPERATURES if role in given), None)
+    for role, variable in weather.offered.items():
+        if role not in given:
+            units = leader.units if leader and role in TEMPERATURES else variable.units
+            variables[role] = replace(variable, units=units)
+    return variables
+
+
+def roles_behind(weather: WeatherHeader, role: str, given: Sequence[str]) -> list[str]:
+    """Name those of the `given` monthly means that bear on one variable's days."""
+    if role not in TEMPERATURES or MEAN not in weather.roles:
+        needed: Sequence[str] = [role]
+    else:
+        needed = [MEAN, role] if MEAN in given else TEMPERATURES
+    return [other for other in given if other in needed]
+
+
+def note_on_companions(weather: WeatherHeader, made: Sequence[str], given: Sequence[str]) -> str:
+    """Say which of the roles `made` have no monthly means of their own, or nothing if all have."""
+    alone = [role for role in made if role not in given]
+    following = [role for role in alone if roles_behind(weather, role, given)]
+    unchanged = [role for role in alone if role not in following]
+    sentences = []
+    if unchanged:
+        names = listing(weather.variable(role).name for role in unchanged)
+        sentences.append(f"{names}: taken from the weather alone, with no change of climate.")
+    if following:
+        names = listing(weather.variable(role).name for role in following)
+        sentences.append(
+            f"{names}: moved with the temperature that is given. The daily range comes from the "
+            "weather alone, with no change of climate."
+        )
+    return " ".join(sentences)
+
+
+def common_limits(own: Variable, other: Variable) -> Kind:
+    """Return the limits that both keep, in the units of the weather's `own` variable."""
+    change = daily_change(own, daily_units(other.units))
+    lowest = max(own.kind.lowest, (other.kind.lowest - change.offset) / change.scale)
+    highest = min(own.kind.highest, (other.kind.highest - change.offset) / change.scale)
+    return Bounded(lowest, highest)
+
+
+def match_cells(weather: WeatherHeader, lat: Array, lon: Array) -> Array:
+    """Return the weather's cell at each place, or -1 where it has none."""
+    grid = weather.grid
+    if np.array_equal(lat, grid.lat) and np.array_equal(lon, grid.lon):
+        return np.arange(grid.size)  # even where two stations share a place
+    cells, distance = nearest_places(grid.lat, grid.lon, lat, lon)
+    return np.where(distance < SAME_CELL, cells, -1)
+
+
+def refuse_lacking_cells(
+    weather: WeatherHeader, cells: Array, lat: Array, lon: Array, remedy: str
+) -> None:
+    lacking = np.flatnonzero(cells < 0)
+    if len(lacking):
+        first = lacking[0]
+        raise EmulatorError(
+            f"The weather lacks {len(lacking):,} of the {counted(len(cells), 'cell')} asked for, "
+            f"such as latitude {lat[first]:g}, longitude {lon[first]:g}. It has "
+            f"{counted(weather.grid.size, 'cell')}, at {weather.grid.extent()}. Learn it from a "
+            f"record on these cells, or {remedy}."
+        )

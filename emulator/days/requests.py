@@ -1,0 +1,104 @@
+"""What `weather=` adds to a request: days for steps, and the weather's variables for fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emulator.api.weather import store_of
+from emulator.core.arrays import Array
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError, choice, listing, option
+from emulator.core.samples import Variable
+from emulator.core.units import cf_units
+from emulator.days import matching
+from emulator.days.daily import weather_attrs
+from emulator.days.weather import WeatherHeader
+from emulator.generate.request import Days, OutputField, check_has_days, daily_units
+from emulator.generate.selection import Content, Where, as_names, units_for
+from emulator.model.header import Header
+
+
+def plan_days(
+    header: Header, where: Where, options: Mapping[str, Any], calendar: str, residuals: bool
+) -> Content:
+    """Check that the weather in `options` can serve this model at these places."""
+    if residuals:
+        raise EmulatorError("Residuals have no days. Give a driver, or leave out the weather.")
+    store = store_of(options["weather"])
+    weather = store.header
+    if header.months != 12:
+        raise EmulatorError(
+            "This emulator is annual, and a weather fills in monthly means. Train it on monthly "
+            f"or daily files, without {choice('frequency', 'annual')}."
+        )
+    own = {variable.name: variable for variable in header.variables}
+    given = {role: own[name] for role, name in matching.match_roles(weather, list(own)).items()}
+    chosen = _choose(weather, given, list(own), options.get("variables"))
+    fields = _fields(weather, chosen, options.get("units"))
+    for role in chosen:  # refuse now the units that would not convert later
+        for behind in matching.roles_behind(weather, role, list(given)):
+            matching.daily_change(weather.variable(behind), daily_units(given[behind].units))
+
+    days = Days(store, _weather_cells(weather, header.grid, where))
+
+    with_means = matching.match_roles(weather, [one.name for one in header.stored_variables])
+    attrs = weather_attrs(store, list(chosen), list(with_means))
+
+    def fields_over(years: range) -> tuple[OutputField, ...]:
+        check_has_days(years, calendar)
+        return fields
+
+    return Content(fields_over, days, attrs)
+
+
+def _weather_cells(weather: WeatherHeader, grid: Grid, where: Where) -> Array:
+    """Return the weather's cell at each of the model's. It must have those that are asked for."""
+    cells = matching.match_cells(weather, grid.lat, grid.lon)
+    asked = np.arange(grid.size) if where.cells is None else where.cells
+    remedy = (
+        f"put the emulator on the weather's cells with `adjust`, or keep to a {option('region')}"
+    )
+    matching.refuse_lacking_cells(weather, cells[asked], grid.lat[asked], grid.lon[asked], remedy)
+    return cells
+
+
+def _choose(
+    weather: WeatherHeader,
+    given: dict[str, Variable],
+    own_names: list[str],
+    wanted: str | Sequence[str] | None,
+) -> dict[str, Variable]:
+    """Return the output's variables by role: the emulator's first, then the weather's others."""
+    offered = matching.with_companions(weather, given)
+    known = [variable.name for variable in offered.values()]
+    names = [*own_names, *known] if wanted is None else as_names(wanted)
+    if lacking := [name for name in names if name in own_names and name not in known]:
+        raise matching.lacks_variables(
+            weather, lacking, f"choose others with {option('variables')}"
+        )
+    if not names or set(names) - set(known):
+        raise EmulatorError(
+            f"The emulator and the weather have the variables {listing(known)}, but were asked "
+            f"for {listing(names) or 'none'}. Name some of theirs."
+        )
+    return {role: variable for role, variable in offered.items() if variable.name in names}
+
+
+def _fields(
+    weather: WeatherHeader, chosen: dict[str, Variable], asked_for: object
+) -> tuple[OutputField, ...]:
+    units = units_for([variable.name for variable in chosen.values()], asked_for)
+    fields = []
+    for role, variable in chosen.items():
+        wanted = cf_units(units.get(variable.name, variable.units))
+        if daily_units(wanted) != wanted:
+            if variable.name in units:
+                raise EmulatorError(
+                    f"Days cannot be in {wanted!r}. Ask for {variable.name} in mm/day, or in "
+                    "another rate."
+                )
+            wanted = matching.noting_daily_units(variable)
+        matching.daily_change(weather.variable(role), wanted)
+        fields.append(OutputField(weather.roles.index(role), variable, wanted))
+    return tuple(fields)

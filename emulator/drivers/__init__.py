@@ -1,0 +1,1 @@
+"""Pathways of global mean temperature: read, chosen, and put on the ESM's scale."""

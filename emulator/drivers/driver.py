@@ -1,0 +1,55 @@
+"""A pathway of global mean temperature, read and aligned: what drives the response."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emulator.core.arrays import Array, checksum
+
+
+@dataclass(frozen=True, eq=False)
+class Driver:
+    years: range
+    values: Array  # float64, absolute K on the ESM's scale
+    source: str
+    alignment: str  # one sentence
+    notes: tuple[str, ...]
+    # The same pathway in the years before `years`, as far back as it goes, since the response
+    # remembers how fast the world has warmed. None asks for the climate that is typical of each
+    # temperature in the training runs, however it was reached.
+    past: Array | None = None
+    predictors: dict[str, Array] = field(default_factory=dict)  # the user's own, over `years`
+    future: Array | None = None  # the same pathway in the years after `years`
+    # Each predictor in the year before `years` and in the year after, or NaN where it has ended.
+    predictors_around: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def widened(self) -> "Driver":
+        """Add the year before and the year after, where the pathway and its predictors have them.
+
+        A side of which nothing is known (`past` or `future` is None) repeats its outermost year.
+        """
+        before = self.values[:1] if self.past is None else self.past[-1:]
+        after = self.values[-1:] if self.future is None else self.future[:1]
+        around = {name: np.array(self.predictors_around[name]) for name in self.predictors}
+        if self.years.start == 0 or any(np.isnan(pair[0]) for pair in around.values()):
+            before = before[:0]
+        if any(np.isnan(pair[1]) for pair in around.values()):
+            after = after[:0]
+        kept = slice(1 - len(before), 1 + len(self.years) + len(after))
+        predictors = {
+            name: np.concatenate([pair[:1], self.predictors[name], pair[1:]])[kept]
+            for name, pair in around.items()
+        }
+        return replace(
+            self,
+            years=range(self.years.start - len(before), self.years.stop + len(after)),
+            values=np.concatenate([before, self.values, after]),
+            past=None if self.past is None else self.past[: len(self.past) - len(before)],
+            future=None if self.future is None else self.future[len(after) :],
+            predictors=predictors,
+            predictors_around={},
+        )
+
+    def checksum(self) -> str:
+        """Identify its years, and its values and predictors in them."""
+        return checksum(np.concatenate([self.years, self.values, *self.predictors.values()]))

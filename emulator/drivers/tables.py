@@ -1,0 +1,437 @@
+"""The series in a table, whether its years run down (`long`) or across (`wide`)."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.messages import EmulatorError
+from emulator.drivers.choice import Candidate, fold, label_key
+from emulator.drivers.series import (
+    TIME_NAME,
+    YEAR_NAME,
+    Record,
+    are_dates,
+    count_years,
+    holds_years,
+    read_times,
+    stamped_at_end,
+    without_thousands_marks,
+)
+from emulator.io.cf.dates import MONTH_NAMES
+from emulator.io.tables import MISSING, Table, number
+
+# --- What a column of a table holds: values, labels, or just the numbers of its rows.
+
+# Headings of columns that hold labels, even where those are numbers.
+LABEL_NAME = re.compile(
+    r"variable|unit|region|layer|percentile|quantile|scenario|(climate_)?model|config|"
+    r"run(_id|_name)?|(ensemble_)?member|reali[sz]ation"
+)
+SAMPLE_SIZE = 100  # cells by which a column is judged
+
+
+def is_numeric(cells: list[str]) -> bool:
+    sample = _present(cells)[:SAMPLE_SIZE]
+    numbers = sum(number(cell) is not None for cell in sample)
+    return bool(sample) and 2 * numbers >= len(sample)
+
+
+def counts_rows(key: str, cells: list[str]) -> bool:
+    """Recognise the index that pandas or R writes. Sorting and filtering leave it uneven."""
+    unnamed = key in ("", "index", "unnamed_0", "id", "row")
+    return unnamed and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
+
+
+def is_unbroken_count(cells: list[str]) -> bool:
+    """Tell whether these are consecutive whole numbers, in any order."""
+    if not all(map(str.isdecimal, cells)):
+        return False
+    return bool(np.all(np.diff(np.sort(np.array(cells, "f8"))) == 1))
+
+
+def read_numbers(table: Table, places: list[tuple[int, int]]) -> Array:
+    """Read the cells at (row, column) as one series."""
+    cells = _present([table.columns[column][row] for row, column in places])
+    _refuse_thousands_mark(table.name, cells, thousands=",", decimal=".")
+    _refuse_thousands_mark(table.name, cells, thousands=".", decimal=",")
+    return np.array([table.number(row, column) for row, column in places])
+
+
+def _refuse_thousands_mark(name: str, cells: list[str], thousands: str, decimal: str) -> None:
+    """Beside 987 or 987.5, the comma in 1,234 is unlikely to be a decimal mark."""
+    group = rf"[{thousands}]\d{{3}}"
+    fraction = rf"([{decimal}]\d+)?"
+    if not all(re.fullmatch(rf"-?\d{{0,3}}({group})?{fraction}", cell) for cell in cells):
+        return
+    grouped = [cell for cell in cells if re.fullmatch(rf"-?[1-9]\d?{group}", cell)]
+    hundreds = [cell for cell in cells if re.fullmatch(rf"-?[1-9]\d\d{fraction}", cell)]
+    if grouped and hundreds:
+        raise EmulatorError(
+            f"{name} holds both {hundreds[0]} and {grouped[0]}, which may have a thousands mark. "
+            "Save the numbers without one, or all with the same number of decimals."
+        )
+
+
+def _present(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in MISSING]
+
+
+# --- The series in a table whose years run down it.
+#
+# Some columns tell the time, some hold values, and some hold labels, such as the scenario. There is
+# one series for each column of values and each combination of labels.
+
+_MONTH_NUMBERS = {
+    fold(text): k for k, name in enumerate(MONTH_NAMES) for text in (name, str(k + 1))
+}
+_NUMBER_WITH_MORE = re.compile(r"\W?-?\d+[.,]\d+ ?\D{0,4}")  # such as "1.25*", "~1.2" or "1.2 °C"
+
+
+@dataclass(frozen=True, eq=False)
+class _Clock:
+    """The columns that tell the time."""
+
+    columns: list[int]
+    times: Array | None  # (rows,) years with their fraction
+    dated: bool = False  # they hold dates, not the names of years or months
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """What the other columns are for. Those in none of these lists hold remarks."""
+
+    values: list[int]
+    labels: list[int]
+    counters: list[int]  # they number the rows
+
+
+def in_columns(table: Table, stamps: str | None) -> list[Candidate]:
+    """Find one series for each column of values and combination of labels."""
+    keys = [label_key(title) for title in table.header]
+    table = _without_spin_up(table, keys)
+    if not table.lines:
+        return []
+    clock = _read_clock(table, keys)
+    roles = _find_roles(table, keys, clock)
+    notes = (*table.notes, *_notes_on_spoilt_values(table, clock, roles))
+    if clock.times is None:
+        notes += _notes_on_gaps(table, roles)
+
+    def read(column: int, rows: list[int]) -> Record:
+        record = Record(
+            times=None if clock.times is None else clock.times[rows],
+            values=read_numbers(table, [(row, column) for row in rows]),
+            place=lambda step: table.place(rows[step]),
+            on_edges=any(keys[k].startswith("timebound") for k in clock.columns),
+            notes=notes,
+        )
+        return stamped_at_end(record) if stamps == "end" and clock.dated else record
+
+    candidates = []
+    for rows in _rows_by_labels(table, roles.labels):
+        labels = {keys[k] or f"column_{k + 1}": table.columns[k][rows[0]] for k in roles.labels}
+        for column in roles.values:
+            title = table.header[column] or str(column + 1)
+            candidates.append(Candidate(labels | {"column": title}, partial(read, column, rows)))
+    return candidates
+
+
+def _without_spin_up(table: Table, keys: list[str]) -> Table:
+    """Drop the rows that Hector flags as spin-up."""
+    if "spinup" not in keys:
+        return table
+    flags = table.columns[keys.index("spinup")]
+    return table.take([row for row, flag in enumerate(flags) if fold(flag) not in (1, "true")])
+
+
+def _rows_by_labels(table: Table, columns: list[int]) -> list[list[int]]:
+    groups: dict[tuple[str | float, ...], list[int]] = {}
+    for row in range(len(table.lines)):
+        groups.setdefault(tuple(fold(table.columns[k][row]) for k in columns), []).append(row)
+    return list(groups.values())
+
+
+def _read_clock(table: Table, keys: list[str]) -> _Clock:
+    """Find the columns that tell the time, by their names or else by their values."""
+    named = [k for k, key in enumerate(keys) if TIME_NAME.fullmatch(key)]
+    guessed = (k for k, key in enumerate(keys) if key != "value" and holds_years(table.columns[k]))
+    columns = named or list(guessed)[:1]
+    if not columns:
+        return _Clock([], None)
+
+    def merit(column: int) -> tuple[bool, int, bool]:
+        """Prefer years or dates to a count of steps, then the finer, then the year to its date."""
+        cells = table.columns[column]
+        return holds_years(cells), len(set(cells)), bool(YEAR_NAME.fullmatch(keys[column]))
+
+    best = max(columns, key=merit)
+    stamps = without_thousands_marks(table.columns[best])
+    times = read_times(stamps)
+    _refuse_unread(table, best, times, "2050 or 2050-07-01, not as a count of days")
+    if "month" not in keys or keys[best] == "month":
+        return _Clock(columns, times, are_dates(stamps))
+    month = keys.index("month")
+    months = np.array([_MONTH_NUMBERS.get(fold(cell[:3]), np.nan) for cell in table.columns[month]])
+    _refuse_unread(table, month, months, "Jul, or a month from 1 to 12")
+    return _Clock([*columns, month], np.floor(times) + months / 12)
+
+
+def _refuse_unread(table: Table, column: int, times: Array, example: str) -> None:
+    if np.isnan(times).any():
+        row = int(np.isnan(times).argmax())
+        raise EmulatorError(
+            f"{table.place(row)}: the time {table.columns[column][row][:40]!r} cannot be read. "
+            f"Write it like {example}."
+        )
+
+
+def _find_roles(table: Table, keys: list[str], clock: _Clock) -> _Roles:
+    rest = [k for k, key in enumerate(keys) if k not in clock.columns and key != "spinup"]
+    named = [k for k in rest if keys[k] == "value"]
+    numeric = [
+        k for k in rest if is_numeric(table.columns[k]) and not LABEL_NAME.fullmatch(keys[k])
+    ]
+    counters = [k for k in numeric if counts_rows(keys[k], table.columns[k])]
+    # Whole numbers without a heading count the rows, unless there is nothing else.
+    values = named or [k for k in numeric if k not in counters] or counters[-1:]
+
+    others = [k for k in rest if k not in named + counters]
+    texts = [k for k in others if k not in values]
+    # Whole numbers are labels, such as those of members, if they tell rows of one time apart.
+    whole = [k for k in others if k in values and all(map(str.isdecimal, table.columns[k]))]
+    labels = _label_columns(table, keys, texts, whole, clock.times)
+
+    values = [k for k in values if k not in labels]
+    for column in values:
+        if column + 1 in rest and column + 1 not in labels:
+            _refuse_split_decimals(table, column)
+    return _Roles(values, labels, [k for k in counters if k not in values])
+
+
+def _label_columns(
+    table: Table, keys: list[str], texts: list[int], whole: list[int], times: Array | None
+) -> list[int]:
+    """Return those columns of text or whole numbers that tell series apart. Remarks do not."""
+    cells = {k: list(map(fold, table.columns[k])) for k in sorted(texts + whole)}
+    sizes = {k: len(set(cells[k])) for k in cells}
+    steps = table.lines if times is None else times.tolist()
+
+    def rows_told_apart(labels: list[int]) -> int:
+        return len(set(zip(steps, *(cells[k] for k in labels), strict=True)))
+
+    chosen = [k for k in texts if sizes[k] == 1 or LABEL_NAME.fullmatch(keys[k])]
+    if times is not None and rows_told_apart([]) == len(steps):
+        # No time repeats, so a change of scenario is a history that leads into its future.
+        return [k for k in chosen if sizes[k] == 1 or keys[k] in ("variable", "region")]
+    # Add other columns, the coarsest first, as long as they separate rows of the same time.
+    told_apart = rows_told_apart(chosen)
+    for k in sorted(cells.keys() - chosen, key=sizes.__getitem__):
+        if told_apart == len(steps) or sizes[k] > len(steps) / 2:
+            break
+        if rows_told_apart([*chosen, k]) > told_apart:
+            chosen.append(k)
+            told_apart = rows_told_apart(chosen)
+    return chosen
+
+
+def _refuse_split_decimals(table: Table, column: int) -> None:
+    """Whole numbers, then digits without a heading: the line 2000,0,51 has a decimal comma."""
+    before = table.columns[column]
+    after = table.columns[column + 1]
+    if table.header[column + 1] or not any(after) or is_unbroken_count(after):
+        return
+    are_whole = all(cell.removeprefix("-").isdecimal() for cell in filter(None, before))
+    if are_whole and all(map(str.isdecimal, filter(None, after))):
+        row = next(row for row, cell in enumerate(after) if cell)
+        raise EmulatorError(
+            f"{table.place(row)}: {before[row]},{after[row]} may be one value or two. Give each "
+            "column a name, and use semicolons beside decimal commas."
+        )
+
+
+def _notes_on_spoilt_values(table: Table, clock: _Clock, roles: _Roles) -> list[str]:
+    """Name the columns that pass for remarks only because their numbers carry a sign or a unit."""
+    used = {*clock.columns, *roles.values, *roles.labels}
+    return [
+        f"{table.name}: the column {table.header[column] or column + 1} was left out, because "
+        f"{cells[0]!r} is not a number."
+        for column, cells in enumerate(table.columns)
+        if column not in used and not is_numeric(cells) and _NUMBER_WITH_MORE.fullmatch(cells[0])
+    ]
+
+
+def _notes_on_gaps(table: Table, roles: _Roles) -> tuple[str, ...]:
+    """Without years, each row is taken as the next year. Say where the table hints otherwise."""
+    notes = []
+    if table.skips_lines():
+        notes.append(f"{table.name}: lines without a value were not counted as years.")
+    if not all(is_unbroken_count(table.columns[k]) for k in roles.counters):
+        notes.append(
+            f"{table.name}: the numbers of the rows have gaps, but each row was taken as the next "
+            "year. If those numbers are years, name them year."
+        )
+    return tuple(notes)
+
+
+# --- The series in a table whose years run across it: one in each row, as IAMC and scmdata have.
+
+_SPOILT_YEAR = re.compile(r"\d{4}|^#|^inf(inity)?$", re.I)  # such as "2010*" or "#REF!"
+
+
+def as_wide(table: Table) -> Table | None:
+    """Return the table with its years as headings, if they run across it."""
+    # A header of years looks like data, so it may have been read as the first row.
+    for reading in map(_with_plain_years, (table, table.with_first_row_as_header())):
+        if _has_column_of_years(reading):
+            return None
+        if count_years(reading.header) > 1:
+            return reading
+    return None
+
+
+def _with_plain_years(table: Table) -> Table:
+    """Beside headings such as Scenario and Unit, 1.850 is a year and not a value."""
+    if not any(LABEL_NAME.fullmatch(label_key(title)) for title in table.header):
+        return table
+    return replace(table, header=without_thousands_marks(table.header))
+
+
+def _has_column_of_years(table: Table) -> bool:
+    named = [k for k, title in enumerate(table.header) if TIME_NAME.fullmatch(label_key(title))]
+    # Large values beside a first column of years must not pass for more years.
+    if holds_years(table.header[:1]):
+        named.append(0)
+    return any(holds_years(table.columns[k]) for k in named)
+
+
+def in_rows(table: Table, stamps: str | None) -> list[Candidate]:
+    """Find one series in each row. The columns that are not headed by a time hold its labels."""
+    times = read_times(table.header)
+    dated = np.flatnonzero(np.isfinite(times)).tolist()
+    undated = np.flatnonzero(np.isnan(times)).tolist()
+    keys = {column: label_key(table.header[column]) or "row" for column in undated}
+    for column, key in keys.items():
+        if column >= dated[0] - 1:
+            _refuse_spoilt_year(table, column, key)
+    at_end = stamps == "end" and are_dates([table.header[dated[0]]])
+
+    def read(row: int) -> Record:
+        values = read_numbers(table, [(row, column) for column in dated])
+        record = Record(times[dated], values, lambda _: table.place(row), notes=table.notes)
+        return stamped_at_end(record) if at_end else record
+
+    candidates = []
+    for row in range(len(table.lines)):
+        if not _repeats_header(table, row, times, dated[0]):
+            labels = {key: table.columns[column][row] for column, key in keys.items()}
+            candidates.append(Candidate(labels or {"row": str(row + 1)}, partial(read, row)))
+    return candidates
+
+
+def _refuse_spoilt_year(table: Table, column: int, key: str) -> None:
+    """A column of values among the years must not pass for a label."""
+    title = table.header[column]
+    cells = table.columns[column]
+    was_a_year = _SPOILT_YEAR.search(title) or title.lower() in MISSING
+    if was_a_year and is_numeric(cells) and not counts_rows(key, cells):
+        raise EmulatorError(
+            f"{table.name}: the heading {title!r} is not a year. Write it like 2050."
+        )
+
+
+def _repeats_header(table: Table, row: int, times: Array, first_dated: int) -> bool:
+    """Recognise the header of a second table below the first, and refuse one with other years.
+
+    times: (columns,) of the first table's headings, NaN for its labels.
+    """
+    titles = table.header[:first_dated]
+    if not titles or any(fold(table.columns[k][row]) != fold(t) for k, t in enumerate(titles)):
+        return False
+    cells = without_thousands_marks([column[row] for column in table.columns])
+    if np.array_equal(read_times(cells), times, equal_nan=True):
+        return True
+    if any(titles) and count_years(cells) > 1:
+        raise EmulatorError(
+            f"{table.place(row)} is a second header, with other years. Give each year one "
+            "column, or each table a file of its own."
+        )
+    return False
+
+
+# --- What is particular to the output of MAGICC, a simple climate model.
+
+_UNIT = re.compile(r"THISFILE_UNITS *= *[\"']?(?P<unit>[^\"',\n]*)")
+_VERSION_6 = re.compile(r"MAGICC(-VERSION:)? *6\b")
+_SURFACE_TEMP = re.compile(r"DAT_SURFACE_TEMP\b")
+_COMPACT_HEADING = re.compile(r"(?P<variable>\w+?)__(?P<region>[\w-]+?)__(?P<year>\d{4})")
+
+
+def with_header_facts(table: Table, candidates: list[Candidate]) -> list[Candidate]:
+    """Apply what the header of a DAT_*.OUT file says: the unit, and when its values hold."""
+    stated = _UNIT.search(table.preamble)
+    if not stated:
+        return candidates
+    notes: tuple[str, ...] = ()
+    is_surface_temp = _SURFACE_TEMP.search(f"{table.preamble} {table.name}")
+    if is_surface_temp and _VERSION_6.search(table.preamble):
+        notes = (
+            f"{table.name}: MAGICC 6 writes the temperature on 1 January here, half a year before "
+            "each annual mean. Give DAT_SURFACE_ANNUALMEANTEMP.OUT instead.",
+        )
+
+    def read(candidate: Candidate) -> Record:
+        record = candidate.read()
+        return replace(record, notes=record.notes + notes)
+
+    unit = {"unit": stated["unit"].strip()}
+    return [Candidate(one.labels | unit, partial(read, one)) for one in candidates]
+
+
+def is_compact(table: Table) -> bool:
+    """Recognise COMPACT.OUT, whose headings are such as DAT_SURFACE_TEMP__GLOBAL__1850."""
+    return any(map(_COMPACT_HEADING.fullmatch, table.header))
+
+
+def in_compact(table: Table) -> list[Candidate]:
+    """Find one series per run, variable and region. Each row is a run, led by its parameters."""
+    columns: dict[tuple[str, str], dict[int, int]] = {}  # by variable and region, then by year
+    parameters: dict[str, list[str]] = {}
+    for column, title in enumerate(table.header):
+        heading = _COMPACT_HEADING.fullmatch(title)
+        if heading:
+            by_year = columns.setdefault((heading["variable"], heading["region"]), {})
+            by_year[int(heading["year"])] = column
+        elif title:
+            parameters[label_key(title)] = table.columns[column]
+
+    def read(row: int, by_year: dict[int, int]) -> Record:
+        values = np.array([table.number(row, column) for column in by_year.values()])
+        years = np.array(list(by_year), "f8")
+        return Record(years, values, lambda _: table.place(row), notes=table.notes)
+
+    candidates = []
+    for row in range(len(table.lines)):
+        run = {"run_id": str(row)} | {key: cells[row] for key, cells in parameters.items()}
+        for (variable, region), by_year in columns.items():
+            labels = run | {"variable": variable, "region": region}
+            candidates.append(Candidate(labels, partial(read, row, by_year)))
+    return candidates
+
+
+# --- The series in a table, whether its years run down (`long`) or across (`wide`).
+
+
+def in_table(table: Table, stamps: str | None = None) -> list[Candidate]:
+    """Find a table's series. With `stamps` "end", its dates mark the ends of their steps."""
+    if not table.lines:
+        raise EmulatorError(f"{table.name} holds no values.")
+    if is_compact(table):
+        return in_compact(table)
+    wide = as_wide(table)
+    candidates = in_rows(wide, stamps) if wide else in_columns(table, stamps)
+    if not candidates:
+        raise EmulatorError(f"{table.name} holds no temperatures or other values beside its years.")
+    return with_header_facts(table, candidates)

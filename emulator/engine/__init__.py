@@ -1,1 +1,0 @@
-"""Fitting, generation and reducing. These walk tiles and threads, and know no files."""

@@ -1,0 +1,1 @@
+"""One request, a source that fills any block of it, and the ways to take the result."""

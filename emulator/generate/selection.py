@@ -1,0 +1,263 @@
+"""What the output holds: which variables in which units, and at which places."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array, checksum
+from emulator.core.calendars import step_days
+from emulator.core.grid import Grid, Regions, continuous
+from emulator.core.messages import EmulatorError, counted, listing, option, switch
+from emulator.core.samples import Variable
+from emulator.core.units import cf_units, conversion, is_difference, is_total, stretch
+from emulator.generate.request import Days, OutputField
+from emulator.model.header import Header
+from emulator.places.cells import locate, mask_points
+from emulator.places.regions import is_shapes, read_regions, report_empty
+
+LAYOUTS = ("grid", "cells", "mean")
+LONGITUDES = ("model", "continuous")
+
+
+@dataclass(frozen=True, eq=False)
+class Where:
+    """The places of the output, as a `Request` holds them."""
+
+    cells: Array | None  # the model's cells in the order of `grid`'s, or None for all
+    grid: Grid
+    layout: str
+    regions: Regions | None = None
+
+
+class Content(NamedTuple):
+    """The variables and steps of the output, as a `Request` holds them."""
+
+    fields_over: Callable[[range], tuple[OutputField, ...]]  # given the years
+    days: Days | None
+    attrs: dict[str, str]
+
+
+def choose_places(
+    grid: Grid,
+    *,
+    region: Any = None,
+    cells: Any = None,
+    nearest: bool = False,
+    regions: Any = None,
+    region_names: str | None = None,
+    layout: str | None = None,
+    longitudes: str = "model",
+) -> Where:
+    """Resolve the keywords of `Places` on a model's grid."""
+    if layout not in (*LAYOUTS, None):
+        raise EmulatorError(f"layout is one of {listing(LAYOUTS)}, not {layout!r}.")
+    if longitudes not in LONGITUDES:
+        raise EmulatorError(f"longitudes is one of {listing(LONGITUDES)}, not {longitudes!r}.")
+    if nearest and cells is None:
+        raise EmulatorError(f"{switch('nearest')} applies to a list of {option('cells')}.")
+    if region_names is not None and regions is None:
+        raise EmulatorError(f"{option('region_names')} applies to {option('regions')}.")
+    if longitudes == "continuous" and (regions is not None or layout == "mean"):
+        raise EmulatorError(f"Means have no longitudes. Leave out {option('longitudes')}.")
+
+    if isinstance(regions, tuple | list) and len(regions) == 4 and _is_box(regions, grid):
+        raise EmulatorError(
+            f"{option('regions')} takes boxes by name, as {{name: box}}. For the fields in one "
+            f"box, use {option('region')}."
+        )
+
+    if regions is not None:
+        if cells is not None or layout not in (None, "mean"):
+            raise EmulatorError(
+                f"{option('regions')} gives a mean for each region, so it goes with neither a "
+                f"list of cells, a layout nor the format npy. For fields, use {option('region')}."
+            )
+        return _means_of_regions(grid, read_regions(grid, regions, region_names), region)
+    if cells is not None:
+        if region is not None or layout == "grid":
+            raise EmulatorError("A list of cells goes with neither a region nor the layout 'grid'.")
+        found, listed = locate(grid, cells, nearest=nearest)
+        where = Where(found, listed, layout or "cells")
+    else:
+        where = _in_region(grid, region, layout or "grid")
+    if longitudes == "continuous":
+        return _with_continuous_longitudes(where, region[2] if _is_box(region, grid) else None)
+    return where
+
+
+def _in_region(grid: Grid, region: Any, layout: str) -> Where:
+    try:
+        inside, cropped = choose_region(grid, region)
+    except EmulatorError as error:
+        if not is_shapes(region):
+            raise
+        raise EmulatorError(
+            f"{error} For shapes or named boxes, use {option('regions')}, which gives the mean "
+            "over each."
+        ) from error
+    if layout == "grid":
+        return Where(inside, cropped, layout)
+    return Where(inside, cropped.listed(np.arange(cropped.size)), layout)
+
+
+def _means_of_regions(grid: Grid, regions: Regions, limit: Any) -> Where:
+    """Keep the cells that some region needs, of those in the box or mask `limit`."""
+    needed = np.unique(regions.cell)
+    allowed, cropped = choose_region(grid, limit)
+    if allowed is not None:
+        needed = np.intersect1d(needed, allowed)
+    regions = regions.on_cells(needed)
+    report_empty(regions, cropped)
+    cells = None if len(needed) == grid.size else needed
+    return Where(cells, grid.listed(needed), "regions", regions)
+
+
+def _with_continuous_longitudes(where: Where, west: float | None) -> Where:
+    order, grid = continuous(where.grid, west)
+    if (np.diff(order) == 1).all():
+        return Where(where.cells, grid, where.layout)
+    return Where(order if where.cells is None else where.cells[order], grid, where.layout)
+
+
+def describe_places(where: Where, options: Mapping[str, Any]) -> str:
+    """Say for an attribute which cells the output covers. Other cells give another text."""
+    count = counted(where.grid.size, "cell")
+    if where.regions is not None:
+        regions = counted(len(where.regions.names), "region")
+        return f"{regions} over {count} (checksum {where.regions.checksum()})"
+    if where.cells is None:
+        return f"all {count}"
+    region = options.get("region")
+    if isinstance(region, tuple | list | np.ndarray) and np.shape(region) == (4,):
+        edges = ",".join(str(edge) for edge in region)
+        return f"{count} in the region {edges}"
+    sources = [options.get(name) for name in ("region", "cells")]
+    files = [Path(source).name for source in sources if isinstance(source, str | PathLike)]
+    origin = f" of {listing(files)}" if files else ""
+    return f"{count}{origin}, at {where.grid.extent()} (checksum {checksum(where.cells)})"
+
+
+def choose_region(grid: Grid, region: Any) -> tuple[Array | None, Grid]:
+    """Return the cells in a box (south, north, west, east) or a mask, and their grid."""
+    if region is None:
+        return None, grid
+    if _is_box(region, grid):
+        if len(region) != 4:
+            raise EmulatorError(f"A region's box is (south, north, west, east), not {region}.")
+        points = grid.inside(*region)
+    else:
+        points = mask_points(grid, region)
+    if not points.ravel()[grid.index].any():
+        raise EmulatorError(
+            f"The region holds no cell with data. The emulator spans {grid.extent()}; "
+            "a box is given as south, north, west, east."
+        )
+    return grid.crop(points)
+
+
+def _is_box(region: Any, grid: Grid) -> bool:
+    if isinstance(region, np.ndarray):
+        # On a list of four stations, an array of four numbers is a mask.
+        could_be_box = region.shape == (4,) and grid.shape != (4,)
+    else:
+        could_be_box = isinstance(region, tuple | list)
+    return could_be_box and all(isinstance(edge, Real) for edge in region)
+
+
+def choose_variables(header: Header, names: str | Sequence[str] | None) -> list[int]:
+    """Return the positions of the named variables, in the model's order."""
+    known = [variable.name for variable in header.variables]
+    wanted = choose_names(known, names, "The emulator has")
+    return [index for index, name in enumerate(known) if name in wanted]
+
+
+def choose_names(known: Sequence[str], names: str | Sequence[str] | None, holder: str) -> list[str]:
+    """Return the variables asked for, or else all. `holder` starts the message of a refusal."""
+    wanted = list(known) if names is None else as_names(names)
+    if not wanted or any(name not in known for name in wanted):
+        raise EmulatorError(
+            f"{holder} the variables {listing(known)}, but was asked for "
+            f"{listing(wanted) or 'none'}. Name some of its own."
+        )
+    return wanted
+
+
+def as_names(names: str | Sequence[str]) -> list[str]:
+    is_one = isinstance(names, str) or not np.iterable(names)
+    return [str(names)] if is_one else list(names)
+
+
+def as_units(units: object) -> dict[str, str]:
+    """Check the form of the keyword `units`."""
+    if not units:
+        return {}
+    if not (isinstance(units, Mapping) and all(isinstance(one, str) for one in units.values())):
+        raise EmulatorError(f'units takes them by variable, as {{"pr": "mm/day"}}, not {units!r}.')
+    return dict(units)
+
+
+def units_for(names: Sequence[str], units: object) -> dict[str, str]:
+    """Return the units asked for, which must be of the variables `names`."""
+    wanted = as_units(units)
+    if unknown := set(wanted) - set(names):
+        raise EmulatorError(
+            f"Units were given for {listing(sorted(unknown))}, but the output holds only "
+            f"{listing(names)}."
+        )
+    return wanted
+
+
+def choose_fields(
+    header: Header,
+    years: range,
+    calendar: str,
+    *,
+    residuals: bool,
+    variables: str | Sequence[str] | None = None,
+    units: Mapping[str, str] | None = None,
+) -> tuple[OutputField, ...]:
+    """Return the output's variables, each with what turns the model's values into its units."""
+    chosen = {index: header.variables[index] for index in choose_variables(header, variables)}
+    units = units_for([variable.name for variable in chosen.values()], units)
+    fields = []
+    for index, variable in chosen.items():
+        if residuals and not variable.kind.residuals_have_units:
+            fields.append(_without_units(index, variable, units))
+            continue
+        field = OutputField(index, variable, variable.units)
+        if variable.name in units:
+            days = step_days(years, header.months, calendar)
+            field = _converted(field, units[variable.name], days, residuals)
+        if calendar != header.calendar and is_total(variable.units):
+            field = _stretched(field, header, years, calendar)
+        fields.append(field)
+    return tuple(fields)
+
+
+def _without_units(index: int, variable: Variable, units: Mapping[str, str]) -> OutputField:
+    if variable.name in units:
+        raise EmulatorError(
+            f"Residuals of {variable.name} are factors or scores: give them no units."
+        )
+    return OutputField(index, variable, "1")
+
+
+def _converted(field: OutputField, units: str, days: Array, residuals: bool) -> OutputField:
+    """`days` (years, months) is the length of each step, which turns rates into totals."""
+    variable = field.variable
+    scale, offset = conversion(variable.units, units, days, is_difference(variable))
+    # A residual is a difference, which is the same in K and in °C.
+    return replace(field, units=cf_units(units), scale=scale, offset=0.0 if residuals else offset)
+
+
+def _stretched(field: OutputField, header: Header, years: range, calendar: str) -> OutputField:
+    """The model's totals are over its own months. Carry their rate over to those of `calendar`."""
+    own_days = step_days(years, header.months, header.calendar)
+    new_days = step_days(years, header.months, calendar)
+    factor = stretch(field.variable.units, own_days, new_days)
+    return replace(field, scale=factor if field.scale is None else factor * field.scale)

@@ -1,0 +1,260 @@
+"""A source of generated values, and the ways to walk through it in bounded memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.grid import Regions
+from emulator.core.messages import track
+from emulator.core.threads import Pool
+from emulator.generate.request import OutputField, Request
+from emulator.kernels.compiling import kernel
+
+# --- Means over many regions at once, in memory that does not grow with the number of cells.
+#
+# A few members are generated one tile of cells at a time. Each tile is summed into the regions that
+# it touches while it is still in the processor's cache. The tiles' sums are added in their order,
+# so the bits do not depend on the threads.
+
+CELLS = 512  # in a tile. It decides the order of the sums, so changing it moves their last bits.
+MEMBERS = 8  # that share the cost of unpacking a tile
+TILE_BYTES = 32e6  # of values that one thread holds
+STEPS = 8  # that are summed side by side, so that no addition waits for the one before it
+
+
+class Tile(NamedTuple):
+    """The overlaps of some consecutive cells with the regions."""
+
+    first_cell: int
+    cells: int
+    regions: Array  # those that it touches
+    region: Array  # (overlaps,) positions in `regions`
+    cell: Array  # (overlaps,) counted from `first_cell`
+    weight: Array  # (overlaps,) in the region's mean
+
+
+class Job(NamedTuple):
+    """Members and years whose tiles add up to finished means."""
+
+    members: slice
+    years: slice
+
+
+def fill_means(
+    request: Request,
+    fill: Callable[..., None],
+    pool: Pool,
+    draws: Sequence[Any],
+    outs: Sequence[Array],
+) -> None:
+    """Write one member for each of `draws` into outs[field] (members, steps, regions).
+
+    fill: the method of that name of the request's `Source`.
+    """
+    assert request.regions is not None
+    tiles = _tiles(request.regions, request.grid.area)
+    jobs = _jobs(request, len(draws))
+    empty = request.regions.without_data()
+
+    def sum_tile(task: tuple[Job, Tile]) -> Array:
+        job, tile = task
+        some = draws[job.members]
+        steps = request.steps_of(job.years)
+        shape = (len(outs), len(some), steps.stop - steps.start)
+        values = pool.scratch("regional values", (*shape, tile.cells))
+        fields = dict(enumerate(values))
+        fill(alone, some, fields, np.arange(tile.cells), job.years, tile.first_cell)
+        return _sums(values, tile)
+
+    with Pool(1) as alone:  # The threads are spread over the tiles already.
+        sums = pool.map(sum_tile, product(jobs, tiles))
+        for job in jobs:
+            targets = [out[job.members, request.steps_of(job.years)] for out in outs]
+            totals = np.zeros((len(empty), len(outs), *targets[0].shape[:2]))
+            for tile in tiles:
+                totals[tile.regions] += next(sums)
+            totals[empty] = np.nan
+            for field, target in enumerate(targets):
+                target[...] = np.moveaxis(totals[:, field], 0, -1)
+
+
+def means_of(values: Array, regions: Regions, area: Array) -> Array:
+    """Average float32 values (steps, cells) that are at hand, and return (steps, regions)."""
+    totals = np.zeros((len(regions.names), len(values)))
+    for tile in _tiles(regions, area):
+        block = np.ascontiguousarray(values[:, tile.first_cell : tile.first_cell + tile.cells])
+        totals[tile.regions] += _sums(block, tile)
+    totals[regions.without_data()] = np.nan
+    return np.ascontiguousarray(totals.T, "f4")
+
+
+def _tiles(regions: Regions, area: Array) -> list[Tile]:
+    weights = regions.weights(area)
+    tiles = []
+    for first in range(0, len(area), CELLS):
+        overlaps = slice(*np.searchsorted(regions.cell, [first, first + CELLS]))
+        touched, region = np.unique(regions.region[overlaps], return_inverse=True)
+        cell = regions.cell[overlaps] - first
+        cells = min(CELLS, len(area) - first)
+        tiles.append(Tile(first, cells, touched, region, cell, weights[overlaps]))
+    return tiles
+
+
+def _jobs(request: Request, members: int) -> list[Job]:
+    years = len(request.years)
+    member_bytes = 4 * len(request.fields) * request.steps * min(CELLS, request.grid.size)
+    group = min(members, MEMBERS)
+    span = max(1, int(years * TILE_BYTES / (group * member_bytes)))
+    return [
+        Job(slice(member, member + group), slice(year, min(year + span, years)))
+        for member in range(0, members, group)
+        for year in range(0, years, span)
+    ]
+
+
+def _sums(values: Array, tile: Tile) -> Array:
+    """Turn values (..., cells) into weighted sums (the tile's regions, ...), in float64."""
+    rows = values.reshape(-1, tile.cells)
+    sums = np.zeros((len(tile.regions), len(rows)))
+    _add_overlaps(rows, tile.region, tile.cell, tile.weight, sums)
+    return sums.reshape(len(sums), *values.shape[:-1])
+
+
+@kernel
+def _add_overlaps(rows: Array, region: Array, cell: Array, weight: Array, sums: Array) -> None:
+    for first in range(0, len(rows), STEPS):
+        block = rows[first : first + STEPS]
+        for overlap in range(len(cell)):
+            totals = sums[region[overlap], first:]
+            column = np.uint64(cell[overlap])  # unsigned, so that numba need not check its sign
+            for row in range(len(block)):
+                totals[row] += weight[overlap] * block[row, column]
+
+
+# --- A source of generated values, and the ways to walk through it in bounded memory.
+
+ALL_YEARS = slice(None)
+PAGE = 1024  # values in a page of memory
+BLOCK_BYTES = 128e6  # of values that a writer or a regional mean holds at a time
+TASKS_PER_THREAD = 4  # with fewer, threads wait for the last to finish
+LARGEST_BATCH = 64  # members that are generated together
+
+
+class Source(ABC):
+    """Gives the values that one request asks for. It keeps no state between calls.
+
+    A subclass draws a member's noise and fills any block of years and cells from it. A value has
+    the same bits in whichever block it is made.
+    """
+
+    request: Request
+    cells: int  # how many there are
+    noise_bytes: int  # about the size of what `noise` returns
+
+    @abstractmethod
+    def noise(self, member: int) -> Any:
+        """Draw all that is random about a member. Only `fill` looks inside."""
+
+    @abstractmethod
+    def fill(
+        self,
+        pool: Pool,
+        draws: Sequence[Any],
+        outs: Mapping[int, Array],
+        places: Array,
+        years: slice = ALL_YEARS,
+        first_cell: int = 0,
+    ) -> None:
+        """Write one member for each of `draws` into outs[field] (members, steps, points).
+
+        field: a position in `request.fields`. Only the fields in `outs` are made.
+        places: ascending. The cells from `first_cell` on go to these points.
+        years: positions in `request.years`. `outs` holds the steps of these years only.
+        """
+
+    def ensemble(self, pool: Pool, members: Sequence[int]) -> list[Array]:
+        """Return each field as a new array (members, steps, *request.space_shape)."""
+        request = self.request
+        space = request.space_shape
+        results = [np.empty((len(members), request.steps, *space), "f4") for _ in request.fields]
+        for batch in self.batches(len(members)):
+            outs = [result[batch].reshape(-1, request.steps, prod(space)) for result in results]
+            draws = self._draw_and_blank(pool, members[batch], outs)
+            if request.regions is not None:
+                fill_means(request, self.fill, pool, draws, outs)
+            elif request.averaged:
+                self._fill_means(pool, draws, outs)
+            else:
+                self.fill(pool, draws, dict(enumerate(outs)), request.grid.index)
+        return results
+
+    def batches(self, members: int) -> Iterator[slice]:
+        """Cut a number of members into batches whose noise is small enough to hold."""
+        size = int(np.clip(BLOCK_BYTES / 4 / self.noise_bytes, 1, LARGEST_BATCH))
+        batches = [slice(first, first + size) for first in range(0, members, size)]
+        yield from track(batches, "Batches of members") if len(batches) > 1 else batches
+
+    def _draw_and_blank(self, pool: Pool, members: Sequence[int], outs: list[Array]) -> list[Any]:
+        """Draw the members' noise, while other threads mark the points without data as NaN."""
+        has_gaps = self.cells < outs[0].shape[-1]
+        # With no gaps to mark, still touch each page, or all threads fault on it at once.
+        stride = 1 if has_gaps else PAGE
+        tasks: list[Any] = [partial(self.noise, member) for member in members]
+        for out in outs:
+            pieces = np.array_split(out.ravel()[::stride], 2 * pool.threads)
+            tasks += [partial(piece.fill, np.nan) for piece in pieces]
+        results = list(pool.map(lambda task: task(), tasks))
+        return results[: len(members)]
+
+    def _fill_means(self, pool: Pool, draws: Sequence[Any], outs: list[Array]) -> None:
+        for field, member in product(range(len(outs)), range(len(draws))):
+            for years, block in self.by_years(pool, draws[member], field):
+                steps = self.request.steps_of(years)
+                outs[field][member, steps, 0] = self.request.grid.mean(block)
+
+    def by_years(
+        self, pool: Pool, draw: Any, field: int, multiple: int = 1
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield one member's field as blocks (steps, cells), each with its span of years.
+
+        All but the last span a `multiple` of years. The blocks share one buffer.
+        """
+        request = self.request
+        total = len(request.years)
+        longest_year = int(request.steps_in_each_year.max())
+        bytes_per_year = 4 * longest_year * self.cells
+        span = max(1, int(BLOCK_BYTES / (bytes_per_year * multiple))) * multiple
+        buffer = np.empty((1, min(span, total) * longest_year, self.cells), "f4")
+        for first in range(0, total, span):
+            years = slice(first, min(first + span, total))
+            steps = request.steps_of(years)
+            block = buffer[:, : steps.stop - steps.start]
+            self.fill(pool, [draw], {field: block}, np.arange(self.cells), years)
+            yield years, block[0]
+
+    def by_cells(self, pool: Pool, draw: Any, field: int) -> Iterator[Array]:
+        """Yield one member's field as blocks (steps, cells), for consecutive spans of cells."""
+        steps = self.request.steps
+        span = max(1, int(BLOCK_BYTES / 4 / (4 * steps)))  # smaller, as the caller transposes it
+        for first in range(0, self.cells, span):
+            places = np.arange(min(span, self.cells - first))
+            block = np.empty((1, steps, len(places)), "f4")
+            self.fill(pool, [draw], {field: block}, places, first_cell=first)
+            yield block[0]
+
+
+# --- Put generated values in the units that were asked for.
+
+
+def convert(values: Array, field: OutputField, years: slice = ALL_YEARS) -> None:
+    """Change values (..., years, months, points) to the field's units, in place."""
+    if field.scale is not None:
+        # NumPy works in float64 through a small buffer here, so each step rounds once.
+        np.multiply(values, field.scale[years, :, None], out=values, casting="same_kind")
+        np.add(values, np.float64(field.offset), out=values, casting="same_kind")

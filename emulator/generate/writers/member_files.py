@@ -1,0 +1,123 @@
+"""How the files of members are named, and the files that describe them."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from emulator.core.arrays import checksum
+from emulator.io.files import file_safe
+
+# By format, the ending of the file that describes a member. It appears after any others.
+ENDINGS = {"netcdf": ".nc", "npy": ".json"}
+_NAME = re.compile(r"member_(\d{4}|[1-9]\d{4,9})(\.nc|\.json|_.+\.npy)", re.ASCII)
+
+
+def member_file(member: int, ending: str) -> str:
+    return f"member_{member:04d}{ending}"
+
+
+def array_file(member: int, variable: str) -> str:
+    return member_file(member, f"_{file_safe(variable)}.npy")
+
+
+def member_of(name: str) -> int | None:
+    """Return the member that a file of this name belongs to, if any."""
+    match = _NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def description_of(file: Path) -> Path:
+    """Return the file that holds this one's attributes: JSON for npy and CSV, or else itself."""
+    if file.suffix.lower() == ".csv":
+        return file.with_name(f"{file.name}.json")  # NAME.json may be the user's file of regions
+    member = member_of(file.name)
+    if member is not None and file.suffix == ".npy":
+        return file.with_name(member_file(member, ENDINGS["npy"]))
+    return file
+
+
+def files_described_by(description: Path) -> list[Path]:
+    """Return a member's netCDF file, or its JSON file and then the arrays of its variables.
+
+    Any other array with the member's number, such as `member_0000_runoff.npy`, is the user's.
+    """
+    member = member_of(description.name)
+    if member is None or description.suffix != ENDINGS["npy"]:
+        return [description]
+    try:
+        variables = json.loads(description.read_bytes())["units"]
+        arrays = [description.with_name(array_file(member, name)) for name in variables]
+    except (OSError, KeyError, TypeError, ValueError):
+        arrays = []
+    return [description, *arrays]
+
+
+def files_by_member(folder: Path) -> dict[int, list[Path]]:
+    """List a folder's members with their files of any format, all in order."""
+    found = defaultdict(list)
+    for path in sorted(folder.glob("member_*")):
+        member = member_of(path.name)
+        if member is not None:
+            found[member].append(path)
+    return dict(sorted(found.items()))
+
+
+# --- Read what existing output says about itself, in any of the formats.
+
+
+def read_attrs(path: Path) -> dict[str, Any]:
+    """Return the attributes of a netCDF file, Zarr store or JSON file, or none if unreadable."""
+    try:
+        if path.is_dir():
+            return dict(json.loads((path / ".zattrs").read_bytes()))
+        if path.suffix == ".json":
+            return dict(json.loads(path.read_bytes()))
+        with h5py.File(path, "r", locking=False) as file:
+            return {name: _plain(value) for name, value in file.attrs.items()}
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError):
+        return {}
+
+
+def _plain(value: Any) -> Any:
+    """Undo netCDF's ways: text is bytes, and one value is an array of one."""
+    if isinstance(value, h5py.Empty):
+        return ""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode()
+    return _as_json_value(value) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _as_json_value(value: np.ndarray[Any, Any] | np.generic) -> Any:
+    return value.tolist()
+
+
+def read_recipe(path: Path) -> dict[str, str]:
+    """Return what tells this output's ensemble from others, or nothing if it is not ours."""
+    try:
+        return dict(json.loads(read_attrs(path)["recipe"]))
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def write_description(path: Path, attrs: dict[str, Any]) -> None:
+    """Write the JSON file that stands in for the attributes which npy and CSV files lack."""
+    described = {name: value for name, value in attrs.items() if name != "Conventions"}
+    described["checksum"] = _checksum(described)
+    path.write_text(json.dumps(described, default=_as_json_value, indent=1))
+
+
+def is_as_written(description: dict[str, Any]) -> bool:
+    """Check what `read_attrs` found in such a file. Earlier releases wrote no checksum."""
+    others = {name: value for name, value in description.items() if name != "checksum"}
+    return "record" not in description or description.get("checksum") == _checksum(others)
+
+
+def _checksum(description: dict[str, Any]) -> str:
+    return checksum(json.dumps(description, default=_as_json_value).encode())

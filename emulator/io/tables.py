@@ -1,0 +1,534 @@
+"""Text tables, as any spreadsheet, locale or script saves them.
+
+A file becomes text (`files`), the text becomes rows of cells (`rows`), and the header and data are
+told from titles and remarks (`layout`, `header`). Rows that do not fit are refused (`misfits`).
+The result is a `Table`, whose cells are still text.
+"""
+
+import csv
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from emulator.core.messages import EmulatorError, byte_size
+from emulator.io.files import user_path
+
+# --- What one cell of a table holds: a number, a date, an angle or a name.
+
+NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*|,\d+)?|[.,]\d+)([ed][+-]?\d+)?", re.I | re.A)
+MISSING = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "***"}
+
+_DIGIT_DATE = r"\d+[-/.]\d+([-/.]\d+)?"  # 2050-07-01
+_WORD_DATE = r"(\d\d?[- ])?[a-z]{3,9}[- ](\d\d?, )?\d{4}"  # 1 July 2050, or July 1, 2050
+_TIME_OF_DAY = r"[ t]\d+:[\d:.+z apm-]*"
+_ANGLE = r"-?\d+([.,]\d+)? ?°? ?[nsew]?"  # 52.5°N
+_DATE_OR_ANGLE = re.compile(f"({_DIGIT_DATE}|{_WORD_DATE})({_TIME_OF_DAY})?|{_ANGLE}", re.I)
+
+
+def number(cell: str) -> float | None:
+    """Read a number with either decimal mark, and Fortran's exponent. It has no thousands mark."""
+    if not NUMBER.fullmatch(cell):
+        return None
+    return float(cell.lower().replace(",", ".").replace("d", "e"))
+
+
+def is_datum(cell: str) -> bool:
+    """Tell a number, a date or an angle from a name."""
+    return bool(NUMBER.fullmatch(cell) or _DATE_OR_ANGLE.fullmatch(cell))
+
+
+def plain(cell: str) -> str:
+    """Spell wide digits, typeset minus signs, ℃ and the like in ordinary characters."""
+    return unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
+
+
+def split_unit(name: str) -> tuple[str, str]:
+    """Turn 'Global Tas (degC)' into ('global_tas', 'degC')."""
+    name = plain(name)
+    match = re.fullmatch(r"(.*?)[(\[]([^()\[\]]*)[)\]]", name)
+    stem, unit = match.groups() if match else (name, "")
+    return re.sub(r"[\W_]+", "_", stem.casefold()).strip("_"), unit.strip()
+
+
+# --- Open the small files that users write themselves: pathways, lists of cells and masks.
+
+SIZE_LIMIT = 200_000_000  # bytes; 600 pathways of 750 years, one value a line, take 25 MB
+
+# Digits and delimiters are the same in all other code pages. Latin-1 accepts any byte, so tables
+# in those are read too, and only their labels suffer.
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+# How files start.
+_NETCDF = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
+_WORKBOOK = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
+_GZIP = b"\x1f\x8b"
+_NUMPY = b"\x93NUMPY"
+
+
+def local_file(source: str | os.PathLike[str]) -> Path:
+    """Return the path of an existing file, or refuse it."""
+    if "://" in str(source):
+        raise EmulatorError(f"{source} is not a local file. Download it first.")
+    path = user_path(source)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
+        raise EmulatorError(f"There is no file {source}.")
+    if path.is_dir():
+        raise EmulatorError(f"{source} is a folder and no file. Name one file in it.")
+    return path
+
+
+def is_netcdf(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in _NETCDF
+
+
+def open_netcdf(path: Path) -> Any:
+    """Open a file with its times as numbers: xarray cannot decode `years since`."""
+    import xarray as xr
+
+    try:
+        return xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False)
+    except (OSError, ValueError) as error:
+        raise EmulatorError(
+            f"{path.name} cannot be read as netCDF. Is it another format, or cut short?"
+        ) from error
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text, in whichever encoding it was saved."""
+    from charset_normalizer import from_bytes
+
+    data = _read_bytes(path)
+    if data.startswith((*_WORKBOOK, *_NETCDF, _GZIP, _NUMPY)):
+        raise EmulatorError(f"{path.name} is a workbook or a binary file. Save its table as CSV.")
+    # A table is no prose, and can look like noise in its true encoding. So the library is given no
+    # sample to judge by, and takes the byte-order mark or the first encoding that fits every byte.
+    matches = from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    )
+    return str(matches.best() or "").replace("\0", "")  # UTF-16 without its mark is full of these
+
+
+def _read_bytes(path: Path) -> bytes:
+    too_large = EmulatorError(
+        f"{path.name} is larger than {byte_size(SIZE_LIMIT)}, the limit for text files. "
+        "Save only the rows that you need."
+    )
+    try:
+        if path.stat().st_size > SIZE_LIMIT:
+            raise too_large
+        with path.open("rb") as file:
+            # A limit is reserved as memory at once, so set it only where the size is unknown.
+            data = file.read(-1 if path.is_file() else SIZE_LIMIT + 1)
+    except OSError as error:
+        raise EmulatorError(f"{path.name} cannot be read: {error.strerror}.") from error
+    if len(data) > SIZE_LIMIT:  # a pipe has no size until it is read
+        raise too_large
+    return data
+
+
+# --- Split text into lines and cells, with the delimiter that makes most sense of it.
+
+T = TypeVar("T")
+
+DELIMITERS = "\t;, "  # the first wins a tie
+SAMPLE_SIZE = 50
+
+# A remark (but not a spreadsheet's #N/A or #REF!), a Markdown fence, or Excel's "sep=;".
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=.?$")
+_LONE_NUMBER = re.compile(r"\s*-?\d{1,3}(,\d+([eE][-+]\d+)?)?[\s;]*")  # such as 286,15
+_ODD_SPACES = "\xa0\u2007\u2009\u202f\u3000"
+_INVISIBLE = "\ufeff\u200b\x1a"
+_TIDY = str.maketrans(_ODD_SPACES + "，；", " " * len(_ODD_SPACES) + ",;", _INVISIBLE)
+
+
+class Row(NamedTuple):
+    line: int  # where it ends, counted from 1
+    cells: list[str]
+    height: int = 1  # in lines: a quoted cell may hold several
+
+
+def split_lines(text: str) -> list[str]:
+    """Split at any line end, including the doubled one of a file converted twice."""
+    return re.split(r"\r{0,2}\n|\r", text.translate(_TIDY))
+
+
+def sample(items: Sequence[T]) -> Sequence[T]:
+    """Return a few items, spread evenly, to judge a long file by."""
+    return items[:: len(items) // SAMPLE_SIZE + 1]
+
+
+def padded(cells: list[str], width: int) -> list[str]:
+    return cells + [""] * (width - len(cells))
+
+
+def data_in(cells: list[str]) -> set[int]:
+    """Return the columns in which a row has a number, a date or an angle."""
+    return {column for column, cell in enumerate(cells) if is_datum(cell)}
+
+
+def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
+    """Yield the rows that hold anything, without their empty last cells."""
+    if delimiter == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    # A comment becomes an empty line, so that the reader still counts it.
+    kept = ("" if _is_comment(line) else line + "\n" for line in lines)
+    reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
+    previous_end = 0
+    for row in reader:
+        cells = [_tidy(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(reader.line_num, cells, height=reader.line_num - previous_end)
+        previous_end = reader.line_num
+
+
+def find_delimiter(lines: list[str], single_column: bool) -> str:
+    """Choose the delimiter that leaves the most text in cells that are numbers."""
+    filled = [line for line in lines if line.strip(" \t,;") and not _is_comment(line)]
+    examples = sample(filled)
+    if single_column and _are_lone_numbers(examples):
+        return ";"  # so that a decimal comma splits nothing
+    scores = {delimiter: _score(examples, delimiter) for delimiter in DELIMITERS}
+    best = max(scores, key=scores.__getitem__)
+    if best == " " and not scores[best].splits_most_rows:
+        return "\t"  # one column, whose heading may hold spaces
+    return best
+
+
+class _Score(NamedTuple):
+    splits_most_rows: bool
+    characters_of_data: int
+
+
+def _score(lines: Sequence[str], delimiter: str) -> _Score:
+    rows = [row.cells for line in lines for row in split_rows([line], delimiter)]
+    rows = [cells for cells in rows if any(map(is_datum, cells))]
+    split = sum(len(cells) > 1 for cells in rows)
+    return _Score(
+        splits_most_rows=bool(rows) and 2 * split >= len(rows),
+        characters_of_data=sum(len(cell) for cells in rows for cell in cells if is_datum(cell)),
+    )
+
+
+def _are_lone_numbers(lines: Sequence[str]) -> bool:
+    lone = sum(bool(_LONE_NUMBER.fullmatch(line)) for line in lines)
+    if 2 * lone <= len(lines):
+        return False
+    # Under the header "year,tas", the line "1,287" is a year and a value.
+    return not re.match(r"\W*year\W*,", lines[0], re.I)
+
+
+def _is_comment(line: str) -> bool:
+    return bool(_COMMENT.match(line.lstrip()))
+
+
+def _tidy(cell: str) -> str:
+    """Spell numbers in plain characters. Names stay as typed, since users join on them."""
+    if cell.isascii():
+        return cell.strip()
+    simple = plain(cell).strip()
+    has_letters = re.search(r"[^\W\d]", simple)
+    return simple if is_datum(simple) or not has_letters else cell.strip()
+
+
+# --- Take the names of a table's columns from the rows above its data.
+
+# What a row of units may hold.
+_UNIT = re.compile(
+    r"[(\[].*|-?|units?"  # anything in brackets, or no unit
+    r"|k|kelvin|(°|deg\w*)[ _]?\w*|c"
+    r"|y|yrs?|years?"
+    r"|%|pp[mbt]v?( \w+)?|w ?m\W*2|[gmpt][tg] ?[cs]\w*|[\w ]{1,8}/\w{1,4}(\^\d)?",
+    re.I,
+)
+_NAME_AND_UNIT = re.compile(r"\S+(?: [(\[][^)\]]*[)\]])?")  # such as "tas (K)"
+
+
+def header_in_comment(lines: list[str], first: Row, delimiter: str) -> list[Row]:
+    """NumPy writes the header as the last comment above the `first` row of data."""
+    comments = [line.strip().lstrip("#") for line in lines[: first.line - 1] if "#" in line]
+    rows = split_rows(comments[-1:], delimiter)
+    return [Row(first.line, row.cells) for row in rows if len(row.cells) == len(first.cells)]
+
+
+def column_names(above: list[Row], first: Row, lines: list[str], delimiter: str) -> list[str]:
+    """Take the names from the last row above the data. Return none if that row is a title."""
+    if not above:
+        return []
+    names = above[-1].cells
+    are_units = all(_UNIT.fullmatch(plain(name)) for name in names)
+    if are_units and len(above) > 1 and len(above[-2].cells) >= len(names):
+        names = _with_units(above[-2].cells, names)
+    elif delimiter == " ":
+        names = _NAME_AND_UNIT.findall(" ".join(name.replace(" ", "_") for name in names))
+
+    width = len(first.cells)
+    if len(names) == width - 1 and _has_row_names(above[-1], first, lines, delimiter):
+        return ["", *names]
+    is_short = len(names) == 1 < width or 2 * len(names) < width
+    is_title = is_short or (delimiter == " " and len(names) != width)
+    return [] if is_title else names
+
+
+def _has_row_names(header: Row, first: Row, lines: list[str], delimiter: str) -> bool:
+    """R writes no heading above its row names. They count from 1, or are quoted unlike numbers."""
+    line = lines[first.line - 1]
+    last_is_unnamed = lines[header.line - 1].count(delimiter) == line.count(delimiter)
+    if delimiter == "," or (delimiter != " " and last_is_unnamed):
+        return False
+    bare = line.strip(f"{delimiter} ")
+    return first.cells[0] == "1" or (bare.startswith('"') and not bare.endswith('"'))
+
+
+def _with_units(names: list[str], units: list[str]) -> list[str]:
+    bare = padded([unit.strip("()[]-") for unit in units], len(names))
+    return [f"{name} ({unit})" if unit else name for name, unit in zip(names, bare, strict=True)]
+
+
+# --- Rows that do not fit their table. Read as they stand, they would put values in wrong columns.
+
+
+def refuse_open_quotes(
+    name: str, body: list[Row], lines: list[str], usual: set[int], delimiter: str
+) -> None:
+    """A stray quote or a ditto mark opens a cell, which swallows the rows below it.
+
+    usual: the columns in which a row of data has numbers.
+    """
+    for row in body:
+        if row.height == 1:
+            continue
+        start = row.line - row.height
+        unquoted = [line.replace('"', "") for line in lines[start : row.line]]
+        if sum(usual <= data_in(part.cells) for part in split_rows(unquoted, delimiter)) > 1:
+            raise EmulatorError(
+                f'{name}, line {start + 1} opens a quote (") that hides the rows below it. '
+                "Close it or remove it."
+            )
+
+
+def refuse_surplus_commas(name: str, body: list[Row], width: int) -> None:
+    """A surplus comma is a decimal one, which has split a value in two."""
+    for row in body:
+        if len(row.cells) > width:
+            raise EmulatorError(
+                f"{name}, line {row.line} has too many values. Give each column a name, and use "
+                "semicolons beside decimal commas."
+            )
+
+
+def refuse_short_rows(name: str, body: list[Row], width: int) -> None:
+    """Between spaces, there is no telling which value is absent."""
+    for row in body:
+        if len(row.cells) < width:
+            raise EmulatorError(
+                f"{name}, line {row.line} has too few values. Give each column a name and a "
+                "value, or NaN where it is missing."
+            )
+
+
+def notes_on_unnamed_numbers(name: str, body: list[Row], width: int) -> list[str]:
+    """Numbers beyond the header may be a further column, or a sign that all have shifted."""
+    for row in body:
+        if any(map(is_datum, row.cells[width:])):
+            return [
+                f"{name}, line {row.line} has more values than the header has names. They were "
+                "matched from the left. If that is wrong, give each column a name."
+            ]
+    return []
+
+
+def are_lined_up_with_tabs(rows: list[Row], lines: list[str]) -> bool:
+    """Tell whether a header and its rows were typed with as many tabs as look right.
+
+    A program writes one tab between cells, so there two tabs enclose a missing value.
+    """
+    if not rows[0].cells[0]:  # the unnamed index of a DataFrame
+        return False
+    filled = {sum(map(bool, row.cells)) for row in rows}
+    tabs = {lines[row.line - 1].count("\t") for row in rows}
+    return len(filled) == 1 and len(tabs) > 1
+
+
+# --- A table whose cells are still text, and which knows where each row came from.
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    header: list[str]  # one per column, empty where it has no name
+    columns: list[list[str]]
+    lines: list[int]  # where each row is in the file
+    preamble: str = ""  # all that stands above the first row
+    notes: tuple[str, ...] = ()
+    row_word: str = "line"  # what messages call a row
+
+    def place(self, row: int) -> str:
+        """Name a row in a message."""
+        return f"{self.name}, {self.row_word} {self.lines[row]}"
+
+    def number(self, row: int, column: int) -> float:
+        """Read a cell as a number, or as NaN if it is marked as missing."""
+        cell = self.columns[column][row]
+        if cell.lower() in MISSING:
+            return math.nan
+        value = number(cell)
+        if value is None:
+            raise EmulatorError(
+                f"{self.place(row)}: {cell[:40]!r} is not a number. Write it like -1.25 or -1,25."
+            )
+        return value
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = [[cells[row] for row in rows] for cells in self.columns]
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
+    def with_first_row_as_header(self) -> "Table":
+        header = [cells[0] for cells in self.columns]
+        return replace(self.take(range(1, len(self.lines))), header=header)
+
+    def skips_lines(self) -> bool:
+        """Tell whether there are empty lines where a value could have stood."""
+        # A spreadsheet may write an empty row as "".
+        starts_late = self.lines[0] > 1 and not self.preamble.strip(' \n"')
+        has_holes = self.lines[-1] - self.lines[0] >= len(self.lines)
+        return starts_late or has_holes
+
+
+def frame_table(frame: Any, name: str) -> Table:
+    """Put a pandas DataFrame and its index in the form of a file, so that both read alike."""
+    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    parts = [(level.name, level) for level in levels] + list(frame.items())
+    header = ["" if title is None else str(title) for title, _ in parts]
+    columns = [[str(cell).strip() for cell in cells.tolist()] for _, cells in parts]
+    return Table(name, header, columns, list(range(1, len(frame) + 1)), row_word="row")
+
+
+# --- Tell a table's header and data from the titles above them and the remarks below.
+#
+# A row is data if it has numbers in the columns where most rows have them: the `usual` columns.
+
+_DAMAGED_NUMBER = re.compile(r"#.*|[+-]?inf\w*|.*\d[.,]\d\d+\W*", re.I)  # #REF!, inf, about 1.25
+_SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.I)
+
+
+def read_table(path: Path, *, single_column: bool = False) -> Table:
+    """Read a table. With `single_column`, lines such as `286,15` may hold one number each."""
+    lines = split_lines(read_text(path))
+    try:
+        delimiter = find_delimiter(lines, single_column)
+        rows = list(split_rows(lines, delimiter))
+        if delimiter == "\t":
+            rows = _without_spare_tabs(path.name, rows, lines)
+        return _arrange(path.name, rows, lines, delimiter)
+    except csv.Error as error:
+        raise EmulatorError(f"{path.name} is not a table ({error}). Check its quotes.") from error
+
+
+def _without_spare_tabs(name: str, rows: list[Row], lines: list[str]) -> list[Row]:
+    """Drop the empty cells of a table whose columns were lined up by hand."""
+    if all(all(row.cells) for row in rows):
+        return rows
+    closed_up = [row._replace(cells=[cell for cell in row.cells if cell]) for row in rows]
+    data = _data_rows(name, closed_up, _usual_columns(name, closed_up))
+    if data.start == 0:  # without a header, nothing says how many columns there are
+        return rows
+    with_header = rows[data.start - 1 : data.stop]
+    return closed_up if are_lined_up_with_tabs(with_header, lines) else rows
+
+
+def _arrange(name: str, rows: list[Row], lines: list[str], delimiter: str) -> Table:
+    usual = _usual_columns(name, rows)
+    data = _data_rows(name, rows, usual)
+    refuse_open_quotes(name, rows[data.start :], lines, usual, delimiter)
+    body = rows[data]
+    above = rows[: data.start] or header_in_comment(lines, body[0], delimiter)
+    header = column_names(above, body[0], lines, delimiter)
+    body = [row for row in body if row.cells != header]  # files that were joined repeat it
+    notes = [f"{name}, line {row.line} is not data and was left out." for row in rows[data.stop :]]
+
+    width = max(len(header), *(len(row.cells) for row in body))
+    leading = above[-1] if header else body[0]
+    # Counted in the line itself, since the last columns may be there but have no names.
+    announced = max(len(header), len(leading.cells), lines[leading.line - 1].count(delimiter) + 1)
+    if delimiter == ",":
+        refuse_surplus_commas(name, body, announced)
+    elif delimiter == " ":
+        refuse_short_rows(name, body, width)
+    elif header:
+        notes += notes_on_unnamed_numbers(name, body, announced)
+
+    cells = [padded(row.cells, width) for row in body]
+    return Table(
+        name,
+        header=padded(header, width),
+        columns=[list(column) for column in zip(*cells, strict=True)],
+        lines=[row.line for row in body],
+        preamble="\n".join(lines[: body[0].line - 1]),
+        notes=tuple(notes),
+    )
+
+
+def _usual_columns(name: str, rows: list[Row]) -> set[int]:
+    """Return the columns that usually hold numbers."""
+    patterns = [pattern for row in sample(rows) if (pattern := data_in(row.cells))]
+    if not patterns:
+        advice = (
+            "Check that it has rows below its header, and is UTF-8." if rows else "It is empty."
+        )
+        raise EmulatorError(f"{name} holds no table of numbers. {advice}")
+    return max(patterns, key=lambda pattern: patterns.count(pattern) * len(pattern))
+
+
+def _data_rows(name: str, rows: list[Row], usual: set[int]) -> slice:
+    """Find the rows between the header and the remarks."""
+    cells = [row.cells for row in rows]
+    first_full = next(k for k, row in enumerate(cells) if usual <= data_in(row))
+    start = _start(cells, usual, first_full)
+    end = _end(cells, usual, first_full)
+    if start >= end:
+        raise EmulatorError(f"{name} holds no table of numbers.")
+    return slice(start, end)
+
+
+def _is_partly_data(cells: list[str], usual: set[int]) -> bool:
+    if usual & data_in(cells):
+        return True
+    one_column = usual == {0} and len(cells) == 1
+    return one_column and (cells[0].lower() in MISSING or bool(_DAMAGED_NUMBER.fullmatch(cells[0])))
+
+
+def _start(rows: list[list[str]], usual: set[int], first_full: int) -> int:
+    """Find the first row of data. Rows with holes may come before the first full one."""
+    start = first_full
+    while start and _is_partly_data(rows[start - 1], usual):
+        start -= 1
+    full_width = [k for k in range(start) if len(rows[k]) == len(rows[first_full])]
+    if full_width and len(rows[start - 1]) == 1:
+        return full_width[-1] + 1  # a row with only a name lies below the header: it is data
+    has_header = start > 0 and len(rows[start - 1]) > max(usual)
+    if not has_header and len(rows[start]) > 1 and min(usual) not in data_in(rows[start]):
+        return start + 1  # a header such as year,0,1,2
+    return start
+
+
+def _end(rows: list[list[str]], usual: set[int], first_full: int) -> int:
+    """Find where the totals and remarks below the data begin."""
+
+    def is_footer(cells: list[str]) -> bool:
+        lone_text = sum(map(bool, cells)) == 1 and not _is_partly_data(cells, usual)
+        return bool(_SUMMARY.fullmatch(cells[0])) or (lone_text and usual != {0})
+
+    end = len(rows)
+    while end > first_full + 1 and is_footer(rows[end - 1]):
+        end -= 1
+    return end

@@ -1,0 +1,1 @@
+"""Compiled code, and all that touches numba's internals. No statistics."""

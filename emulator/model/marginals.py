@@ -1,0 +1,454 @@
+"""Each column's own distribution, its *marginal*, and how it joins the forced response.
+
+The EOFs give every column standard normal scores. A table then turns those into the column's own
+residuals, with their size, skew and share of zeros. A `Marginal` holds all that differs between the
+kinds of variable, so that no other code needs to ask which kind it has. There are three:
+`Differences` and `Factors` in `residual_marginals`, and `BoundedValues` in `bounded`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from emulator.adjust import factors as adjusted_factors
+from emulator.adjust import method
+from emulator.adjust.method import Blend, Observed
+from emulator.core.arrays import Array, divide
+from emulator.interp import tables
+from emulator.interp.tables import Packed, Tables
+from emulator.kernels.compiling import kernel
+from emulator.model import kernels, spread
+from emulator.model.kernels import Destination, Forcing, Scratch, Tile
+from emulator.model.predictors import Terms
+from emulator.model.response import Design, Regression, Response, Shrinkage
+from emulator.model.spread import Spread
+
+
+class Columns(NamedTuple):
+    """What an emulator keeps of some columns, apart from their loadings."""
+
+    response: Response
+    spread: Spread
+    tables: Packed
+
+
+class Fitted(NamedTuple):
+    columns: Columns
+    doubled_ranks: Array  # (columns, samples): of the residuals, for the EOFs
+    too_dry: int = 0  # how many of the columns had too little rain for a trend
+
+
+class Adjusted(NamedTuple):
+    columns: Columns
+    widening: Array  # (columns,): the factor by which their spread has changed
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """How to fit the columns of one variable."""
+
+    design: Design
+    months: int
+    knots: int
+    term_shrinkage: tuple[Shrinkage, ...]
+    spread_shrinkage: Shrinkage | None  # None if the spread is fixed
+
+
+class Distribution(Protocol):
+    """That of the residuals of many columns. Arguments and results are (..., columns)."""
+
+    def quantile(self, p: Array) -> Array: ...
+
+    def cdf(self, residuals: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Marginal(ABC):
+    """Fits and generates the columns of one variable. Its `values` are (samples, columns)."""
+
+    samples: int  # how many training years there were
+
+    typical_residual: ClassVar[float]
+    cubed_knots: ClassVar[bool] = False  # whether the tables store cube roots
+    trend_is_sure: ClassVar[bool] = True  # if not, even the linear term is shrunk
+
+    def regress(self, values: Array, design: Design) -> Regression:
+        return design.regress(values)
+
+    def offset(self, terms: Terms) -> Array:
+        """Return (years,): what all columns add to their response outside the trained range."""
+        return np.zeros(len(terms.beyond))
+
+    @abstractmethod
+    def spread_regression(self, values: Array, rules: Rules) -> Regression | None:
+        """Regress the size of the residuals on warming, if this marginal lets it change."""
+
+    @abstractmethod
+    def fit(self, values: Array, rules: Rules) -> Fitted:
+        """Fit the response, the spread and the tables."""
+
+    @abstractmethod
+    def residuals(self, values: Array, response: Response, slope: Array, design: Design) -> Array:
+        """Return the residuals that were ranked, in float32. `slope` is that of the spread."""
+
+    @abstractmethod
+    def forced(self, columns: Columns, knot_scores: Array, terms: Terms) -> Array:
+        """Return the mean of all members (years, columns), in float64."""
+
+    @abstractmethod
+    def distribution(self, packed: Packed, knot_scores: Array) -> Distribution: ...
+
+    @abstractmethod
+    def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
+        """Tabulate again, on fewer knots."""
+
+    def blend(self, columns: Columns, blend: Blend) -> Columns:
+        """Make columns for places between these. Spread and table are those of the nearest."""
+        nearest = blend.nearest
+        return Columns(
+            self._blended_response(columns, blend).rounded(),
+            Spread(columns.spread.size[nearest], columns.spread.slope[nearest]),
+            Packed(*(part[nearest] for part in columns.tables)),
+        )
+
+    @abstractmethod
+    def _blended_response(self, columns: Columns, blend: Blend) -> Response: ...
+
+    @abstractmethod
+    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
+        """Give the columns the observed mean and spread. See `adjustment`."""
+
+    @abstractmethod
+    def finish(
+        self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
+    ) -> None:
+        """Turn one member's products of weights and loadings into values. See `kernels`."""
+
+
+# --- Put every column on one scale: that of a standard normal.
+#
+# Rain is skewed and temperature is not, yet their correlation must be kept. So each residual is
+# replaced by its *normal score*: the value that has the same rank in a normal distribution. Scores
+# come from exact ranks and never pass through a table, so the size of the tables cannot move them.
+
+
+class Ranking(NamedTuple):
+    ordered: Array  # (columns, samples): the values, ascending
+    # (columns, samples) uint16: twice each value's rank. Ties share their mean rank, which is a
+    # whole number once doubled.
+    doubled_ranks: Array
+
+
+def rank(values: Array) -> Ranking:
+    """Sort and rank values (columns, samples)."""
+    ranking = Ranking(np.empty_like(values), np.empty(values.shape, "u2"))
+    _rank(values, values.argsort(1), ranking.ordered, ranking.doubled_ranks)
+    return ranking
+
+
+@kernel
+def _rank(values: Array, order: Array, ordered: Array, doubled_ranks: Array) -> None:
+    columns, samples = values.shape
+    for c in range(columns):
+        for i in range(samples):
+            ordered[c, i] = values[c, np.uint64(order[c, i])]
+        first = 0  # of the current group of ties
+        for stop in range(1, samples + 1):
+            if stop == samples or ordered[c, stop] != ordered[c, first]:
+                for i in range(first, stop):
+                    doubled_ranks[c, np.uint64(order[c, i])] = first + stop + 1
+                first = stop
+
+
+def normal_scores(doubled_ranks: Array) -> Array:
+    """Return Φ⁻¹((rank - ½)/n) in float32, each column centred and of unit variance, or all 0."""
+    samples = doubled_ranks.shape[1]
+    every_doubled_rank = np.arange(2 * samples + 1).clip(2)  # 0 and 1 never occur
+    score_of = ndtri((every_doubled_rank - 1) / (2 * samples)).astype("f4")
+    scores: Array = score_of.take(doubled_ranks)
+    scores -= scores.mean(1, keepdims=True)
+    sd = np.sqrt(np.einsum("cs,cs->c", scores, scores) / samples)
+    scores /= np.where(sd > 0, sd, np.inf)[:, None]
+    return scores
+
+
+# --- The marginals whose tables hold residuals: differences for temperature, factors for rain.
+#
+# Both take out the response, then the change of spread, and tabulate what is left. A factor needs
+# more care: it can be exactly zero, it must never be negative, and it must average 1, or the rain's
+# mean would drift.
+
+ROUND_OFF = 4 * float(np.finfo("f4").eps)  # a column that varies less, relatively, is constant
+LEVELS_PER_SD = 256
+RATIO_LEVELS = 1024
+FEWEST_WET = 20  # samples; a trend through fewer can give many times the wettest of them
+QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which means are summed
+
+
+@dataclass(frozen=True)
+class _Residuals(Marginal):
+    """What differences and factors share."""
+
+    @abstractmethod
+    def _response(self, regression: Regression, rules: Rules) -> Response:
+        """Shrink the coefficients, and put them in this marginal's units."""
+
+    @abstractmethod
+    def _evaluate(self, response: Response, terms: Terms) -> Array:
+        """Return the response (years, columns), in the variable's units."""
+
+    @abstractmethod
+    def _raw_residuals(self, values: Array, response: Response, terms: Terms) -> Array:
+        """Return float32 (samples, columns), with their change of spread still in them."""
+
+    @abstractmethod
+    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+        """Hold the slope of the spread (columns,) to what the residuals can be stretched by."""
+
+    @abstractmethod
+    def tabulate(self, ordered: Array, knots: int) -> Packed:
+        """Make the tables of sorted residuals (columns, samples)."""
+
+    def forced(self, columns: Columns, knot_scores: Array, terms: Terms) -> Array:
+        return self._evaluate(columns.response, terms)
+
+    def spread_regression(self, values: Array, rules: Rules) -> Regression:
+        response = self._response(self.regress(values, rules.design), rules)
+        residuals = self._raw_residuals(values, response, rules.design.terms)
+        return spread.regress(residuals - self.typical_residual, rules.months, rules.design)
+
+    def fit(self, values: Array, rules: Rules) -> Fitted:
+        terms = rules.design.terms
+        regression = self.regress(values, rules.design)
+        response = self._response(regression, rules)
+        residuals = self._raw_residuals(values, response, terms)
+        slope = self._spread_slope(residuals, rules)
+        residuals = self._at_mean_warming(residuals, slope, terms)
+        ranking = rank(np.ascontiguousarray(residuals.T))
+        size = spread.rounded_size(ranking.ordered.std(1))
+        packed = self.tabulate(ranking.ordered, rules.knots)
+        too_dry = int(np.count_nonzero(self._too_dry(regression) & (regression.mean != 0)))
+        return Fitted(
+            Columns(response, Spread(size, slope), packed), ranking.doubled_ranks, too_dry
+        )
+
+    def _too_dry(self, regression: Regression) -> Array:
+        return np.zeros(len(regression.mean), bool)
+
+    def residuals(self, values: Array, response: Response, slope: Array, design: Design) -> Array:
+        residuals = self._raw_residuals(values, response, design.terms)
+        return self._at_mean_warming(residuals, slope, design.terms)
+
+    def _spread_slope(self, residuals: Array, rules: Rules) -> Array:
+        if rules.spread_shrinkage is None:
+            return np.zeros(residuals.shape[1], "f4")
+        regression = spread.regress(residuals - self.typical_residual, rules.months, rules.design)
+        slope = regression.shrunk([rules.spread_shrinkage]).slopes[0]
+        return spread.rounded_slope(self._allowed_slope(slope, residuals, rules.design.terms))
+
+    def _at_mean_warming(self, residuals: Array, slope: Array, terms: Terms) -> Array:
+        """Divide out the change of spread. Where there is none, no bit changes."""
+        if not slope.any():
+            return residuals
+        narrowing = 1 / spread.factor(slope, terms.warming) - 1
+        return np.asarray(residuals + narrowing * (residuals - self.typical_residual))
+
+
+@dataclass(frozen=True)
+class Differences(_Residuals):
+    """value = response + residual. The coefficients are in the variable's own units."""
+
+    coefficients: int  # how many were fitted: each takes a sample's worth of variance
+    expected_slope: float  # per K of global warming, far outside the trained range
+
+    typical_residual = 0.0
+
+    def offset(self, terms: Terms) -> Array:
+        return terms.offset(self.expected_slope)
+
+    def _response(self, regression: Regression, rules: Rules) -> Response:
+        return regression.shrunk(rules.term_shrinkage).rounded()
+
+    def _evaluate(self, response: Response, terms: Terms) -> Array:
+        values = response.change(terms.values)
+        values += response.mean
+        values += self.offset(terms)[:, None]
+        return values
+
+    def _raw_residuals(self, values: Array, response: Response, terms: Terms) -> Array:
+        differences = self._evaluate(response, terms)
+        np.subtract(values, differences, out=differences)
+        differences *= np.sqrt(self.samples / max(self.samples - self.coefficients, 1))
+        residuals = differences.astype("f4")
+        magnitude = np.maximum(values.max(0), -values.min(0))
+        residuals[:, np.ptp(residuals, axis=0) <= ROUND_OFF * magnitude] = 0
+        return residuals
+
+    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+        return slope
+
+    def tabulate(self, ordered: Array, knots: int) -> Packed:
+        x = tables.knots_of_samples(ordered, knots)
+        return self._pack(x)
+
+    def _pack(self, x: Array) -> Packed:
+        density = np.exp(-0.5 * tables.knot_scores(self.samples, x.shape[1]).astype("f8") ** 2)
+        mean = np.average(x, 1, density, keepdims=True)
+        sd = np.sqrt(np.average((x - mean) ** 2, 1, density))
+        return tables.pack(x, sd / LEVELS_PER_SD)
+
+    def distribution(self, packed: Packed, knot_scores: Array) -> Tables:
+        return Tables(packed.knots(cubed=False), knot_scores)
+
+    def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
+        x = tables.knots_at(knot_scores, packed.knots(cubed=False), self.samples, knots)
+        return self._pack(x)
+
+    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
+        return Response(blend.mean(columns.response.mean), blend.mean(columns.response.slopes))
+
+    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
+        simulated = self._evaluate(columns.response, observed.terms)
+        mean = columns.response.mean + (observed.climate - observed.mean_of(simulated))
+        x = columns.tables.knots(cubed=False)
+        new = method.stretched(x, knot_scores, columns.spread.slope, simulated, observed)
+        new_spread = Spread(spread.rounded_size(new.sd), columns.spread.slope)
+        response = Response(mean, columns.response.slopes).rounded()
+        return Adjusted(Columns(response, new_spread, self._pack(new.knots)), new.widening)
+
+    def finish(
+        self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
+    ) -> None:
+        kernels.finish_differences(products, tile, forcing, to, scratch)
+
+
+@dataclass(frozen=True)
+class Factors(_Residuals):
+    """value = response × residual. The slopes are fractions of the column's mean."""
+
+    typical_residual = 1.0
+    cubed_knots = True  # cube roots resolve the small values of a desert
+    trend_is_sure = False
+
+    def _too_dry(self, regression: Regression) -> Array:
+        """Mark the columns with too few wet samples for a trend. They get a constant response."""
+        total = self.samples * regression.mean
+        squares = regression.total_squares + self.samples * regression.mean**2
+        return np.asarray(divide(total**2, squares) < FEWEST_WET)
+
+    def _response(self, regression: Regression, rules: Rules) -> Response:
+        shrunk = regression.shrunk(rules.term_shrinkage)
+        relative = divide(shrunk.slopes, shrunk.mean) * ~self._too_dry(regression)
+        return Response(shrunk.mean, relative).rounded()
+
+    def _evaluate(self, response: Response, terms: Terms) -> Array:
+        relative = response.change(terms.values)
+        low = relative < -0.5
+        relative += 1
+        # Below a half, bend smoothly away from the straight line, which would turn negative.
+        relative[low] = 0.25 / (1 - relative[low])
+        relative *= response.mean
+        return relative
+
+    def _raw_residuals(self, values: Array, response: Response, terms: Terms) -> Array:
+        always_dry = response.mean == 0
+        factors = self._evaluate(response, terms)
+        factors[:, always_dry] = np.inf
+        np.divide(values, factors, out=factors)
+        residuals = factors.astype("f4")
+        residuals[:, (np.ptp(residuals, axis=0) <= ROUND_OFF) & ~always_dry] = 1
+        return residuals
+
+    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+        """Stretching factors around 1 must not take the smallest to 0, nor make a dry one wet."""
+        limit = divide(residuals.min(0) / 2, np.abs(terms.warming).max())
+        limit = np.floor(limit / spread.SLOPE_STEP) * spread.SLOPE_STEP
+        return np.asarray(np.clip(slope, -limit, limit))
+
+    def tabulate(self, ordered: Array, knots: int) -> Packed:
+        dry_count = np.count_nonzero(ordered == 0, 1)
+        least_wet = ordered[np.arange(len(ordered)), np.minimum(dry_count, self.samples - 1)]
+        dry = np.stack([dry_count, np.where(dry_count, least_wet, 0)], 1)
+        return self._pack(tables.knots_of_samples(ordered, knots), dry.astype("f4"))
+
+    def _pack(self, x: Array, dry: Array) -> Packed:
+        root = np.cbrt(np.maximum(x, 0))
+        packed = tables.pack(root, (root[:, -1] - root[:, 0]) / RATIO_LEVELS)
+        rounded_to_dry = (packed.levels == 0) & (root > 0) & (root[:, :1] == 0)
+        packed.levels[rounded_to_dry] = 1
+        return self._averaging_one(packed._replace(dry=dry))
+
+    def _averaging_one(self, packed: Packed) -> Packed:
+        knot_scores = tables.knot_scores(self.samples, packed.levels.shape[1])
+        found = self.distribution(packed, knot_scores)
+        middles = (QUADRATURE[1:] + QUADRATURE[:-1]) / 2
+        values = tables.at_scores(knot_scores, found.wet.x, middles)
+        values = np.maximum(values, found.least_wet)
+        # Each interval weighs only its wet part: the jump at the dry edge can be most of the mean.
+        weights = np.diff(np.maximum(ndtr(QUADRATURE)[:, None], found.dry_share), axis=0)
+        mean = (values * weights).sum(0)
+        factor = 1 / np.where(mean > 0, mean, 1)
+        dry = np.stack([packed.dry[:, 0], found.least_wet * factor], 1)
+        scale = packed.scale * np.cbrt(factor)[:, None]
+        return Packed(packed.levels, scale.astype("f4"), dry.astype("f4"))
+
+    def distribution(self, packed: Packed, knot_scores: Array) -> "SometimesDry":
+        dry_count, least_wet = packed.dry.astype("f8").T
+        wet = Tables(packed.knots(cubed=True), knot_scores)
+        return SometimesDry(wet, dry_count / self.samples, least_wet)
+
+    def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
+        x = tables.knots_at(knot_scores, packed.knots(cubed=True), self.samples, knots)
+        return self._pack(x, packed.dry)
+
+    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
+        """A relative change counts by its rain, so that a desert's does not leak next door."""
+        mean = columns.response.mean
+        return Response(blend.mean(mean), blend.weighted(mean).mean(columns.response.slopes))
+
+    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
+        simulated = observed.mean_of(self._evaluate(columns.response, observed.terms))
+        slopes = adjusted_factors.moved_slopes(columns.response, simulated, observed)
+        unit = Response(np.ones(len(simulated)), slopes).rounded()
+        relative = self._evaluate(unit, observed.terms)
+        response = Response(observed.climate / observed.mean_of(relative), unit.slopes).rounded()
+
+        old = self.distribution(columns.tables, knot_scores)
+        wider = observed.spread_factor(columns.spread.slope)
+        old_tables = adjusted_factors.OldTables(old, wider, knot_scores, self.samples)
+        factors = divide(observed.values, relative * response.mean)
+        packed = self._pack(*adjusted_factors.reshaped(old_tables, factors, observed.months))
+        new = self.distribution(packed, knot_scores)
+        least = new.quantile(np.full((1, len(simulated)), 0.5 / self.samples))
+        slope = self._allowed_slope(columns.spread.slope, least, observed.trained)
+        size = adjusted_factors.sd_of(new)
+        new_spread = Spread(spread.rounded_size(size), spread.rounded_slope(slope))
+        widening = method.widening(adjusted_factors.sd_of(old), size)
+        return Adjusted(Columns(response, new_spread, packed), widening)
+
+    def finish(
+        self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
+    ) -> None:
+        kernels.finish_factors(products, tile, forcing, to, scratch)
+
+
+@dataclass(frozen=True, eq=False)
+class SometimesDry:
+    """The distribution of factors: exactly 0 at times, and otherwise as the tables say."""
+
+    wet: Tables
+    dry_share: Array  # (columns,)
+    least_wet: Array  # (columns,)
+
+    def quantile(self, p: Array) -> Array:
+        wet = np.maximum(self.wet.quantile(p), self.least_wet)
+        return np.where(p <= self.dry_share, 0.0, wet)
+
+    def cdf(self, residuals: Array) -> Array:
+        wet = np.maximum(self.wet.cdf(residuals), self.dry_share)
+        p = np.where(residuals < self.least_wet, self.dry_share, wet)
+        p[residuals < 0] = 0
+        return p

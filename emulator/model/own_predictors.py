@@ -1,0 +1,184 @@
+"""The user's own predictors, such as aerosol forcing: read, and joined to runs and drivers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.messages import EmulatorError, listing, log, option, warn
+from emulator.core.samples import Run, Samples, Values
+from emulator.core.smoothing import smooth
+from emulator.core.years import covers, cut, span_text
+from emulator.drivers.driver import Driver
+from emulator.drivers.reading import read_values
+from emulator.model.header import Header
+from emulator.model.predictors import DERIVED
+
+OPTION = option("predictors", "NAME=FILE")
+FAR_OUTSIDE = 0.1  # of its trained range: a predictor that is held back by more draws a warning
+OVERSHOOT = 0.25  # K below the peak. Stabilisation scenarios such as ssp126 fall less by 2100.
+OVERSHOOT_SMOOTHING = 30  # years, so that an eruption is no overshoot
+
+
+def with_run_predictors(
+    samples: Samples[Values], predictors: Mapping[str, Any] | None
+) -> Samples[Values]:
+    """Give each training run its series of every predictor."""
+    given = _by_name(predictors)
+    if reserved := set(given) & {*DERIVED, "warming", "warming squared"}:
+        raise EmulatorError(f"The emulator has its own term {listing(reserved)}. Rename yours.")
+    runs = []
+    for run, scenario in zip(samples.runs, samples.scenarios, strict=True):
+        years = range(run.years[0], run.years[-1] + 1)
+        own = {
+            name: _Series(name, source, [run.name, scenario], f"the run {run.name}").during(years)
+            for name, source in given.items()
+        }
+        runs.append(replace(run, predictors=own))
+    return replace(samples, runs=tuple(runs))
+
+
+def with_driver_predictors(
+    header: Header, driver: Driver, predictors: Mapping[str, Any] | None, labels: Sequence[str]
+) -> Driver:
+    """Give a driver the predictors that the model needs. `labels` choose among several series."""
+    given = _by_name(predictors)
+    needed = header.predictors.given
+    if unknown := set(given) - set(needed):
+        raise EmulatorError(
+            f"The emulator was not trained with the predictor {listing(sorted(unknown))}. "
+            + (f"It has {listing(needed)}." if needed else f"Drop it, or train with {OPTION}.")
+        )
+    if not needed:
+        return driver
+    given = _of_training_run(header.runs, driver) | given
+    if missing := [name for name in needed if name not in given]:
+        raise EmulatorError(
+            f"The emulator was trained with the predictor {listing(missing)}, so {driver.source} "
+            f"needs it too. Give it with {OPTION}, as a series or as one number for all years."
+        )
+    series = {name: _Series(name, given[name], labels, driver.source) for name in needed}
+    complete = replace(
+        driver,
+        predictors={name: one.during(driver.years) for name, one in series.items()},
+        predictors_around={name: one.around(driver.years) for name, one in series.items()},
+    )
+    if driver.past is None:
+        _check_steady(complete)
+    _warn_if_held_back(header, complete)
+    return complete
+
+
+def warn_if_overshoot(header: Header, driver: Driver) -> None:
+    """Without the lag, a world that cools retraces the very climates that it warmed through."""
+    if header.predictors.has_lag or driver.past is None:
+        return
+    slow = smooth(np.concatenate([driver.past, driver.values]), OVERSHOOT_SMOOTHING)
+    below_peak = (np.maximum.accumulate(slow) - slow)[len(driver.past) :]
+    if below_peak.max() > OVERSHOOT:
+        warn(
+            f"{driver.source} falls {below_peak.max():.2f} K below its peak by "
+            f"{driver.years[below_peak.argmax()]}, but overshoot is not represented: this "
+            "emulator has no lagged term, so it cools along the same pattern as it warms. Train "
+            "it with response 'auto' on unlike scenarios, one of which stabilises or overshoots."
+        )
+
+
+def _by_name(predictors: object) -> dict[str, Any]:
+    if predictors is None:
+        return {}
+    if not (isinstance(predictors, Mapping) and all(isinstance(key, str) for key in predictors)):
+        raise EmulatorError('predictors takes a name for each series: {"aerosol": "forcing.csv"}.')
+    return dict(predictors)
+
+
+def _of_training_run(runs: Sequence[Run], driver: Driver) -> dict[str, Any]:
+    """A training run that serves as the driver brings its own predictors."""
+    for run in runs:
+        if driver.source == f"the training run {run.name}":
+            return {
+                name: dict(zip(run.years.tolist(), values.tolist(), strict=True))
+                for name, values in run.predictors.items()
+            }
+    return {}
+
+
+class _Series:
+    """One predictor for one run or driver: a series by year, or a constant."""
+
+    def __init__(self, name: str, source: Any, labels: Sequence[str], user: str) -> None:
+        self._name = name
+        self._user = user
+        source = self._own(source, labels)
+        self._constant = float(source) if isinstance(source, Real) else None
+        if self._constant is None:
+            self._read = read_values(source, names=[name, *labels])
+            for note in self._read.notes:
+                log.warning(note)
+        elif not np.isfinite(self._constant):
+            raise EmulatorError(f"The predictor {name} is {source}. Give a finite number.")
+
+    def _own(self, source: Any, labels: Sequence[str]) -> Any:
+        """Take this run's or pathway's entry out of {name: series}. {year: value} is a series."""
+        if not (type(source) is dict and source and all(isinstance(key, str) for key in source)):
+            return source
+        for label in labels:
+            if label in source:
+                return source[label]
+        raise EmulatorError(
+            f"The predictor {self._name} is given for {listing(source)}, but not for "
+            f"{self._user}. Add it, or give one series for all."
+        )
+
+    def _span(self) -> range:
+        years = self._read.years
+        if years is None:
+            raise EmulatorError(
+                f"{self._read.source}, the predictor {self._name}, has no years. "
+                "Add a column or a coordinate named year."
+            )
+        return range(years[0], years[-1] + 1)
+
+    def during(self, years: range) -> Array:
+        if self._constant is not None:
+            return np.full(len(years), self._constant)
+        if not covers(self._span(), years):
+            raise EmulatorError(
+                f"{self._read.source}, the predictor {self._name}, covers "
+                f"{span_text(self._span())}, but {self._user} needs {span_text(years)}. "
+                "Extend it, or use fewer years."
+            )
+        return np.array(cut(self._read.values, self._span(), years), "f8")
+
+    def around(self, years: range) -> tuple[float, float]:
+        """Return the values in the year before and the year after, or NaN."""
+
+        def at(year: int) -> float:
+            is_known = self._constant is not None or year in self._span()
+            return float(self.during(range(year, year + 1))[0]) if is_known else np.nan
+
+        return at(years.start - 1), at(years.stop)
+
+
+def _check_steady(driver: Driver) -> None:
+    """The years of a warming level only number its steps, so a series has no place there."""
+    for name, values in driver.predictors.items():
+        if np.ptp(values) > 0:
+            raise EmulatorError(
+                f"The predictor {name} changes from year to year, but {driver.source} belongs to "
+                f"no date. Give it as one number: {option('predictors', f'{name}=NUMBER')}."
+            )
+
+
+def _warn_if_held_back(header: Header, driver: Driver) -> None:
+    for name, excess in header.predictors.excess(driver, header.runs).items():
+        if excess.max() > FAR_OUTSIDE:
+            warn(
+                f"Under {driver.source}, the predictor {name} is unlike anything in the training "
+                f"runs in {np.count_nonzero(excess > FAR_OUTSIDE)} years, most in "
+                f"{driver.years[excess.argmax()]}. Its effect is held at the edge of what they "
+                "showed. Check its units, or train on a run that is more like this one."
+            )

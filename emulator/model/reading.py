@@ -1,0 +1,122 @@
+"""Read climate-model output, however it was saved, into one matrix of distinct years."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Unpack, cast
+
+import numpy as np
+
+from emulator.core.messages import log, warn
+from emulator.core.samples import Matrix, Samples
+from emulator.drivers.global_mean import GLOBAL_MEAN, given_means, means_of_all_cells, own_means
+from emulator.io.runs.reader import as_samples, make_plan, read_values
+from emulator.io.runs.reading import Reading, ReadingOptions, TrainingReadingOptions, check_keywords
+from emulator.io.runs.runs import warn_of_versions
+from emulator.io.runs.sources import list_groups
+
+__all__ = [
+    "ReadingOptions",
+    "TrainingReadingOptions",
+    "check_keywords",
+    "describe",
+    "read_for_training",
+    "read_samples",
+]
+
+
+def read_samples(
+    sources: object,
+    *,
+    variables: str | Iterable[str] | None = None,
+    global_mean: object = None,
+    threads: int | None = None,
+    held_out: bool = False,
+    **options: Unpack[TrainingReadingOptions],
+) -> Samples:
+    """Read training data into memory. The result does not depend on the order of the inputs.
+
+    sources: a path, glob, folder, Zarr store or xarray object; a list of them; or {run: those}.
+    variables: those to read; by default all that vary in time and space.
+    global_mean: absolute temperatures, as a series or a global field: one for all runs, a list
+        of files named after the runs, or {run: series}.
+    held_out: the runs are for validation, so a regional mean deserves no warning.
+    """
+    reading = Reading.from_keywords(variables, threads, held_out, **options)
+    return cast(Samples, _read(sources, global_mean, reading, scratch=None))
+
+
+def read_for_training(
+    sources: object,
+    scratch: ExitStack,
+    *,
+    variables: str | Iterable[str] | None = None,
+    global_mean: object = None,
+    threads: int | None = None,
+    **options: Unpack[TrainingReadingOptions],
+) -> Samples[Matrix]:
+    """Do as `read_samples` does, but keep large data on disk, until `scratch` closes."""
+    reading = Reading.from_keywords(variables, threads, **options)
+    return _read(sources, global_mean, reading, scratch)
+
+
+def _read(
+    sources: object, global_mean: object, reading: Reading, scratch: ExitStack | None
+) -> Samples[Matrix]:
+    groups = list_groups(sources)
+    plan = make_plan(groups, reading)
+    warn_of_versions(plan.fields)
+    if global_mean is None:
+        means = own_means(groups, plan, reading)
+    else:
+        means = given_means(global_mean, plan, reading)
+    values = read_values(plan, reading, scratch)
+    if not means and values.temperature_lost_cells:
+        means = means_of_all_cells(plan, reading)
+    if means:
+        pairs = zip(values.runs, means, strict=True)
+        values = values._replace(
+            runs=tuple(replace(run, global_mean=mean.values) for run, mean in pairs),
+            true_global_mean=all(mean.is_global for mean in means),
+        )
+    samples = as_samples(plan, values, reading)
+    for note in samples.notes:
+        log.warning("%s", note)
+    if not samples.true_global_mean and not reading.held_out:
+        warn(
+            "The temperature covers only land or a region, so its mean is not the global mean, "
+            "and a global-mean driver will misstate local warming (over land, understate it). "
+            f"Give each run's true global mean with {GLOBAL_MEAN}."
+        )
+    return samples
+
+
+def describe(samples: Samples[Matrix]) -> str:
+    """Say what was understood: runs, years, variables, cells and shared years."""
+    count, _, months, cells = samples.values.shape
+    # How many runs hold each sample.
+    holders = np.bincount(np.concatenate([run.samples for run in samples.runs]))
+    width = max(len(run.name) for run in samples.runs)
+    runs = []
+    for run in samples.runs:
+        line = f"{run.name:{width}}  {run.years[0]}-{run.years[-1]}  {len(run.years)} years"
+        shared = np.sum(holders[run.samples] > 1)
+        runs.append(f"{line}, {shared} shared" if shared else line)
+    frequency = "monthly" if months == 12 else "annual"
+    points = " x ".join(
+        f"{n} {dim}" for n, dim in zip(samples.grid.shape, samples.grid.dims, strict=True)
+    )
+    sections = {
+        "Model": [samples.esm] if samples.esm else [],
+        "Runs": runs,
+        "Samples": [f"{count:,} distinct years, {np.sum(holders > 1):,} of them shared by runs"],
+        "Time": [f"{frequency}, {samples.calendar} calendar"],
+        "Variables": [f"{v.name} ({v.units or 'no units'}, {v.kind})" for v in samples.variables],
+        "Cells": [f"{cells:,} of {points}"],
+        "Predictor": ["global mean" if samples.true_global_mean else "land or regional mean"],
+    }
+    return "\n".join(
+        f"{'' if row else title:11}{line}"
+        for title, lines in sections.items()
+        for row, line in enumerate(lines)
+    )

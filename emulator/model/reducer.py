@@ -1,0 +1,119 @@
+"""Make an emulator smaller: drop what no lasting operation reads, then crop, thin and coarsen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from emulator.core.arrays import Array, divide
+from emulator.core.grid import Grid
+from emulator.core.messages import EmulatorError
+from emulator.core.threads import Pool
+from emulator.generate.monthly import Generator
+from emulator.generate.residuals import plain_request
+from emulator.interp.tables import knot_scores
+from emulator.model import eofs
+from emulator.model.header import Header
+from emulator.model.layout import TABLE_ARRAYS, tables_at, tiles
+from emulator.model.settings import checked
+from emulator.model.store import InMemory, Store
+
+MEASURED_CELLS = 2000
+MEASURED_YEARS = range(1, 201)
+
+
+def strip(
+    store: Store,
+    variables: Sequence[int] | None = None,
+    cells: Array | None = None,
+    grid: Grid | None = None,
+) -> InMemory:
+    """Keep what lasting operations read, for some variables, and for some cells with their grid.
+
+    No value changes. A variable that is dropped stays hidden, if one that is kept needs it.
+    """
+    header = store.header
+    visible = list(range(len(header.variables)) if variables is None else variables)
+    kept = header.needed_for(visible)
+    arrays = {name: store.take(name, kept, cells) for name in store.essential}
+    is_whole = cells is None and kept == list(range(len(header.stored_variables)))
+    known = {name: store.checksums[name] for name in arrays if name in store.checksums}
+    orderings = filter(None, map(header.ordering, kept))
+    smaller = replace(
+        header,
+        variables=tuple(header.stored_variables[index] for index in visible),
+        hidden=tuple(header.stored_variables[index] for index in kept[len(visible) :]),
+        orderings=tuple(sorted(orderings, key=header.orderings.index)),
+        grid=grid or header.grid,
+    )
+    return InMemory(smaller, arrays, known if is_whole else None)
+
+
+def coarsen(store: InMemory, knots: int | None, tolerance: float | None) -> InMemory:
+    """Thin the tables and round the loadings. The modes and the noise stay as they are."""
+    old = store.header.settings
+    new = replace(
+        old,
+        knots=old.knots if knots is None else knots,
+        tolerance=old.tolerance if tolerance is None else tolerance,
+    )
+    new = checked(new)
+    if new.knots > old.knots or new.tolerance < old.tolerance:
+        raise EmulatorError(
+            f"The emulator has {old.knots} knots and a tolerance of {old.tolerance:g}, and "
+            f"reducing cannot refine them to {new.knots} and {new.tolerance:g}. Train again."
+        )
+    if new == old:
+        return store
+    header = replace(store.header, settings=new)
+    arrays = dict(store.arrays)
+    if new.knots < old.knots:
+        arrays |= _thinned_tables(store.arrays, header)
+    if new.tolerance > old.tolerance:
+        arrays |= _rounded_loadings(store.arrays, header)
+    return InMemory(header, arrays)
+
+
+def _all_tiles(header: Header) -> Iterator[tuple[int, int, slice]]:
+    variables = range(len(header.stored_variables))
+    return product(variables, range(header.months), tiles(header.grid.size))
+
+
+def _thinned_tables(arrays: dict[str, Array], header: Header) -> dict[str, Array]:
+    knots = header.settings.knots
+    thinned = header.empty(*TABLE_ARRAYS)
+    for variable, month, cells in _all_tiles(header):
+        old = tables_at(arrays, variable, month, cells)
+        new = header.marginal(variable).thin(old, arrays["table_scores"], knots)
+        for name, part in zip(TABLE_ARRAYS, new, strict=True):
+            thinned[name][variable, month, cells] = part
+    return thinned | {"table_scores": knot_scores(header.samples, knots)}
+
+
+def _rounded_loadings(arrays: dict[str, Array], header: Header) -> dict[str, Array]:
+    rounded = header.empty("loadings", "loading_scale")
+    for tile in _all_tiles(header):
+        of_unit_length = arrays["loadings"][tile] * arrays["loading_scale"][tile]
+        packed = eofs.pack_loadings(of_unit_length, header.settings.tolerance)
+        rounded["loadings"][tile] = packed.steps
+        rounded["loading_scale"][tile] = packed.scale
+    return rounded
+
+
+def introduced_error(before: Store, after: Store) -> dict[str, tuple[float, float]]:
+    """Measure how far `coarsen` moved the residuals of one member, at evenly spread cells.
+
+    Returns, per variable, the rms over all cells and in the worst one, in standard deviations.
+    """
+    header = before.header
+    cells = np.unique(np.linspace(0, header.grid.size - 1, MEASURED_CELLS).astype(int))
+    request = plain_request(header, range(len(header.variables)), cells, MEASURED_YEARS)
+    with Pool() as pool:
+        old_fields = Generator(before, request).ensemble(pool, [0])
+        new_fields = Generator(after, request).ensemble(pool, [0])
+    errors = {}
+    for variable, (old,), (new,) in zip(header.variables, old_fields, new_fields, strict=True):
+        moved = divide(np.mean((new - old) ** 2, 0), old.var(0, dtype="f8"))
+        errors[variable.name] = float(np.sqrt(moved.mean())), float(np.sqrt(moved.max()))
+    return errors

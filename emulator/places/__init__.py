@@ -1,0 +1,1 @@
+"""Lists of cells, masks and shapes, matched to a grid."""

@@ -1,0 +1,350 @@
+"""Lists of cells and masks, matched to a grid by their coordinates."""
+
+import os
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.geometry import neighbours
+from emulator.core.grid import SAME_PLACE, Coordinate, Grid, nearest_places
+from emulator.core.messages import EmulatorError, listing, log
+from emulator.io import tables
+from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, Axis, lat_lon_names, points_of
+from emulator.io.tables import Table, number, plain
+
+# --- Read latitudes and longitudes, whose hemisphere may be a sign, a letter or in the heading.
+
+_JOINING_HYPHEN = re.compile(r"(?<=\w) ?- ?(?=\w)")  # as in east-west, where it is no minus
+_SIGN = re.compile(r"[-+](?!\d)|positive|negative|plus|minus")
+_MINUS = ("-", "negative", "minus")
+
+
+class _Angle(NamedTuple):
+    name: str
+    limit: int  # degrees
+    positive: str  # the letters of the hemispheres
+    negative: str
+    hemisphere: str  # the pattern of either one in a heading
+
+
+_LATITUDE = _Angle("latitude", 90, "n", "s", hemisphere="n|s|north|south")
+_LONGITUDE = _Angle("longitude", 360, "e", "w", hemisphere="e|w|east|west")
+
+
+def read_degrees(table: Table, lat_column: int, lon_column: int) -> tuple[Array, Array]:
+    """Return the degrees north and east of each row."""
+    lat_cells = table.columns[lat_column]
+    lon_cells = table.columns[lon_column]
+    lat_letters = _letters_after(table, lat_column, _LATITUDE)
+    lon_letters = _letters_after(table, lon_column, _LONGITUDE)
+    if lat_letters and lon_letters:  # one such column alone could be the aspect of a slope
+        lat_cells = _with_letters(lat_cells, lat_letters)
+        lon_cells = _with_letters(lon_cells, lon_letters)
+    return (
+        _degrees(table, table.header[lat_column], lat_cells, _LATITUDE),
+        _degrees(table, table.header[lon_column], lon_cells, _LONGITUDE),
+    )
+
+
+def _letters_after(table: Table, column: int, angle: _Angle) -> list[str]:
+    """Return the next column if it holds only hemispheres, as some lists of stations have."""
+    cells = table.columns[column + 1] if column + 1 < len(table.columns) else []
+    are_letters = all(cell.lower() in (angle.positive, angle.negative) for cell in cells)
+    return cells if are_letters else []
+
+
+def _with_letters(cells: list[str], letters: list[str]) -> list[str]:
+    """Join each number to its letter, unless a minus sign says it already."""
+    return [
+        cell + letter if number(cell) is not None and not cell.startswith("-") else cell
+        for cell, letter in zip(cells, letters, strict=True)
+    ]
+
+
+def _degrees(table: Table, title: str, cells: list[str], angle: _Angle) -> Array:
+    counts_backward = _counts_backward(title, angle)
+    if counts_backward and all(cell.startswith("-") for cell in cells):
+        raise EmulatorError(
+            f"{table.name}: both the heading {title!r} and the minus signs below it give a "
+            f"direction. Name the column {angle.name}, and write south and west as negative."
+        )
+    usual_letter = angle.negative if counts_backward else angle.positive
+    degrees = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        has_letter = cell.lower().endswith((angle.positive, angle.negative))
+        letter = cell[-1].lower() if has_letter else usual_letter
+        digits = cell[:-1] if has_letter else cell
+        value = number(digits.rstrip(" °"))
+        if value is None or abs(value) > angle.limit + SAME_PLACE or (has_letter and value < 0):
+            raise EmulatorError(
+                f"{table.place(row)}: {cell[:40]!r} is not a {angle.name}. Give decimal degrees "
+                f"between -{angle.limit} and {angle.limit}, and check the order of the columns."
+            )
+        degrees[row] = -value if letter == angle.negative else value
+    return degrees
+
+
+def _counts_backward(title: str, angle: _Angle) -> bool:
+    """Tell whether a heading says that positive numbers lie to the south, or to the west.
+
+    "lon (°W)" and "lon (west positive)" say so. "lon (E/W)" and "lon (negative west)" do not.
+    """
+    words = _JOINING_HYPHEN.sub(" ", plain(title).lower()).replace("_", " ")
+    named = re.findall(rf"(?:\b|deg)({angle.hemisphere})\b", words)
+    letters: list[str] = [hemisphere[0] for hemisphere in named]
+    signs = _SIGN.findall(words)
+    if letters and len(signs) == len(letters):
+        if signs[0] in _MINUS:
+            return letters[0] == angle.positive
+        return letters[0] == angle.negative
+    return set(letters) == {angle.negative}
+
+
+# --- Read a list of places, and find the cell at each.
+
+KM_PER_DEGREE = 111.2
+FLOAT32_ERROR = 2e-5  # degrees, at a longitude of 360
+_IDS = ("id", r"\w+_id|(cell|grid|station)_?(id|code)", "cell|station|site|name")  # best first
+# 7, 7.0 or 7.0e+00, in up to nine digits. An id such as 007 stays text.
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,8})(\.0)?|\d\.\d+[eE]\+0[0-8]", re.A)
+
+
+class _Columns(NamedTuple):
+    lat: int
+    lon: int
+    id: int | None = None
+
+
+def locate(grid: Grid, cells: Any, *, nearest: bool = False) -> tuple[Array, Grid]:
+    """Return the indices of the listed cells, in the list's order, and a grid of just those."""
+    table = _cell_table(cells)
+    for note in table.notes:
+        log.warning(note)
+    columns = _columns(table)
+    lat, lon = read_degrees(table, columns.lat, columns.lon)
+    found = _match(grid, lat, lon)
+    lost = np.flatnonzero(found < 0)
+    summary = f"{table.name}: {len(lost)} of {len(lat)} places have no cell with data"
+    if lost.size and not nearest:
+        places = (f"({lat[k]:g}, {lon[k]:g}) in {table.row_word} {table.lines[k]}" for k in lost)
+        raise EmulatorError(
+            f"{summary}. As (lat, lon), they are {listing(places)}. Correct them, or pass "
+            "--nearest (nearest=True) to take the nearest cells that have data."
+        )
+    if lost.size:
+        found[lost], arcs = nearest_places(grid.lat, grid.lon, lat[lost], lon[lost])
+        log.warning(f"{summary}, and moved up to {arcs.max() * KM_PER_DEGREE:,.0f} km to one.")
+    listed = grid.listed(found)
+    ids = {} if columns.id is None else {"id": _ids(table.columns[columns.id])}
+    return found, replace(listed, coords=listed.coords | ids)
+
+
+def _ids(cells: list[str]) -> Coordinate:
+    """Keep ids as text, unless all are plain whole numbers."""
+    values = np.array(cells, str)
+    if all(map(_WHOLE.fullmatch, cells)) and (values.astype("f8") % 1 == 0).all():
+        values = values.astype("f8").astype("i4")
+    return Coordinate(("cell",), values, {"long_name": "identifier in the list of cells"})
+
+
+def _cell_table(cells: Any) -> Table:
+    if isinstance(cells, str | os.PathLike):
+        return tables.read_table(tables.local_file(cells))
+    if hasattr(cells, "columns") and len(cells):
+        return tables.frame_table(cells, "The DataFrame of cells")
+    pairs = np.array(list(cells) if np.iterable(cells) else [], object)
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise EmulatorError("--cells (cells=) takes a file, a DataFrame or (lat, lon) pairs.")
+    return Table(
+        "The list of cells",
+        header=["lat", "lon"],
+        columns=pairs.T.astype(str).tolist(),
+        lines=list(range(1, len(pairs) + 1)),
+        row_word="pair",
+    )
+
+
+def _columns(table: Table) -> _Columns:
+    keys = [tables.split_unit(title)[0] for title in table.header]
+    if not any(keys):
+        return _unnamed_columns(table)
+    lat = _headed(keys, LAT, "y")
+    lon = _headed(keys, LON, "x")
+    if len(lat) != 1 or len(lon) != 1:
+        raise EmulatorError(
+            f"{table.name} needs one column named lat and one named lon, but its header is: "
+            f"{listing(filter(None, table.header))}."
+        )
+    ids = (k for pattern in _IDS for k, key in enumerate(keys) if re.fullmatch(pattern, key))
+    return _Columns(lat[0], lon[0], next(ids, None))
+
+
+def _headed(keys: list[str], axis: Axis, letter: str) -> list[int]:
+    """Return the columns named after an axis or, failing that, by a GIS's letter for it."""
+    named = [k for k, key in enumerate(keys) if re.fullmatch(axis.names, key)]
+    return named or [k for k, key in enumerate(keys) if key == letter]
+
+
+def _unnamed_columns(table: Table) -> _Columns:
+    """Without a header, only a value beyond 90 shows which column is longitude."""
+    values = np.array([[number(cell) for cell in column] for column in table.columns], "f8")
+    is_whole = (values % 1 == 0).all(axis=1)
+    beyond_90 = (np.abs(values) > 90).any(axis=1)
+    if len(values) == 5 and is_whole[[0, 3, 4]].all():
+        if not beyond_90[1]:
+            log.warning(
+                f"{table.name} has no header, and was read as Xanthos's id, lon, lat and two "
+                "indices. If that is wrong, add a first line that names the columns."
+            )
+        return _Columns(id=0, lon=1, lat=2)
+    counts_rows = is_whole[0] and (np.diff(values[0]) == 1).all()
+    has_ids = len(values) == 3 and (counts_rows or np.isnan(values[0]).all())
+    if len(values) == 2 or has_ids:
+        first = 1 if has_ids else 0
+        second = first + 1
+        ids = 0 if has_ids else None
+        if beyond_90[first] and not beyond_90[second]:
+            return _Columns(lat=second, lon=first, id=ids)
+        if beyond_90[second] and not beyond_90[first]:
+            return _Columns(lat=first, lon=second, id=ids)
+    raise EmulatorError(
+        f"{table.place(0)}: with no header, the values do not show which column is latitude and "
+        "which longitude. Add a first line that names them, such as lat,lon or id,lon,lat."
+    )
+
+
+def _match(grid: Grid, lat: Array, lon: Array) -> Array:
+    """Return each place's cell, or -1."""
+    found, gaps = neighbours(grid.lat, grid.lon, lat, lon, 1)
+    cells: Array = np.where(gaps[:, 0].max(axis=1) <= SAME_PLACE, found[:, 0], -1)
+    rest = np.flatnonzero(cells < 0)
+    if rest.size:
+        cells[rest] = _match_rounded(grid, lat[rest], lon[rest])
+    return cells
+
+
+def _match_rounded(grid: Grid, lat: Array, lon: Array) -> Array:
+    """A place given to one or two decimals matches if just one point rounds to it."""
+    places = np.stack([lat, lon], -1)
+    has_decimals = [np.abs(places.round(decimals) - places) < FLOAT32_ERROR for decimals in (1, 2)]
+    slack = np.select(has_decimals, [0.05, 0.005])  # half of the last decimal, and else none
+    points, gaps = neighbours(*grid.points(), lat, lon, 4)
+    fits = (gaps <= slack[:, None] + SAME_PLACE).all(axis=2)
+    fitting = points[np.arange(len(places)), fits.argmax(axis=1)]
+    return np.where(fits.sum(axis=1) == 1, grid.cell_at()[fitting], -1)
+
+
+# --- Read a mask, and find the points of a grid that it marks.
+
+MASK_SLACK = 0.006  # degrees: coordinates rounded to two decimals
+
+
+def mask_points(grid: Grid, mask: Any) -> Array:
+    """Return which of the grid's points a mask marks. Points that it does not cover are outside."""
+    name, mask = _opened(mask)
+    if getattr(mask, "coords", None):
+        points = _by_coordinates(name, grid, mask)
+    else:
+        has_our_dims = set(getattr(mask, "dims", ())) == set(grid.dims)
+        points = _marked(name, mask.transpose(*grid.dims) if has_our_dims else mask)
+    if points.shape != grid.shape:
+        raise EmulatorError(
+            f"{name} has shape {points.shape}, but the grid ({listing(grid.dims)}) has "
+            f"{grid.shape}. Give that shape, or a DataArray with latitude and longitude."
+        )
+    if not points.ravel()[grid.index].any():
+        raise EmulatorError(f"{name} marks no cell that has data. Mark the region with 1 or True.")
+    return points
+
+
+def _opened(mask: Any) -> tuple[str, Any]:
+    """Return what to call a mask, and its one array."""
+    if isinstance(mask, str | os.PathLike):
+        path = tables.local_file(mask)
+        with tables.open_netcdf(path) as dataset:
+            return path.name, _mask_variable(path.name, dataset).load()
+    if hasattr(mask, "data_vars"):
+        return "The mask", _mask_variable("The mask", mask)
+    return "The mask", mask
+
+
+def _mask_variable(name: str, dataset: Any) -> Any:
+    axes = lat_lon_names(dataset, name)
+    dataset = dataset.set_coords(axes)
+    space = {dim for axis in axes for dim in dataset[axis].dims}
+    fields = [
+        key
+        for key, array in dataset.data_vars.items()
+        if space <= set(array.dims) and not BOUNDS_NAME.search(str(key))
+    ]
+    if "mask" in fields:
+        return dataset["mask"]
+    if len(fields) != 1:
+        raise EmulatorError(
+            f"{name} must hold one field, or one named mask, but holds {listing(fields) or 'none'}."
+        )
+    return dataset[fields[0]]
+
+
+def _marked(name: str, mask: Any) -> Array:
+    """Return where a mask is 1, and refuse one that holds more than 1, 0 and missing values."""
+    try:
+        values: Array = np.ma.filled(np.ma.asarray(getattr(mask, "values", mask), "f8"), 0)
+    except (TypeError, ValueError) as error:
+        raise EmulatorError(f"{name} must be a netCDF file, a DataArray or an array.") from error
+    others = np.setdiff1d(values[~np.isnan(values)], [0, 1])
+    if others.size:
+        are_codes = (others == others.round()).all()
+        kind = "region codes" if are_codes else "fractions"
+        test = f"== {others[-1]:g}" if are_codes else "> 0.5"
+        examples = listing((f"{value:g}" for value in others), 4)
+        raise EmulatorError(
+            f"{name} holds {kind} ({examples}), but a mask is 1 inside, and 0 or missing outside. "
+            f"Make one by a comparison, such as `mask {test}`."
+        )
+    return np.asarray(values == 1)
+
+
+def _by_coordinates(name: str, grid: Grid, mask: Any) -> Array:
+    own = points_of(mask, name)
+    extra = [dim for dim in mask.dims if dim not in own.dims and mask.sizes[dim] != 1]
+    if extra:
+        raise EmulatorError(f"{name} holds several masks, along {listing(extra)}. Select one.")
+    marked = _marked(name, mask.transpose(..., *own.dims)).reshape(own.shape)
+    if not np.isfinite(own.lat + own.lon).any():
+        raise EmulatorError(f"{name} has no points. Check the order of any slice of latitudes.")
+
+    nearest, distances = neighbours(own.lat, own.lon, *grid.points(), 1)
+    found = nearest[:, 0]
+    gaps = distances[:, 0]  # (the grid's points, 2) degrees to the mask's nearest
+    matched = gaps.max(axis=1) <= MASK_SLACK
+    used = np.isin(np.arange(marked.size), found[matched]).reshape(own.shape)
+
+    axes = [mask[axis].values for axis in lat_lon_names(mask, name)]
+    if marked.ndim == 2 and all(axis.ndim == 1 for axis in axes):
+        within_mask = (gaps < [_reach(axis) for axis in axes]).all(axis=1)
+        # A coarser or shifted mask leaves points unmatched within it.
+        fits = matched[within_mask].all() and not (len(grid.shape) > 1 and _is_finer(used))
+    else:
+        fits = matched.all() or used[marked].all()
+    if not (fits and matched.any()):
+        raise EmulatorError(
+            f"{name} is on another grid than the model: {used.sum()} of its {used.size} points are "
+            "the model's. Regrid it first, for example with `cdo remapnn,TRAINING_FILE`."
+        )
+    return np.asarray(marked.ravel()[found] & matched).reshape(grid.shape)
+
+
+def _reach(axis: Array) -> float:
+    """Return how far from a point of a regular mask, in degrees, a place is still within it."""
+    steps = np.abs((np.diff(axis) + 180) % 360 - 180)
+    return 0.75 * float(np.median(steps)) if steps.size else MASK_SLACK
+
+
+def _is_finer(used: Array) -> bool:
+    """Tell whether the grid uses no two neighbouring rows, or columns, of a regular mask."""
+    strides = [np.diff(np.flatnonzero(used.any(axis))) for axis in (0, 1)]
+    return any(stride.size and stride.min() > 1 for stride in strides)
