@@ -8,6 +8,15 @@ import click
 
 from emulator.cli import base
 from emulator.cli.base import Pattern
+from emulator.core.doubts import DOUBTS
+
+accept_option = click.option(
+    "--accept",
+    type=click.Choice(sorted(DOUBTS)),
+    multiple=True,
+    metavar="KEY",
+    help="Go on with doubtful input that is meant. The refusal names its key. Repeat it for more.",
+)
 
 
 class _GlobalMean(NamedTuple):
@@ -37,6 +46,7 @@ def overriding_options(
             type=click.Choice(["start", "end"]),
             help="Which end of its step a time without bounds marks.",
         ),
+        accept_option,
     )
 
 

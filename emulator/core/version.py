@@ -1,3 +1,3 @@
 """The version of the package, which outputs and model files record."""
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, TypedDict, Unpack
 
+from emulator.core.doubts import Accept, Accepted
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.variables import ADDITIVE, RATIO, Bounded, Kind
 
@@ -21,6 +22,7 @@ class ReadingOptions(TypedDict, total=False):
     units: Mapping[str, str] | None  # {variable: units}
     calendar: str | None
     stamps: str | None  # whether times without bounds mark the "start" or the "end" of their step
+    accept: Accept  # the keys of doubtful input that is meant
 
 
 class TrainingReadingOptions(ReadingOptions, total=False):
@@ -74,6 +76,7 @@ class Reading:
     calendar: str | None = None
     stamps: str | None = None
     drop_incomplete: bool = False
+    accepted: Accepted = field(default_factory=Accepted)
     threads: int | None = None
     held_out: bool = False  # an emulator has decided the variables, kinds and frequency
     remarks: dict[str, set[str]] = field(default_factory=dict)  # {note: where it applies}
@@ -91,6 +94,7 @@ class Reading:
         names = (variables,) if isinstance(variables, str) else tuple(variables or ())
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         given["kinds"] = {name: _kind(name, kind) for name, kind in given.get("kinds", {}).items()}
+        given["accepted"] = Accepted.from_keyword(given.pop("accept", None))
         return cls(variables=names, threads=threads, held_out=held_out, **given)
 
     def __post_init__(self) -> None:
