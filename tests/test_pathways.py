@@ -139,7 +139,7 @@ def resave(rng, rows):
     lines = [joint.join(quote + row[k] + quote for k in order) + end for row in [header, *body]]
     lines.insert(rng.randrange(1, len(lines)), rng.choice(["", "  ", delimiter * 2]))
     lines[:0] = rng.choice([[], ["Température, 2024; °C", ""], ["# 1.5 degrees"]])
-    encoding = rng.choice(["utf-8", "utf-8-sig", "cp1252", "mac-roman", "utf-16", "utf-16-be"])
+    encoding = rng.choice(["utf-8", "utf-8-sig", "cp1252", "mac-roman", "utf-16"])
     return rng.choice(["\n", "\r\n", "\r", "\r\r\n"]).join(lines).encode(encoding)
 
 
@@ -180,11 +180,15 @@ def test_unicode_is_never_taken_for_a_code_page(save, label, encoding):
         assert tables.read_text(save(content.encode(encoding))) == content
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
-def test_western_labels_need_no_byte_order_mark(save, encoding):
-    for content in ("id,x\nÅs,1", "id,x\nÉÉ,12", "°C ±½"):
-        assert tables.read_text(save(content.encode(encoding))) == content
-    assert tables.read_text(save("€ – “a”".encode("cp1252"))) == "€ – “a”"
+def test_western_labels_need_no_byte_order_mark(save):
+    for content in ("id,x\nÅs,1", "id,x\nÉÉ,12", "°C ±½", "€ – “a”"):
+        assert tables.read_text(save(content.encode("cp1252"))) == content
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_is_refused_and_never_misread(save, encoding):
+    with pytest.raises(EmulatorError):
+        read_series(save("year,tas\n2000,0.5\n2001,0.75\n".encode(encoding)))
 
 
 def test_typed_characters(save):

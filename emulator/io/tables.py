@@ -113,7 +113,7 @@ def read_text(path: Path) -> str:
     matches = from_bytes(
         data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
     )
-    return str(matches.best() or "").replace("\0", "")  # UTF-16 without its mark is full of these
+    return str(matches.best() or "")
 
 
 def _read_bytes(path: Path) -> bytes:
