@@ -5,12 +5,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numba
 import pytest
 
-from emulator.kernels import compiling
-from emulator.kernels.compiling import SUFFIX, fingerprint, read_entry, write_entry
+from emulator.kernels.cache import SUFFIX, fingerprint, read_entry, write_entry
 
 PARTS = """
 from typing import NamedTuple
@@ -117,8 +117,9 @@ def test_a_damaged_entry_is_not_even_unpickled_and_is_replaced(install, cache, m
     content[len(content) // 2] ^= 1
     entry.write_bytes(content)
     with monkeypatch.context() as patch:
-        patch.setattr("emulator.kernels.compiling.pickle", None)
+        patch.setattr("emulator.kernels.cache.pickle", unpickler := Mock())
         assert outcome(install()) == (6, "compiled")
+    assert not unpickler.mock_calls
     assert outcome(install()) == (6, "loaded")
 
 
@@ -153,7 +154,7 @@ def test_a_full_disk_leaves_nothing_behind(cache, monkeypatch):
 
 
 def test_the_least_used_entries_go_and_other_files_stay(cache, monkeypatch):
-    monkeypatch.setattr(compiling, "MOST_ENTRIES", 3)
+    monkeypatch.setattr("emulator.kernels.cache.MOST_ENTRIES", 3)
     for age, name in enumerate("abc"):
         write_entry(name, b"code")
         os.utime(cache / f"{name}{SUFFIX}", (age, age))

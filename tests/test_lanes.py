@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from emulator.interp import interpolate
-from emulator.kernels import lanes
-from emulator.kernels.compiling import fingerprint, lean_kernel
+from emulator.kernels import lanes, vector_lanes
+from emulator.kernels.cache import fingerprint
+from emulator.kernels.compiling import lean_kernel
 from emulator.model import kernels
 
 THIRD = np.float32(1 / 3)
@@ -35,7 +36,9 @@ def test_an_array_that_would_be_misread_is_refused(row):
 
 def test_the_kernel_cache_notices_a_change_in_the_operators(monkeypatch):
     before = fingerprint(formula, ())
-    monkeypatch.setattr(type(lanes.LANES), "_define", lambda self, operation, instruction: None)
+    monkeypatch.setattr(
+        type(vector_lanes.LANES), "_define", lambda self, operation, instruction: None
+    )
     assert fingerprint(formula, ()) != before
 
 

@@ -20,7 +20,7 @@ import emulator
 from emulator import EmulatorError
 from emulator.core import threads as resources
 from emulator.core.threads import Pool, serial_blas, thread_limit
-from emulator.kernels.compiling import cache_folder
+from emulator.kernels.cache import cache_folder
 
 TRAINING = Path(__file__).parents[1] / "data_sample/training"
 

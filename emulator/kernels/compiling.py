@@ -1,205 +1,18 @@
 """Turn a Python function into a kernel: machine code that runs on our own threads.
 
-Compiling takes seconds, so the machine code is kept between processes. Numba's own cache would
-give wrong results: it overlooks changes in other files, and runs damaged entries.
+Numba's private names make kernels quicker to start and to run, and its next release may rename any
+of them. So they are used only in this folder, and each use has a plain way to the same bits:
+
+    cache.py          keeps machine code           or else it is compiled in each process
+    vector_lanes.py   16 columns at a time         or else one, as in `lanes`
+    vector_code.py    the product in integers      or else BLAS, as in `product`
 """
 
-import os
-import pickle
-import sys
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
-import llvmlite
 import numba
-import numpy as np
-from numba.core import serialize, sigutils
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.dispatcher import Dispatcher
-from numba.core.extending import _Intrinsic
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
-from numba.core.types.containers import BaseTuple
-from platformdirs import user_cache_path
-
-from emulator.core.arrays import checksum
-
-# --- Describe all that decides a kernel's machine code, so that stale code is never reused.
-#
-# Numba freezes into a kernel every kernel that it calls, every constant that it reads and the
-# layout of every NamedTuple, from whichever file. The description follows those names through the
-# code that is loaded. It holds no path, date or line number, so copies of the package agree on it.
-
-# Their code is told by their versions.
-LIBRARIES = frozenset({"llvmlite", "numba", "numpy", *sys.stdlib_module_names})
-NUMBA_SETTINGS = (
-    "BOUNDSCHECK",
-    "DEBUGINFO_DEFAULT",
-    "LOOP_VECTORIZE",
-    "OPT",
-    "SLP_VECTORIZE",
-    "USING_SVML",
-)
-
-
-def fingerprint(kernel: Any, argument_types: tuple[Any, ...]) -> str:
-    """Return a digest that changes whenever the kernel's machine code for these types may."""
-    processor = kernel.targetctx.codegen().magic_tuple()  # system, model and instruction sets
-    versions = (sys.version, llvmlite.__version__, numba.__version__, np.__version__)
-    settings = tuple(getattr(numba.config, name, None) for name in NUMBA_SETTINGS)
-    words = _Description().of((processor, versions, settings, kernel, argument_types))
-    return checksum("\n".join(words).encode())
-
-
-class _Description:
-    """One walk through the things that a kernel refers to."""
-
-    def __init__(self) -> None:
-        self._visited: set[FunctionType | type] = set()
-
-    def of(self, thing: Any) -> Iterator[str]:
-        yield type(thing).__name__
-        match thing:
-            case Dispatcher():
-                yield from self.of((thing.targetoptions, thing.py_func))
-            case _Intrinsic():
-                yield from self.of(thing._defn)
-            case FunctionType():
-                yield from self._function(thing)
-            case CodeType():
-                yield (thing.co_code + thing.co_exceptiontable).hex()
-                names = (thing.co_names, thing.co_varnames, thing.co_freevars)
-                yield from self.of((names, thing.co_consts))
-            case ModuleType():
-                yield thing.__name__
-            case type():
-                yield from self._class(thing)
-            case property():
-                yield from self.of(thing.fget)
-            case BaseTuple():  # its own text leaves out a NamedTuple's field names
-                yield from self.of((getattr(thing, "instance_class", None), tuple(thing)))
-            case np.ndarray() | np.generic():
-                yield f"{thing.dtype} {thing.shape} {checksum(thing.tobytes())}"
-            case dict():
-                yield from self.of(tuple(thing.items()))
-            case frozenset() | set():
-                yield from self.of(sorted(thing, key=repr))
-            case tuple() | list():
-                yield from self._class(type(thing))
-                yield str(len(thing))
-                for item in thing:
-                    yield from self.of(item)
-            case _:
-                yield repr(thing)
-                yield from self._class(type(thing))
-
-    def _class(self, kind: type) -> Iterator[str]:
-        """A NamedTuple matters for its fields, and a helper that writes code for its methods."""
-        yield f"{kind.__module__}.{kind.__qualname__}"
-        if _is_library(kind.__module__) or kind in self._visited:
-            return
-        self._visited.add(kind)
-        fields = (getattr(kind, "_fields", None), getattr(kind, "_field_defaults", None))
-        methods = [m for m in vars(kind).values() if isinstance(m, FunctionType | property)]
-        yield from self.of((fields, methods))
-
-    def _function(self, function: FunctionType) -> Iterator[str]:
-        yield f"{function.__module__}.{function.__qualname__}"
-        if _is_library(function.__module__) or function in self._visited:
-            return
-        self._visited.add(function)
-        enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-        yield from self.of((function.__code__, function.__defaults__, enclosed))
-        yield from self._named(_names_in(function.__code__), function.__globals__, modules=())
-
-    def _named(
-        self, names: list[str], namespace: dict[str, Any], modules: tuple[ModuleType, ...]
-    ) -> Iterator[str]:
-        """Describe what the names mean in a namespace, and in the modules that they lead to."""
-        for name in names:
-            if name not in namespace:
-                continue
-            value = namespace[name]
-            yield from self.of((name, value))
-            is_ours = isinstance(value, ModuleType) and not _is_library(value.__name__)
-            if is_ours and value not in modules:
-                yield from self._named(names, vars(value), (*modules, value))
-
-
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in LIBRARIES
-
-
-def _names_in(code: CodeType) -> list[str]:
-    """List the global and attribute names that the code and its inner functions use."""
-    names = list(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names += _names_in(constant)
-    return names
-
-
-# --- A folder that keeps compiled kernels between processes.
-#
-# Nothing depends on it: what cannot be read is compiled again, and what cannot be written is not
-# kept. Each entry is one file that appears whole, so processes need no lock and no common index.
-
-SUFFIX = ".emulator-kernel"
-MOST_ENTRIES = 1000  # one version of the package on one kind of processor needs a few dozen
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("EMULATOR_CACHE")
-    return Path(chosen) if chosen else user_cache_path("climate-field-emulator", appauthor=False)
-
-
-def read_entry(name: str) -> bytes | None:
-    """Return what was written under this name, or None if it is absent or damaged."""
-    path = cache_folder() / f"{name}{SUFFIX}"
-    try:
-        seal, _, content = path.read_bytes().partition(b"\n")
-    except OSError:
-        return None
-    if seal != _seal(name, content):
-        return None
-    with suppress(OSError):
-        os.utime(path)  # entries in use are the last to be removed
-    return content
-
-
-def write_entry(name: str, content: bytes) -> None:
-    """Keep `content` under this name if the folder can be written, and make room for it."""
-    folder = cache_folder()
-    partial = folder / f"partial-{uuid.uuid4().hex}{SUFFIX}"
-    with suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(_seal(name, content) + b"\n" + content)
-            partial.replace(folder / f"{name}{SUFFIX}")
-        finally:
-            partial.unlink(missing_ok=True)
-        _remove_least_used(folder)
-
-
-def _seal(name: str, content: bytes) -> bytes:
-    """The name is sealed too, so that a sound file under another's name is not taken for it."""
-    return checksum(name.encode() + content).encode()
-
-
-def _remove_least_used(folder: Path) -> None:
-    entries = list(folder.glob(f"*{SUFFIX}"))
-    if len(entries) > MOST_ENTRIES:
-        entries.sort(key=lambda path: path.stat().st_mtime)
-        for path in entries[:-MOST_ENTRIES]:
-            path.unlink(missing_ok=True)
-
-
-# --- Turn a Python function into a kernel: machine code that runs on our own threads.
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -219,42 +32,48 @@ def lean_kernel(function: F) -> F:
 
 def uncached_kernel(function: F, lean: bool = False) -> F:
     """Compile for a thread pool. No fastmath: it breaks NaN checks and makes bits CPU-dependent."""
-    compile_it = numba.njit(
-        nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=not lean, forceinline=lean
-    )
-    return cast(F, compile_it(function))
+    quicker = _known_options(no_cfunc_wrapper=True, _nrt=not lean, forceinline=lean)
+    return cast(F, numba.njit(nogil=True, error_model="numpy", **quicker)(function))
+
+
+def _known_options(**options: bool) -> dict[str, Any]:
+    """Keep those of numba's undocumented options that it still has."""
+    with suppress(ImportError):
+        from numba.core.cpu import CPUTargetOptions
+
+        return {name: value for name, value in options.items() if hasattr(CPUTargetOptions, name)}
+    return {}
 
 
 def _cached(compiled: F) -> F:
-    compiled._cache = _KernelCache(compiled)  # type: ignore[attr-defined]
+    with suppress(ImportError):
+        from emulator.kernels.cache import KernelCache
+
+        compiled._cache = KernelCache(compiled)  # type: ignore[attr-defined]
     return compiled
 
 
 def processor_features() -> set[str]:
-    """Name the instruction sets that kernels are compiled for, such as "avx2"."""
-    _system, _model, features = cpu_target.target_context.codegen().magic_tuple()
-    return {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    """Name the instruction sets that kernels are compiled for, such as "avx2", if numba tells."""
+    with suppress(Exception):
+        from numba.core.registry import cpu_target
+
+        _system, _model, features = cpu_target.target_context.codegen().magic_tuple()
+        return {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    return set()
 
 
-class _KernelCache(NullCache):  # type: ignore[misc]
-    """What numba asks before it compiles a kernel, and tells afterwards."""
+class Instructions(NamedTuple):
+    """A family of processors, and the block of sums that fits in its registers."""
 
-    def __init__(self, compiled: Any) -> None:
-        self._kernel = compiled
+    name: str
+    needs: tuple[str, ...]  # the processor's features, as LLVM names them
+    multiply: str  # LLVM's name for the instruction that multiplies pairs
+    also_adds: bool  # whether it adds to a running sum as well
+    lanes: int  # int32 numbers in a vector
+    vectors: int  # across a block
+    rows: int  # down a block
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        content = read_entry(self._entry_name(signature))
-        if content is None:
-            return None
-        # Loaded code needs only numba's runtime. Its compiler takes most of a second to start.
-        rtsys.initialize(context)
-        return CompileResult._rebuild(context, *pickle.loads(content))
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        holds_addresses = result.library.has_dynamic_globals  # they mean nothing to other processes
-        if not holds_addresses and not result.lifted:
-            write_entry(self._entry_name(signature), serialize.dumps(result._reduce()))
-
-    def _entry_name(self, signature: Any) -> str:
-        argument_types, _ = sigutils.normalize_signature(signature)
-        return fingerprint(self._kernel, tuple(argument_types))
+    @property
+    def columns(self) -> int:
+        return self.lanes * self.vectors

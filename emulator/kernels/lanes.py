@@ -1,27 +1,24 @@
-"""Sixteen float32 numbers that a kernel treats as one, such as one value in each of 16 columns.
+"""`COUNT` float32 numbers that a kernel treats as one, such as one value in each of 16 columns.
 
 With `Lanes`, a formula is written once, as for single numbers, and runs in the processor's vector
 registers from its first step to its last. `+ - * /` work lane by lane and round exactly as float32
 does, on any processor. A single float32 counts as the same number in every lane.
 
-These functions can only be called in kernels. They take C-contiguous arrays, and check no bounds.
+This file says what each operation means for a single lane. Where numba can compile `vector_lanes`,
+those take their place, with the same bits. All can only be called in kernels. They take
+C-contiguous arrays, and check no bounds.
 """
 
-import operator
-from collections.abc import Callable
-from typing import Any, cast
+from contextlib import suppress
+from typing import Any
 
-from llvmlite import ir
-from numba.core import cgutils, extending
-from numba.core import types as numba_types
-from numba.core.typeconv.castgraph import Conversion
+import numpy as np
 
-types: Any = numba_types
+from emulator.core.arrays import Array
+from emulator.kernels.compiling import lean_kernel
+
 Lanes = Any  # for annotations: the type exists only in compiled code
-COUNT = 16
-INT32 = ir.IntType(32)
-FLOATS = ir.VectorType(ir.FloatType(), COUNT)
-INTEGERS = ir.VectorType(INT32, COUNT)
+COUNT = 1
 
 
 def padded(columns: int) -> int:
@@ -29,146 +26,57 @@ def padded(columns: int) -> int:
     return -(-columns // COUNT) * COUNT
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
-    """Tells numba what Lanes are. A method does so, because the kernel cache watches methods."""
-
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
-
-    def can_convert_from(self, _typing: Any, other: Any) -> Any:
-        return Conversion.safe if other == types.float32 else None
-
-    def register(self) -> None:
-        def in_a_register(manager: Any, kind: Any) -> Any:
-            return extending.models.PrimitiveModel(manager, kind, FLOATS)
-
-        def repeat(_context: Any, builder: Any, _from: Any, _to: Any, number: Any) -> Any:
-            return _repeat(builder, number)
-
-        extending.register_model(_LanesType)(in_a_register)
-        extending.lower_cast(types.float32, _LanesType)(repeat)
-        self._define(operator.add, "fadd")
-        self._define(operator.sub, "fsub")
-        self._define(operator.mul, "fmul")
-        self._define(operator.truediv, "fdiv")
-
-    def _define(self, operation: Any, instruction: str) -> None:
-        def signature(a: Any, b: Any) -> Any:
-            accepted = self in (a, b) and {a, b} <= {self, types.float32}
-            return self(self, self) if accepted else None
-
-        def write(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments)
-
-        extending.type_callable(operation)(lambda _context: signature)
-        extending.lower_builtin(operation, _LanesType, _LanesType)(write)
-
-
-LANES = _LanesType()
-LANES.register()
-
-
-def _instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """The definition gets its arguments' types, and returns a signature and a writer of code."""
-    return cast(Callable[..., Any], extending.intrinsic(definition))
-
-
-@_instruction
-def every(_typing: Any, number: Any) -> Any:
+@lean_kernel
+def every(number: np.float32) -> Lanes:
     """Return a float32 in every lane."""
-    return LANES(LANES), lambda _context, _builder, _signature, arguments: arguments[0]
+    return number
 
 
-@_instruction
-def load(_typing: Any, row: Any, first: Any) -> Any:
-    """Return row[first : first + 16]."""
-
-    def write(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        array, index = arguments
-        return builder.load(_address(context, builder, row, array, index, FLOATS), align=4)
-
-    return LANES(row, types.intp), write
+@lean_kernel
+def load(row: Array, first: int) -> Lanes:
+    """Return row[first : first + COUNT]."""
+    return row[first]
 
 
-@_instruction
-def store(_typing: Any, row: Any, first: Any, lanes: Any) -> Any:
-    """Set row[first : first + 16]."""
-
-    def write(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        array, index, value = arguments
-        builder.store(value, _address(context, builder, row, array, index, FLOATS), align=4)
-
-    return types.void(row, types.intp, LANES), write
+@lean_kernel
+def store(row: Array, first: int, lanes: Lanes) -> None:
+    """Set row[first : first + COUNT]."""
+    row[first] = lanes
 
 
-@_instruction
-def if_greater(_typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Return, in each lane, `then if a > b else otherwise`."""
-
-    def write(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
-
-    return LANES(LANES, LANES, LANES, LANES), write
+@lean_kernel
+def if_greater(a: Lanes, b: Lanes, then: Lanes, otherwise: Lanes) -> Lanes:
+    """Choose in each lane."""
+    return then if a > b else otherwise
 
 
-@_instruction
-def store_whole_part(_typing: Any, places: Any, lanes: Any, step: Any) -> Any:
-    """Set 16 int32 `places` to lane * step + each lane's whole part. Return the whole parts."""
-
-    def write(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        array, numbers, one_step = arguments
-        whole = builder.fptosi(numbers, INTEGERS)
-        starts = builder.mul(_repeat(builder, one_step), INTEGERS(list(range(COUNT))))
-        address = _address(context, builder, places, array, INT32(0), INTEGERS)
-        builder.store(builder.add(starts, whole), address, align=4)
-        return builder.sitofp(whole, FLOATS)
-
-    return LANES(places, LANES, types.int32), write
+@lean_kernel
+def store_whole_part(places: Array, lanes: Lanes, step: int) -> Lanes:
+    """Set int32 `places` to lane * step + each lane's whole part. Return the whole parts."""
+    places[0] = int(lanes)
+    return np.float32(places[0])
 
 
-@_instruction
-def neighbours(_typing: Any, values: Any, places: Any) -> Any:
-    """Return values.flat[places] and values.flat[places + 1], for 16 int32 `places`."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # Loading each two neighbours as one 64-bit number is quicker than the processor's gather.
-        pairs = ir.VectorType(ir.DoubleType(), COUNT)(None)
-        for lane in map(INT32, range(COUNT)):
-            place = builder.load(_address(context, builder, places, arguments[1], lane, INT32))
-            address = _address(context, builder, values, arguments[0], place, ir.DoubleType())
-            pairs = builder.insert_element(pairs, builder.load(address, align=4), lane)
-        both = builder.bitcast(pairs, ir.VectorType(ir.FloatType(), 2 * COUNT))
-        sides = [INTEGERS(list(range(side, 2 * COUNT, 2))) for side in (0, 1)]
-        found = [builder.shuffle_vector(both, both, side) for side in sides]
-        return context.make_tuple(builder, signature.return_type, found)
-
-    return types.UniTuple(LANES, 2)(values, places), write
+@lean_kernel
+def neighbours(values: Array, places: Array) -> tuple[Lanes, Lanes]:
+    """Return values.flat[places] and values.flat[places + 1], for one int32 place a lane."""
+    return values.flat[places[0]], values.flat[places[0] + 1]
 
 
-@_instruction
-def prefetch(_typing: Any, row: Any, index: Any) -> Any:
+@lean_kernel
+def prefetch(row: Array, index: int) -> None:
     """Ask for the memory around row[index] ahead of its use. An index past the end is harmless."""
 
-    def write(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        array, offset = arguments
-        start = context.make_array(row)(context, builder, array).data
-        address = builder.bitcast(builder.gep(start, [offset]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, INT32(0), INT32(2), INT32(1)])  # to read, level 2, data
 
-    return types.void(row, types.intp), write
+with suppress(Exception):  # a later numba may lack any of the private names that they use
+    from emulator.kernels import vector_lanes as _vectors
 
-
-def _repeat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(number.type, COUNT)(None), number, INT32(0))
-    return builder.shuffle_vector(first, first, INTEGERS(None))
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, read_as: Any) -> Any:
-    """Point at an element of an array, counted from its start."""
-    needed = types.int32 if read_as in (INT32, INTEGERS) else types.float32
-    if kind.layout != "C" or kind.dtype != needed:
-        raise TypeError(f"Lanes need a C-contiguous array of {needed}, not {kind}.")
-    start = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [index]), read_as.as_pointer())
+    if _vectors.are_exact():
+        COUNT = _vectors.COUNT
+        every = _vectors.every
+        load = _vectors.load
+        store = _vectors.store
+        if_greater = _vectors.if_greater
+        store_whole_part = _vectors.store_whole_part
+        neighbours = _vectors.neighbours
+        prefetch = _vectors.prefetch

@@ -8,6 +8,7 @@ BLAS, in float32, serves all other processors, and weights that do not fit in in
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache
 
@@ -16,9 +17,8 @@ import numpy as np
 from emulator.core.arrays import Array, read_only
 from emulator.core.messages import log
 from emulator.core.threads import Pool
-from emulator.kernels.compiling import lean_kernel, processor_features
+from emulator.kernels.compiling import Instructions, lean_kernel, processor_features
 from emulator.kernels.lanes import padded
-from emulator.kernels.vector_code import Instructions, block_multiplier, square_transposer
 
 AVX512_VNNI = Instructions(
     name="AVX-512 VNNI",
@@ -157,19 +157,22 @@ def paths_of_this_processor() -> list[IntegerPath]:
 @cache
 def quickest_path() -> IntegerPath | None:
     """Return the quickest integer path that proves exact here, or None, which means BLAS."""
-    for path in paths_of_this_processor():
-        if path.is_exact():
-            return path
-        log.warning(
-            f"The {path.instructions.name} product failed its check on this machine, so a slower "
-            "one is used. Results are not affected."
-        )
+    with suppress(Exception):  # the vector code cannot be compiled, as by a later numba
+        for path in paths_of_this_processor():
+            if path.is_exact():
+                return path
+            log.warning(
+                f"The {path.instructions.name} product failed its check on this machine, so a "
+                "slower one is used. Results are not affected."
+            )
     return None
 
 
 @cache
 def _kernel(instructions: Instructions) -> Callable[[Array, Array, Array, bool, Array], None]:
     """Make one family's kernel. Nothing is compiled until it is called."""
+    from emulator.kernels.vector_code import block_multiplier, square_transposer
+
     transpose_square = square_transposer(instructions.lanes)
     multiply_block = block_multiplier(instructions)
     lanes = instructions.lanes

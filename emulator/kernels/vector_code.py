@@ -7,32 +7,18 @@ Two int16 numbers of neighbouring modes lie side by side in one int32, a *pair*.
 multiplies a vector of pairs by another, and adds the two products of each pair.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.extending import intrinsic
 from numba.core.types.misc import NoneType
 
+from emulator.kernels.compiling import Instructions
+
 NOTHING = NoneType("none")  # what these functions return
 INT16 = ir.IntType(16)
 INT32 = ir.IntType(32)
-
-
-class Instructions(NamedTuple):
-    """A family of processors, and the block of sums that fits in its registers."""
-
-    name: str
-    needs: tuple[str, ...]  # the processor's features, as LLVM names them
-    multiply: str  # LLVM's name for the instruction that multiplies pairs
-    also_adds: bool  # whether it adds to a running sum as well
-    lanes: int  # int32 numbers in a vector
-    vectors: int  # across a block
-    rows: int  # down a block
-
-    @property
-    def columns(self) -> int:
-        return self.lanes * self.vectors
 
 
 def block_multiplier(instructions: Instructions) -> Any:
