@@ -1,4 +1,4 @@
-"""What an emulator was adjusted to, and by how much: as plain values, text and a Dataset."""
+"""How far an adjustment moved each variable, and which it left alone."""
 
 from typing import Any, NamedTuple
 
@@ -88,40 +88,7 @@ def origins(header: Header) -> list[str]:
     ]
 
 
-def facts(store: Store) -> dict[str, Any] | None:
-    header = store.header
-    if not header.adjustments:
-        return None
-    stored = {variable.name for variable in header.stored_variables}
-    changed = moved(header)
-    return {
-        "observations": [
-            {
-                "files": list(origin["files"]),
-                "years": [record.years[0], record.years[-1]],
-                "variables": [name for name in record.observed if name in stored],
-                "global_mean": record.global_mean,
-                "global_mean_from": origin["global_mean"],
-            }
-            for record, origin in zip(
-                header.adjustments, header.provenance["adjusted_to"], strict=True
-            )
-        ],
-        "sizes": {name: _measures(store, name) for name in changed if _can_read(store)},
-        "unadjusted": [one.name for one in header.variables if one.name not in changed],
-    }
-
-
-def _can_read(store: Store) -> bool:
-    """An emulator whose file is closed can still be printed."""
-    try:
-        store.check_open()
-    except EmulatorError:
-        return False
-    return True
-
-
-def _measures(store: Store, name: str) -> dict[str, Any]:
+def measures(store: Store, name: str) -> dict[str, Any]:
     """Summarise by area: in the variable's units, or for a ratio in % of its mean before."""
     grid = store.header.grid
     variable = store.header.variables[store.header.index_of(name)]
@@ -143,26 +110,6 @@ def _measures(store: Store, name: str) -> dict[str, Any]:
     if variable.kind == RATIO:
         measures["capped"] = int(np.count_nonzero(size.after > LARGEST_FACTOR * size.before))
     return measures
-
-
-def lines(header: Header, found: dict[str, Any] | None) -> list[str]:
-    """Put `facts` in words."""
-    if found is None:
-        return []
-    text = origins(header)
-    for name, size in found["sizes"].items():
-        spread = "its gap's spread" if header.ordering(header.index_of(name)) else "spread"
-        text.append(
-            f"{name} ({size['units']}): mean {size['mean']:+.3g}, rms {size['rms']:.3g}, from "
-            f"{size['lowest']:+.3g} to {size['highest']:+.3g}; "
-            f"{spread} x {size['spread_factor']:.2f}"
-        )
-        if size.get("capped"):
-            text.append(
-                f"{name}: in {size['capped']:,} of {header.months * header.grid.size:,} columns "
-                f"the factor on the ESM's change is capped at {LARGEST_FACTOR:g}"
-            )
-    return text + not_observed(header)
 
 
 def warn_if_implausible(store: Store, observations: str) -> None:

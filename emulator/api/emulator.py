@@ -55,10 +55,10 @@ class Emulator(Generating):
         self._store = store
 
     def __repr__(self) -> str:
-        return summary.sheet(self._store).as_text()
+        return summary.of_emulator(self._store).as_text()
 
     def _repr_html_(self) -> str:
-        return summary.sheet(self._store).as_html()
+        return summary.of_emulator(self._store).as_html()
 
     @property
     def hash(self) -> str:

@@ -1,35 +1,44 @@
-"""An emulator described for people: as plain values, and as a sheet."""
+"""What an emulator, a weather or written output is, for `repr`, notebooks and `emulator info`."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from html import escape
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from emulator.adjust import summary
+from emulator.adjust import summary as adjustment
+from emulator.adjust.factors import LARGEST_FACTOR
 from emulator.core.grid import Grid
-from emulator.core.messages import byte_size, counted, listing
+from emulator.core.messages import EmulatorError, byte_size, counted, listing
 from emulator.core.samples import Variable
 from emulator.core.years import span_text
+from emulator.days.file import WeatherFile, is_weather_file
 from emulator.days.weather import WeatherStore
-from emulator.generate.writers.finding import Output
+from emulator.generate.writers.finding import Output, is_output, outputs_at, where_written
+from emulator.model.file import ModelFile
 from emulator.model.header import Header
 from emulator.model.store import Store
 
-# --- A sheet of facts about an emulator, a weather or an output, as text or as HTML.
-
 HEADING_WIDTH = 15
+# Attributes of output that are too long to show, or are shown in another form.
+LEFT_OUT = ("record", "recipe", "member", "checksum", "checksums", "_NCProperties")
 
 
-class Sheet(NamedTuple):
+@dataclass(frozen=True)
+class Summary:
+    """One thing, described twice: `facts` for programs, and `sections` for people."""
+
     title: str
-    sections: Mapping[str, Sequence[str]]  # each heading's lines; one with none is not shown
+    facts: dict[str, Any]  # values that fit in JSON
+    sections: dict[str, Sequence[str]]  # each heading's lines; one with none is not shown
 
     def as_text(self) -> str:
-        return "\n".join([self.title, *(text_row(*row) for row in self._rows())])
+        rows = (f"  {heading:<{HEADING_WIDTH}}{line}" for heading, line in self._rows())
+        return "\n".join([self.title, *rows])
 
     def as_html(self) -> str:
         left = 'style="text-align:left"'
@@ -48,46 +57,32 @@ class Sheet(NamedTuple):
         ]
 
 
-def text_row(heading: str, line: str) -> str:
-    return f"  {heading:<{HEADING_WIDTH}}{line}"
+def of_path(path: Path) -> list[Summary]:
+    """Describe a saved model or weather, or output, which has a summary for each of its parts."""
+    if is_weather_file(path):
+        saved = of_weather(WeatherFile(path))
+    elif is_output(path):
+        root = where_written(path)
+        return [of_output(output, root) for output in outputs_at(root)]
+    else:
+        with closing(ModelFile(path)) as store:
+            saved = of_emulator(store)
+    size = path.stat().st_size
+    facts = saved.facts | {"file_size": size}
+    return [Summary(saved.title, facts, saved.sections | {"File": [byte_size(size)]})]
 
 
-def variable_facts(variables: Iterable[Variable]) -> dict[str, dict[str, str]]:
-    return {one.name: {"units": one.units, "kind": str(one.kind)} for one in variables}
-
-
-def variable_lines(variables: Iterable[Variable]) -> list[str]:
-    return [f"{one.name} ({one.units}, {one.kind})" for one in variables]
-
-
-def grid_facts(grid: Grid) -> dict[str, Any]:
-    dims = dict(zip(grid.dims, map(int, grid.shape), strict=True))
-    return {"dims": dims, "cells": grid.size, "extent": grid.extent()}
-
-
-def grid_lines(grid: Grid) -> list[str]:
-    shape = " x ".join(f"{size} {dim}" for dim, size in zip(grid.dims, grid.shape, strict=True))
-    return [f"{shape}, {counted(grid.size, 'cell')} with data", grid.extent()]
-
-
-def source_sections(provenance: Mapping[str, Any]) -> dict[str, list[str]]:
-    """Say which files it was learnt from, and what was noted in reading them."""
-    files = listing(provenance["files"], 4) or "none: data in memory"
-    return {"Files": [files], "Notes": provenance["notes"]}
-
-
-# --- An emulator described for people: as plain values, and as a sheet.
-
-
-def facts(store: Store) -> dict[str, Any]:
+def of_emulator(store: Store) -> Summary:
     header = store.header
-    return {
+    origin = header.provenance
+    sizes = store.sizes()
+    facts: dict[str, Any] = {
         "hash": store.hash,
         "format": header.format.version,
-        "variables": variable_facts(header.variables),
+        "variables": _variable_facts(header.variables),
         "frequency": "monthly" if header.months == 12 else "annual",
         "calendar": header.calendar,
-        "grid": grid_facts(header.grid),
+        "grid": _grid_facts(header.grid),
         "runs": {run.name: [int(run.years[0]), int(run.years[-1])] for run in header.runs},
         "samples": header.samples,
         "modes": header.modes,
@@ -98,11 +93,121 @@ def facts(store: Store) -> dict[str, Any]:
         "reasons": _reasons(header),
         "uncertainty": header.fit_error is not None,
         "orderings": _orderings(header),
-        "adjustment": summary.facts(store),
+        "adjustment": _adjustment_facts(store),
         "settings": asdict(header.settings),
-        "provenance": deepcopy(header.provenance),
-        "sizes": store.sizes(),
+        "provenance": deepcopy(origin),
+        "sizes": sizes,
     }
+    low, high = header.trained_range
+    mean = "global mean" if header.true_global_mean else "mean of the cells, NOT a global mean"
+    runs = (f"{name} ({first}-{last})" for name, (first, last) in facts["runs"].items())
+    sections = {
+        "Variables": _variable_lines(header.variables),
+        "Ordered": facts["orderings"],
+        "Time": [f"{facts['frequency']}, {header.calendar} calendar"],
+        "Grid": _grid_lines(header.grid),
+        "Runs": [listing(runs)],
+        "Samples": [f"{header.samples:,} distinct years, {header.modes:,} EOFs"],
+        "Trained range": [f"{low:.2f} to {high:.2f} K ({high - low:.2f} K of warming), {mean}"],
+        "Pre-industrial": [] if header.preindustrial is None else [f"{header.preindustrial:.3f} K"],
+        "Terms": [", ".join(facts["terms"]), *facts["reasons"]],
+        "Fit's error": ["drawn for each member" if facts["uncertainty"] else "not in the members"],
+        "Adjusted": _adjustment_lines(header, facts["adjustment"]),
+        "Settings": [", ".join(f"{key} {value}" for key, value in facts["settings"].items())],
+        "Climate model": [origin["esm"] or "not named"],
+        **_source_sections(origin),
+        "Made by": [
+            f"climate-field-emulator {origin['package_version']}, format {facts['format']}"
+        ],
+        "Hash": [store.hash],
+        "Size": [
+            f"{byte_size(sum(sizes.values()))} in memory",
+            ", ".join(f"{name} {byte_size(size)}" for name, size in sizes.items()),
+        ],
+    }
+    return Summary("Emulator", facts, sections)
+
+
+def of_weather(store: WeatherStore) -> Summary:
+    header = store.header
+    facts = {
+        "hash": store.hash,
+        "variables": _variable_facts(header.offered.values()),
+        "frequency": "daily",
+        "calendar": header.calendar,
+        "years": [header.years[0], header.years[-1]],
+        "days": header.days,
+        "grid": _grid_facts(header.grid),
+        "provenance": deepcopy(header.provenance),
+        "size": header.stored_bytes,
+    }
+    sections: dict[str, Sequence[str]] = {
+        "Variables": _variable_lines(header.offered.values()),
+        "Time": [f"{span_text(header.years)}, {header.days:,} days, {header.calendar} calendar"],
+        "Grid": _grid_lines(header.grid),
+        **_source_sections(header.provenance),
+        "Made by": [f"climate-field-emulator {header.provenance['package_version']}"],
+        "Hash": [store.hash],
+        "Size": [byte_size(header.stored_bytes)],
+    }
+    return Summary("Weather", facts, sections)
+
+
+def of_output(output: Output, root: Path) -> Summary:
+    """`root` is the path that was asked about, of which the output may be one part."""
+    attrs = {name: value for name, value in output.attrs.items() if name not in LEFT_OUT}
+    recipe = json.loads(output.attrs["recipe"])
+    facts = attrs | {
+        "path": str(output.path),
+        "kind": output.kind,
+        "members": sorted(output.members),
+        "unfinished": output.unfinished,
+        "recipe": recipe,
+        "can_be_remade": "record" in output.attrs,
+    }
+    lines = {
+        "Members": f"{len(output.members):,} (ids {_spans(output.members)})",
+        "Unfinished": _spans(output.unfinished),
+        "Variables": recipe.get("variables"),
+        "Years": recipe.get("years"),
+        "Selection": attrs.get("selection"),
+        "Driver": attrs.get("driver", "none: these are residuals"),
+        "Alignment": attrs.get("driver_alignment"),
+        "Seed": f"{attrs.get('seed')} ({attrs.get('variability')})",
+        "Rounded to": attrs.get("keep_bits") and f"{attrs['keep_bits']} bits",
+        "Climate model": attrs.get("emulated_model"),
+        "Model hash": attrs.get("model_hash"),
+        "Weather hash": attrs.get("weather_hash"),
+        "Made by": attrs.get("source"),
+        "Record": "whole" if facts["can_be_remade"] else "too old for `emulator remake`",
+    }
+    part = "" if output.path == root else f" {output.path.relative_to(root)}"
+    title = f"Output{part}: {output.kind}"
+    return Summary(title, facts, {heading: [line] for heading, line in lines.items() if line})
+
+
+def _variable_facts(variables: Iterable[Variable]) -> dict[str, dict[str, str]]:
+    return {one.name: {"units": one.units, "kind": str(one.kind)} for one in variables}
+
+
+def _variable_lines(variables: Iterable[Variable]) -> list[str]:
+    return [f"{one.name} ({one.units}, {one.kind})" for one in variables]
+
+
+def _grid_facts(grid: Grid) -> dict[str, Any]:
+    dims = dict(zip(grid.dims, map(int, grid.shape), strict=True))
+    return {"dims": dims, "cells": grid.size, "extent": grid.extent()}
+
+
+def _grid_lines(grid: Grid) -> list[str]:
+    shape = " x ".join(f"{size} {dim}" for dim, size in zip(grid.dims, grid.shape, strict=True))
+    return [f"{shape}, {counted(grid.size, 'cell')} with data", grid.extent()]
+
+
+def _source_sections(provenance: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Say which files it was learnt from, and what was noted in reading them."""
+    files = listing(provenance["files"], 4) or "none: data in memory"
+    return {"Files": [files], "Notes": provenance["notes"]}
 
 
 def _terms(header: Header) -> list[str]:
@@ -126,115 +231,57 @@ def _orderings(header: Header) -> list[str]:
     ]
 
 
-def sheet(store: Store) -> Sheet:
+def _adjustment_facts(store: Store) -> dict[str, Any] | None:
+    """Say what an emulator was adjusted to, and by how much."""
     header = store.header
-    found = facts(store)
-    origin = found["provenance"]
-    sizes = found["sizes"]
-    low, high = found["trained_range"]
-    mean = "global mean" if found["true_global_mean"] else "mean of the cells, NOT a global mean"
-    runs = (f"{name} ({first}-{last})" for name, (first, last) in found["runs"].items())
-    preindustrial = found["preindustrial"]
-    sections = {
-        "Variables": variable_lines(header.variables),
-        "Ordered": found["orderings"],
-        "Time": [f"{found['frequency']}, {found['calendar']} calendar"],
-        "Grid": grid_lines(header.grid),
-        "Runs": [listing(runs)],
-        "Samples": [f"{found['samples']:,} distinct years, {found['modes']:,} EOFs"],
-        "Trained range": [f"{low:.2f} to {high:.2f} K ({high - low:.2f} K of warming), {mean}"],
-        "Pre-industrial": [] if preindustrial is None else [f"{preindustrial:.3f} K"],
-        "Terms": [", ".join(found["terms"]), *found["reasons"]],
-        "Fit's error": ["drawn for each member" if found["uncertainty"] else "not in the members"],
-        "Adjusted": summary.lines(header, found["adjustment"]),
-        "Settings": [", ".join(f"{key} {value}" for key, value in found["settings"].items())],
-        "Climate model": [origin["esm"] or "not named"],
-        **source_sections(origin),
-        "Made by": [
-            f"climate-field-emulator {origin['package_version']}, format {found['format']}"
-        ],
-        "Hash": [found["hash"]],
-        "Size": [
-            f"{byte_size(sum(sizes.values()))} in memory",
-            ", ".join(f"{name} {byte_size(size)}" for name, size in sizes.items()),
-        ],
-    }
-    return Sheet("Emulator", sections)
-
-
-# --- A weather described for people: as plain values, and as a sheet.
-
-
-def weather_facts(store: WeatherStore) -> dict[str, Any]:
-    header = store.header
+    if not header.adjustments:
+        return None
+    stored = {variable.name for variable in header.stored_variables}
+    changed = adjustment.moved(header)
     return {
-        "hash": store.hash,
-        "variables": variable_facts(header.offered.values()),
-        "frequency": "daily",
-        "calendar": header.calendar,
-        "years": [header.years[0], header.years[-1]],
-        "days": header.days,
-        "grid": grid_facts(header.grid),
-        "provenance": deepcopy(header.provenance),
-        "size": header.stored_bytes,
+        "observations": [
+            {
+                "files": list(origin["files"]),
+                "years": [record.years[0], record.years[-1]],
+                "variables": [name for name in record.observed if name in stored],
+                "global_mean": record.global_mean,
+                "global_mean_from": origin["global_mean"],
+            }
+            for record, origin in zip(
+                header.adjustments, header.provenance["adjusted_to"], strict=True
+            )
+        ],
+        "sizes": {name: adjustment.measures(store, name) for name in changed if _can_read(store)},
+        "unadjusted": [one.name for one in header.variables if one.name not in changed],
     }
 
 
-def weather_sheet(store: WeatherStore) -> Sheet:
-    header = store.header
-    sections = {
-        "Variables": variable_lines(header.offered.values()),
-        "Time": [f"{span_text(header.years)}, {header.days:,} days, {header.calendar} calendar"],
-        "Grid": grid_lines(header.grid),
-        **source_sections(header.provenance),
-        "Made by": [f"climate-field-emulator {header.provenance['package_version']}"],
-        "Hash": [store.hash],
-        "Size": [byte_size(header.stored_bytes)],
-    }
-    return Sheet("Weather", sections)
+def _adjustment_lines(header: Header, facts: dict[str, Any] | None) -> list[str]:
+    if facts is None:
+        return []
+    lines = adjustment.origins(header)
+    for name, size in facts["sizes"].items():
+        spread = "its gap's spread" if header.ordering(header.index_of(name)) else "spread"
+        lines.append(
+            f"{name} ({size['units']}): mean {size['mean']:+.3g}, rms {size['rms']:.3g}, from "
+            f"{size['lowest']:+.3g} to {size['highest']:+.3g}; "
+            f"{spread} x {size['spread_factor']:.2f}"
+        )
+        if size.get("capped"):
+            lines.append(
+                f"{name}: in {size['capped']:,} of {header.months * header.grid.size:,} columns "
+                f"the factor on the ESM's change is capped at {LARGEST_FACTOR:g}"
+            )
+    return lines + adjustment.not_observed(header)
 
 
-# --- Written output described for people, as plain values and as text.
-
-# Attributes that are too long to show, or are shown in another form.
-LEFT_OUT = ("record", "recipe", "member", "checksum", "checksums", "_NCProperties")
-
-
-def output_facts(output: Output) -> dict[str, Any]:
-    attrs = {name: value for name, value in output.attrs.items() if name not in LEFT_OUT}
-    return attrs | {
-        "path": str(output.path),
-        "kind": output.kind,
-        "members": sorted(output.members),
-        "unfinished": output.unfinished,
-        "recipe": json.loads(output.attrs["recipe"]),
-        "can_be_remade": "record" in output.attrs,
-    }
-
-
-def as_text(output: Output, root: Path) -> str:
-    """`root` is the path that was asked about, of which the output may be one part."""
-    found = output_facts(output)
-    recipe = found["recipe"]
-    rows = {
-        "Members": f"{len(output.members):,} (ids {_spans(output.members)})",
-        "Unfinished": _spans(output.unfinished),
-        "Variables": recipe.get("variables"),
-        "Years": recipe.get("years"),
-        "Selection": found.get("selection"),
-        "Driver": found.get("driver", "none: these are residuals"),
-        "Alignment": found.get("driver_alignment"),
-        "Seed": f"{found.get('seed')} ({found.get('variability')})",
-        "Rounded to": found.get("keep_bits") and f"{found['keep_bits']} bits",
-        "Climate model": found.get("emulated_model"),
-        "Model hash": found.get("model_hash"),
-        "Weather hash": found.get("weather_hash"),
-        "Made by": found.get("source"),
-        "Record": "whole" if found["can_be_remade"] else "too old for `emulator remake`",
-    }
-    part = "" if output.path == root else f" {output.path.relative_to(root)}"
-    sections = {heading: [text] for heading, text in rows.items() if text}
-    return Sheet(f"Output{part}: {output.kind}", sections).as_text()
+def _can_read(store: Store) -> bool:
+    """An emulator whose file is closed can still be printed."""
+    try:
+        store.check_open()
+    except EmulatorError:
+        return False
+    return True
 
 
 def _spans(members: list[int]) -> str:

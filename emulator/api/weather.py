@@ -47,10 +47,10 @@ class Weather:
         self._store = store
 
     def __repr__(self) -> str:
-        return summary.weather_sheet(self._store).as_text()
+        return summary.of_weather(self._store).as_text()
 
     def _repr_html_(self) -> str:
-        return summary.weather_sheet(self._store).as_html()
+        return summary.of_weather(self._store).as_html()
 
     @property
     def hash(self) -> str:
@@ -64,7 +64,7 @@ class Weather:
 
     def facts(self) -> dict[str, Any]:
         """Return what `emulator info --json` prints."""
-        return summary.weather_facts(self._store)
+        return summary.of_weather(self._store).facts
 
     def daily(
         self,

@@ -48,11 +48,13 @@ def adjust(
     Example:
       emulator adjust model.h5 observed/ --years 1981-2010 -o adjusted.h5
     """
-    from emulator.api.view import adjustment_lines
+    from emulator.api import summary
 
     check_target(output, overwrite)
     with emulator.open(model) as emu:
         adjusted = emu.adjust(list(observed), **options)
     adjusted.save(output, overwrite=overwrite)
-    click.echo("\n  ".join(["Adjusted", *adjustment_lines(adjusted)]))
+    click.echo(
+        "\n  ".join(["Adjusted", *summary.of_emulator(adjusted._store).sections["Adjusted"]])
+    )
     base.report_file(output)

@@ -90,7 +90,7 @@ def _reduce_weather(path: Path, part: dict[str, Any]) -> _Reduced:
 def _reduce_model(
     path: Path, part: dict[str, Any], knots: int | None, tolerance: float | None
 ) -> _Reduced:
-    from emulator.api.view import introduced_error
+    from emulator.model.reducer import introduced_error
 
     with emulator.open(path) as full:
         before = full.sizes()
@@ -99,9 +99,10 @@ def _reduce_model(
     after = small.sizes()
     sizes = {name: (size, after.get(name, 0)) for name, size in before.items()}
     sizes["in memory"] = (sum(before.values()), sum(after.values()))
+    moved = {} if small.hash == cropped.hash else introduced_error(cropped._store, small._store)
     errors = [
         f"Error introduced in {name}: {rms:.3f} sd rms, {worst:.3f} in the worst cell."
-        for name, (rms, worst) in introduced_error(cropped, small).items()
+        for name, (rms, worst) in moved.items()
     ]
     unchanged = ["Error introduced: none. Every member keeps its bits."]
     return _Reduced(small, sizes, errors or unchanged)

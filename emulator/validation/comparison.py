@@ -1,14 +1,14 @@
 """Compare an emulator with runs that it has not seen."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from numbers import Integral
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
-from emulator.api.emulator import Emulator
-from emulator.api.view import ModelView
+from emulator.api.emulator import Emulator, stripped
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, warn
 from emulator.core.samples import Variable
@@ -17,10 +17,14 @@ from emulator.core.variables import Bounded, Kind, physical_bounds
 from emulator.core.version import __version__
 from emulator.core.years import span_text
 from emulator.io.cf import labels
+from emulator.model.header import Header
 from emulator.model.own_predictors import with_run_predictors
+from emulator.model.predictors import sample_means
 from emulator.model.reading import ReadingOptions, check_keywords, read_samples
+from emulator.model.store import Store
 from emulator.validation import statistics, verdicts
 from emulator.validation.held_out import HeldOut, match
+from emulator.validation.members import TiledEnsemble, request_for
 from emulator.validation.survey import Findings, Survey
 from emulator.validation.verdicts import (
     JURY,
@@ -41,12 +45,12 @@ CURVES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}  # quantiles of the members
 
 
 class Judgement:
-    def __init__(self, model: ModelView, held_out: HeldOut, findings: Findings) -> None:
+    def __init__(self, model: Header, held_out: HeldOut, findings: Findings) -> None:
         self.model = model
         self.held_out = held_out
         self.findings = findings
         self.ledger = findings.ledger
-        self.training = Training(model.sample_means, model.draws_fit_error)
+        self.training = Training(sample_means(model.runs), model.fit_error is not None)
         self.keys = self._keys()
         if not self.keys:
             raise EmulatorError(
@@ -123,7 +127,7 @@ class Judgement:
         )
 
     def _maps(self) -> xr.Dataset:
-        grid = self.model.grid
+        grid = deepcopy(self.model.grid)  # as its arrays end up in the user's hands
         keys = list(self.ledger.patches)
         differences = []
         ranges = []
@@ -221,7 +225,8 @@ def validate(
         raise EmulatorError("validate takes an Emulator first. Read a file with emulator.load.")
     check_ensemble(members, seed)
     with thread_limit(threads):
-        model = ModelView(emu, variables, region)
+        store = stripped(emu._store, variables, region)
+        model = store.header
         _check_predictors(model, predictors)
         data = read_samples(
             held_out,
@@ -233,8 +238,8 @@ def validate(
             **reading,
         )
         data = with_run_predictors(data, predictors)
-        runs = match(model, data, own_global_mean=global_mean is None)
-        return compare(model, runs, int(members), int(seed))
+        runs = match(store, data, own_global_mean=global_mean is None)
+        return compare(store, emu.hash, runs, int(members), int(seed))
 
 
 def check_ensemble(members: object, seed: object) -> None:
@@ -248,11 +253,12 @@ def check_ensemble(members: object, seed: object) -> None:
         raise EmulatorError(f"The seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
 
 
-def _check_predictors(model: ModelView, predictors: object) -> None:
+def _check_predictors(model: Header, predictors: object) -> None:
     given = list(predictors) if isinstance(predictors, Mapping) else []
-    if set(given) != set(model.predictors):
+    if set(given) != set(model.predictors.given):
         raise EmulatorError(
-            f"The emulator was trained with the predictors: {listing(model.predictors) or 'none'}. "
+            "The emulator was trained with the predictors: "
+            f"{listing(model.predictors.given) or 'none'}. "
             f"The held-out runs need the same, but have: {listing(given) or 'none'}. Give them "
             "with --predictors NAME=FILE (predictors={name: series})."
         )
@@ -264,16 +270,21 @@ def _kind_to_read(variable: Variable) -> Kind | str:
     return Bounded.name if variable.kind == known else variable.kind
 
 
-def compare(model: ModelView, runs: HeldOut, members: int, seed: int) -> xr.Dataset:
-    """Return the result of `validate` for runs that are ready to compare."""
+def compare(store: Store, model_hash: str, runs: HeldOut, members: int, seed: int) -> xr.Dataset:
+    """Return the result of `validate` for runs that are ready to compare.
+
+    `store` holds the chosen variables and cells of the emulator that has `model_hash`.
+    """
+    model = store.header
     for message in runs.warnings:
         warn(message)
     with Pool() as pool:
         drawn = max(members, JURY)
-        ensembles = [
-            model.ensemble(stretch.run, stretch.years, drawn, seed, weather=number, pool=pool)
+        requests = [
+            request_for(store, stretch.run, stretch.years, drawn, seed, draw=number)
             for number, stretch in enumerate(runs.stretches)
         ]
+        ensembles = [TiledEnsemble(store, request, pool) for request in requests]
         findings = Survey(model, runs, ensembles, members, seed).run(pool)
     judgement = Judgement(model, runs, findings)
     result = judgement.dataset()
@@ -290,11 +301,11 @@ def compare(model: ModelView, runs: HeldOut, members: int, seed: int) -> xr.Data
         held_out_files=listing(runs.data.files),
         training_years=model.samples,
         training=listing(f"{run.name} ({span_text(run.years)})" for run in model.runs),
-        emulated_model=model.esm,
+        emulated_model=model.provenance["esm"],
         frequency="annual" if model.months == 1 else "monthly",
         cells=model.grid.size,
         members=members,
         seed=seed,
-        model_hash=model.hash,
+        model_hash=model_hash,
         emulator_version=__version__,
     )

@@ -7,8 +7,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import xarray as xr
 
-from emulator.api.emulator import Emulator
-from emulator.api.view import ModelView
+from emulator.api.emulator import stripped
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, log, speaking_of
 from emulator.core.samples import FEWEST_SAMPLES, Run, Samples
@@ -20,6 +19,7 @@ from emulator.model import fitting
 from emulator.model.own_predictors import with_run_predictors
 from emulator.model.reading import TrainingReadingOptions, check_keywords, describe, read_samples
 from emulator.model.settings import Settings, checked
+from emulator.model.store import Store
 from emulator.validation.comparison import check_ensemble, compare
 from emulator.validation.held_out import part_of, sample_years, true_spans
 from emulator.validation.report import stack
@@ -191,19 +191,19 @@ def cross_validate(
         for name, left_out in split(data, leave_out).items():
             log.info(f"Leaving out {name}.")
             with speaking_of(f"Without {name}"):
-                model = ModelView(_train_without(data, left_out, settings), region=region)
-                runs = part_of(model, data, left_out)
-                results[name] = compare(model, runs, int(members), int(seed))
+                whole = _train_without(data, left_out, settings)
+                store = stripped(whole, region=region)
+                runs = part_of(store.header, data, left_out)
+                results[name] = compare(store, whole.hash, runs, int(members), int(seed))
     return stack(results, leave_out)
 
 
-def _train_without(data: Samples, left_out: Array, settings: Settings) -> Emulator:
+def _train_without(data: Samples, left_out: Array, settings: Settings) -> Store:
     with Pool() as pool:
-        store = fitting.fit(
+        return fitting.fit(
             without(data, left_out),
             settings,
             model_file.NEWEST,
             keep_training_data=False,
             pool=pool,
         )
-    return Emulator(store)

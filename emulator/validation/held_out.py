@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from emulator.api.view import ModelView
 from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
 from emulator.core.grid import SAME_PLACE, Grid, nearest_places
@@ -18,6 +17,8 @@ from emulator.core.smoothing import smooth
 from emulator.core.units import conversion, is_difference
 from emulator.core.years import span_text
 from emulator.drivers.global_mean import GLOBAL_MEAN
+from emulator.model.header import Header
+from emulator.model.store import Store
 
 # --- Recognise the years that an emulator was trained on, whatever their files are now called.
 #
@@ -130,23 +131,24 @@ class HeldOut:
         return np.asarray(block[samples])
 
 
-def match(model: ModelView, data: Samples, own_global_mean: bool) -> HeldOut:
+def match(store: Store, data: Samples, own_global_mean: bool) -> HeldOut:
     """Find the emulator's cells in `data`, convert it in place, and leave out training years.
 
     own_global_mean: the global mean was taken from the data's fields, not given by the user.
     """
     name = listing(data.files or (run.name for run in data.runs), 3)
+    model = store.header
     columns = _columns(model, data)
     cells = _match_cells(data.grid, model.grid, name)
-    probes = _find(data.grid, *model.probes.T)
+    probes = _find(data.grid, *np.array(model.probes).T)
     if own_global_mean:
         _check_predictor(model, data, probes, name)
     _convert(model, data, columns, name)
 
-    seen, reliable = _recognise(model, data, columns, probes)
+    seen, reliable = _recognise(store, data, columns, probes)
     independent = bool(np.sum(~seen) >= FEWEST_SAMPLES)
     wanted = ~seen if independent else np.ones_like(seen)
-    stretches = _cut_stretches(data, wanted, model.smoothing)
+    stretches = _cut_stretches(data, wanted, model.settings.smoothing)
 
     said = []
     if not reliable:
@@ -157,15 +159,15 @@ def match(model: ModelView, data: Samples, own_global_mean: bool) -> HeldOut:
     return HeldOut(data, columns, cells, stretches, int(seen.sum()), independent, tuple(said))
 
 
-def part_of(model: ModelView, data: Samples, left_out: Array) -> HeldOut:
+def part_of(model: Header, data: Samples, left_out: Array) -> HeldOut:
     """Take the samples that `left_out` marks, of the data on whose rest the model was trained."""
     cells = _match_cells(data.grid, model.grid, "The training data")
-    stretches = _cut_stretches(data, left_out, model.smoothing)
+    stretches = _cut_stretches(data, left_out, model.settings.smoothing)
     said = tuple(_cautions(model, data, stretches))
     return HeldOut(data, _columns(model, data), cells, stretches, warnings=said)
 
 
-def _columns(model: ModelView, data: Samples) -> list[int]:
+def _columns(model: Header, data: Samples) -> list[int]:
     names = [variable.name for variable in data.variables]
     return [names.index(variable.name) for variable in model.variables]
 
@@ -201,7 +203,7 @@ def true_spans(marks: Array) -> Iterator[slice]:
         yield slice(start, stop)
 
 
-def _cautions(model: ModelView, data: Samples, stretches: list[Stretch]) -> list[str]:
+def _cautions(model: Header, data: Samples, stretches: list[Stretch]) -> list[str]:
     """Say what makes the comparison unfair to the emulator."""
     said = []
     trained = np.concatenate([run.global_mean for run in model.runs])
@@ -213,13 +215,14 @@ def _cautions(model: ModelView, data: Samples, stretches: list[Stretch]) -> list
             f"{held_out.max():.2f} K) lies outside the trained range, {trained.min():.2f} to "
             f"{trained.max():.2f} K: the response is extrapolated."
         )
-    if model.is_adjusted:
+    if model.adjustments:
         said.append(
             "The emulator was adjusted to observations, so against the climate model's own runs "
             "that shows as a bias. To test what it has learnt, validate it unadjusted."
         )
-    if data.esm and model.esm not in ("", data.esm):
-        said.append(f"The emulator learnt {model.esm}, but this is {data.esm}.")
+    learnt = model.provenance["esm"]
+    if data.esm and learnt not in ("", data.esm):
+        said.append(f"The emulator learnt {learnt}, but this is {data.esm}.")
     return said
 
 
@@ -239,7 +242,7 @@ def _find(grid: Grid, lat: Array, lon: Array) -> Array:
     return np.where(distance <= 2 * SAME_PLACE, cells, -1)
 
 
-def _check_predictor(model: ModelView, data: Samples, probes: Array, name: str) -> None:
+def _check_predictor(model: Header, data: Samples, probes: Array, name: str) -> None:
     """A mean over other cells than in training would drive the emulator to another climate."""
     if model.true_global_mean and not data.true_global_mean:
         raise EmulatorError(
@@ -253,7 +256,7 @@ def _check_predictor(model: ModelView, data: Samples, probes: Array, name: str) 
         )
 
 
-def _convert(model: ModelView, data: Samples, columns: list[int], name: str) -> None:
+def _convert(model: Header, data: Samples, columns: list[int], name: str) -> None:
     """Change the values to the emulator's units, in place."""
     years = sample_years(data)
     span = range(years.min(), years.max() + 1)
@@ -272,14 +275,16 @@ def _convert(model: ModelView, data: Samples, columns: list[int], name: str) -> 
             sample[...] = sample * by_month[:, None] + offset
 
 
-def _recognise(model: ModelView, data: Samples, columns: list[int], probes: Array) -> Recognition:
+def _recognise(store: Store, data: Samples, columns: list[int], probes: Array) -> Recognition:
     if (probes < 0).any():
         return Recognition(np.zeros(len(data.values), bool), reliable=False)
     first_month = data.values[:, :, 0, probes][:, columns]
-    return recognise(first_month, data.runs, model.fingerprints(), model.runs)
+    stored = store.read("recognise_training_years")["fingerprints"]  # (variables, samples, probes)
+    fingerprints = stored[: len(store.header.variables)].transpose(1, 0, 2)
+    return recognise(first_month, data.runs, fingerprints, store.header.runs)
 
 
-def _why_unrecognisable(model: ModelView, probes: Array) -> str:
+def _why_unrecognisable(model: Header, probes: Array) -> str:
     if (probes < 0).any():
         return (
             "The held-out data lacks cells by which training years are recognised, so none could "

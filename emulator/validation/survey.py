@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.api.view import ModelView, TiledEnsemble
 from emulator.core.arrays import Array
 from emulator.core.messages import track
 from emulator.core.samples import FEWEST_SAMPLES, Variable
@@ -18,10 +17,12 @@ from emulator.core.threads import Pool, serial_blas
 from emulator.core.units import is_temperature
 from emulator.core.variables import ADDITIVE, RATIO
 from emulator.io.runs.variables import is_like_rain
+from emulator.model.header import Header
 from emulator.model.ordering import find_orderings
 from emulator.validation import statistics
 from emulator.validation import statistics as space
 from emulator.validation.held_out import HeldOut, Stretch
+from emulator.validation.members import TiledEnsemble
 from emulator.validation.statistics import JURORS, Runs, Timeline, annual_means, by_step
 from emulator.validation.verdicts import JURY, Key, Tally, bounds_of, is_relative
 
@@ -125,7 +126,7 @@ def is_rain(variable: Variable) -> bool:
 class Survey:
     def __init__(
         self,
-        model: ModelView,
+        model: Header,
         held_out: HeldOut,
         ensembles: list[TiledEnsemble],  # one for each stretch, with at least JURY members
         members: int,
