@@ -43,6 +43,19 @@ def test_spellings_become_valid(spelling, expected):
         ("m/s", "kg.m-2.s-1", 1, 1000),
         ("percent", "1", 40, 0.4),
         ("W/m2", "W m-2", 7, 7),
+        ("MJ/m^2/day", "W m**-2", 8.64, 100),
+        ("kW-hr/m^2/day", "W m-2", 2.4, 100),
+        ("J/cm2/day", "kJ m-2 d-1", 1, 10),
+        ("0.1 degC", "K", 150, 288.15),
+        ("tenths of degrees C", "oC", 150, 15),
+        ("tenths of mm/day", "mm/day", 25, 2.5),
+        ("m of water equivalent day-1", "mm/day", 0.002, 2),
+        ("km/d", "m/s", 86.4, 1),
+        ("knots", "km/h", 1, 1.852),
+        ("mph", "m s-1", 1, 0.44704),
+        ("kPa", "mb", 1.2, 12),
+        ("g/kg", "1", 8, 0.008),
+        ("oktas", "%", 4, 50),
     ],
 )
 def test_conversions(source, target, value, expected):
@@ -57,7 +70,7 @@ def test_months_and_years_have_their_true_lengths():
     assert conversion("mm/day", "mm/year", MONTHS)[0][:, 5] == pytest.approx([365, 366])
 
 
-@pytest.mark.parametrize(("source", "target"), [("K", "mm/day"), ("m", "mm/day"), ("Pa", "bar")])
+@pytest.mark.parametrize(("source", "target"), [("K", "mm/day"), ("m", "mm/day"), ("Pa", "K")])
 def test_other_conversions_are_refused(source, target):
     with pytest.raises(EmulatorError, match=r"Cannot convert.*degC.*mm/month"):
         conversion(source, target, YEARS)

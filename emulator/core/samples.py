@@ -8,7 +8,7 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.scratch import ShelvedYears
-from emulator.core.variables import Kind
+from emulator.core.variables import Kind, role_of
 
 FEWEST_SAMPLES = 10
 MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
@@ -34,11 +34,19 @@ def cells_of(values: Matrix, variable: int, cells: slice | Array) -> Array:
 
 @dataclass(frozen=True)
 class Variable:
+    """What an emulator or a weather keeps of a variable, besides its values."""
+
     name: str
     units: str
     kind: Kind
     standard_name: str = ""  # empty unless it is a valid CF name
     long_name: str = ""
+    cell_methods: str = ""  # over time, such as "time: maximum"; empty for a plain mean
+
+    @property
+    def role(self) -> str:
+        """The CMIP name of its quantity in lower case, or its own name if that is unknown."""
+        return role_of(self.name, self.standard_name, self.long_name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,12 @@
-"""Temperatures, shares and water fluxes in the spellings that files use.
+"""Units in the spellings that files use, and how they convert.
 
-A small table, because no units library turns kg m-2 s-1 into mm/day.
+A small table, because no units library turns kg m-2 s-1 into mm/day, or gives each month its own
+length.
 """
 
 import re
-from collections.abc import Iterator
 from functools import cache
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,33 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
-from emulator.core.variables import whole_in
+from emulator.core.variables import (
+    MEAN,
+    Quantity,
+    is_sure_name,
+    quantity_of,
+    role_of,
+    whole_in,
+    with_standard_name,
+)
+
+ONE_YEAR = np.full((1, 1), 365.0)  # the days of one step, where their number does not matter
 
 _TEMPERATURES = {"K": "k|kelvins?", "degC": "c|cel[sc]ius|centigrade", "degF": "f|fahrenheit"}
 _TO_KELVIN = {"K": (1.0, 0.0), "degC": (1.0, 273.15), "degF": (5 / 9, 273.15 - 32 * 5 / 9)}
-_MILLIMETRES = {"kg m-2": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4}
+# The amounts of each dimension, in its first. A kilogram of water on a square metre is 1 mm deep.
+_AMOUNTS = {
+    "length": {
+        **{"mm": 1.0, "kg m-2": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4},
+        **{"km": 1e6, "mile": 1_609_344.0, "nmile": 1_852_000.0},
+    },
+    "energy": {
+        **{"J m-2": 1.0, "kJ m-2": 1e3, "MJ m-2": 1e6, "J cm-2": 1e4},
+        **{"Wh m-2": 3600.0, "kWh m-2": 3.6e6, "langley": 41_840.0},
+    },
+    "pressure": {"Pa": 1.0, "hPa": 100.0, "mbar": 100.0, "kPa": 1000.0},
+    "share": {"%": 1.0, "1": 100.0, "kg kg-1": 100.0, "g g-1": 100.0, "g kg-1": 0.1, "okta": 12.5},
+}
 _PERIODS = ("s", "hour", "day", "month", "year")
 _SYMBOLS = {
     "s": "s|secs?|seconds?",
@@ -28,42 +51,21 @@ _SYMBOLS = {
     "mm": "mm|millimet(er|re)s?",
     "m": "m|met(er|re)s?",
     "inch": "in|inch|inches",
+    "mile": "mi|miles?",
+    "mbar": "mb|mbar|millibars?",
+    "langley": "ly|langleys?",
+    "okta": "o[ck]tas?",
 }
-_UDUNITS_WORDS = {*_PERIODS, "kg", "mm", "cm", "m", "inch", "sec", "h", "hr", "d", "yr"}
-
-# A flux of water has one standard name as a mass and another as a depth.
-_FLUX_NAMES = {
-    "pr|precip|precipitation|prcp|pcp|pre|prate|prect|tp": (
-        "precipitation_flux",
-        "lwe_precipitation_rate",
-    ),
-    "prc|precc": ("convective_precipitation_flux", "lwe_convective_precipitation_rate"),
-    "precl": ("stratiform_precipitation_flux", "lwe_stratiform_precipitation_rate"),
-    "prsn": ("snowfall_flux", "lwe_snowfall_rate"),
-    "prra": ("rainfall_flux", "rainfall_rate"),
-    "evspsbl": ("water_evapotranspiration_flux", ""),
-    "mrro": ("runoff_flux", ""),
+# Rates that have a name of their own.
+_RATES = {
+    "w m-2|watts? m-2": "J m-2 s-1",
+    "mph": "mile hour-1",
+    "kph|kmh": "km hour-1",
+    "kts?|kn|knots?": "nmile hour-1",
 }
-# Standard name: the variables that have it, and the units that agree with it.
-_OTHER_NAMES = {
-    "air_temperature": ("tas|tasmin|tasmax|trefht|t2m|t_2m", ("K", "degC", "degF")),
-    "surface_temperature": ("ts", ("K", "degC", "degF")),
-    "sea_surface_temperature": ("tos|sst", ("K", "degC", "degF")),
-    "air_pressure_at_mean_sea_level": ("psl", ("Pa", "hPa")),
-    "surface_air_pressure": ("ps", ("Pa", "hPa")),
-    "relative_humidity": ("hurs", ("%", "1")),
-    "cloud_area_fraction": ("clt", ("%", "1")),
-    "sea_ice_area_fraction": ("siconc|siconca|sic", ("%", "1")),
-    "surface_snow_area_fraction": ("snc", ("%", "1")),
-    "surface_snow_amount": ("snw", ("kg m-2",)),
-    "surface_snow_thickness": ("snd", ("m",)),
-    "specific_humidity": ("huss", ("1", "kg kg-1")),
-    "wind_speed": ("sfcwind", ("m s-1",)),
-    "eastward_wind": ("uas", ("m s-1",)),
-    "northward_wind": ("vas", ("m s-1",)),
-    "surface_downwelling_shortwave_flux_in_air": ("rsds", ("W m-2",)),
-    "surface_downwelling_longwave_flux_in_air": ("rlds", ("W m-2",)),
-}
+_UDUNITS_WORDS = {*_PERIODS, "kg", "mm", "cm", "m", "inch", "sec", "h", "hr", "d", "yr", "km"}
+_UDUNITS_WORDS |= {"W", "J", "kJ", "MJ", "mph", "knot", "knots"}
+_FRACTIONS = {"tenths?": 0.1, "hundredths?": 0.01}
 
 # A difference of temperatures has the units of a temperature, but converts without their offset.
 DIFFERENCE = "(a temperature difference)"  # ends the long name of one that nothing else gives away
@@ -72,94 +74,16 @@ _DIFFERENCE_WORDS = (
     r"(temperature|diurnal) (range|difference|anomal|change)"
     r"|(range|difference|anomaly|change|deviation) (of|in|between) .*temperature"
 )
-_ABSOLUTE_NAMES = r"tas(min|max)?|ts|tos|sst|t2m|trefht"  # whatever their long name still says
 
 
-@cache
-def _temperature(units: str) -> str | None:
-    bare = re.sub(r"deg(rees?)?|[\s_.°º]", "", units.lower().replace("℃", "c"))
-    return next((name for name, words in _TEMPERATURES.items() if re.fullmatch(words, bare)), None)
+class _Unit(NamedTuple):
+    """value in the dimension's first unit = value × size + zero, each `period`"""
 
-
-@cache
-def _product(units: str) -> str:
-    """Write units as a product of powers: 'kg/m^2/sec' becomes 'kg m-2 s-1'."""
-    text = units.translate(str.maketrans("⁻−¹²³", "--123", "^{}")).replace("**", "")
-    # 'kg/(m2 s)' becomes 'kg/m2/s'.
-    text = re.sub(r"/\s*\((.*)\)", lambda m: "/" + "/".join(re.split(r"[\s*.]+", m[1])), text)
-    factors = []
-    for word in re.findall(r"/?\s*[^\s/*.·]+", re.sub(r"[\s_]per[\s_]", "/", text)):
-        parts = re.fullmatch(r"(/?)\s*([A-Za-z]+)(-?\d+)?", word.strip())
-        if not parts:
-            return units.strip()
-        slash, symbol, digits = parts.groups()
-        known = (name for name, words in _SYMBOLS.items() if re.fullmatch(words, symbol, re.I))
-        power = -int(digits or 1) if slash else int(digits or 1)
-        factors.append(next(known, symbol) + (str(power) if power != 1 else ""))
-    return " ".join(factors)
-
-
-@cache
-def _flux(units: str) -> tuple[str, str] | None:
-    """Split a water flux into its amount and its period."""
-    factors = sorted(_product(units).lower().split())
-    for amount in _MILLIMETRES:
-        for period in _PERIODS:
-            if sorted([*amount.split(), f"{period}-1"]) == factors:
-                return amount, period
-    return None
-
-
-def is_temperature(units: str) -> bool:
-    return _temperature(units) is not None
-
-
-def names_a_difference(name: str, long_name: str) -> bool:
-    """Say whether a variable with the units of a temperature is a difference of two."""
-    if long_name.endswith(DIFFERENCE) or re.fullmatch(_DIFFERENCE_NAMES, name, re.I):
-        return True
-    is_absolute = re.fullmatch(_ABSOLUTE_NAMES, name, re.I)
-    return not is_absolute and bool(re.search(_DIFFERENCE_WORDS, long_name, re.I))
-
-
-def is_difference(variable: Variable) -> bool:
-    """Say whether this is a difference of temperatures, such as the daily range."""
-    return is_temperature(variable.units) and names_a_difference(variable.name, variable.long_name)
-
-
-def degrees_per_kelvin(units: str) -> float:
-    """Return how many of these degrees make one kelvin, or 0 for what is no temperature."""
-    name = _temperature(units)
-    return 1 / _TO_KELVIN[name][0] if name else 0.0
-
-
-def is_water_flux(units: str) -> bool:
-    """Say whether these are a depth, or a mass per area, per time."""
-    return _flux(units) is not None
-
-
-def is_speed(units: str) -> bool:
-    """Say whether these are m/s, which some models give their rain in, and all their wind."""
-    return _flux(units) == ("m", "s")
-
-
-def cf_units(units: str) -> str:
-    """Return a spelling that UDUNITS reads rightly. Unknown units stay as they are."""
-    flux = _flux(units)
-    if flux and not (units.isascii() and set(re.findall("[A-Za-z]+", units)) <= _UDUNITS_WORDS):
-        return "{} {}-1".format(*flux)
-    return _temperature(units) or units.strip()
-
-
-def _millimetres_a_day(amount: str, period: str, days: Array) -> Array:
-    lengths = {
-        "s": 1 / 86_400,
-        "hour": 1 / 24,
-        "day": 1.0,
-        "month": days if days.shape[-1] == 12 else days / 12,
-        "year": days.sum(-1, keepdims=True),
-    }
-    return np.asarray(np.full(days.shape, _MILLIMETRES[amount]) / lengths[period])
+    dimension: str
+    amount: str
+    size: float
+    period: str = ""
+    zero: float = 0.0
 
 
 def conversion(
@@ -172,32 +96,69 @@ def conversion(
     """
     if _product(source) == _product(target):
         return np.ones(days.shape), 0.0
-    given = _temperature(source)
-    wanted = _temperature(target)
-    if given and wanted:
-        scale, zero = _TO_KELVIN[given]
-        new_scale, new_zero = _TO_KELVIN[wanted]
-        offset = 0.0 if difference else (zero - new_zero) / new_scale
-        return np.full(days.shape, scale / new_scale), offset
-    whole = whole_in(source)
-    new_whole = whole_in(target)
-    if whole and new_whole:
-        return np.full(days.shape, new_whole / whole), 0.0
-    old = _flux(source)
-    new = _flux(target)
+    old = _parse(source)
+    new = _parse(target)
+    if not (old and new and converts(source, target)):
+        raise EmulatorError(
+            f"Cannot convert {source!r} to {target!r}. Temperatures convert among K, degC and "
+            "degF, shares between % and 1, water fluxes among kg m-2 s-1, mm/day, mm/month and the "
+            "like, radiation among W m-2 and MJ m-2 day-1, and so do speeds and pressures."
+        )
+    offset = 0.0 if difference else (old.zero - new.zero) / new.size
+    return _per_day(old, days) / _per_day(new, days), offset
+
+
+def converts(source: str, target: str) -> bool:
+    old = _parse(source)
+    new = _parse(target)
     if old and new:
-        return _millimetres_a_day(*old, days) / _millimetres_a_day(*new, days), 0.0
-    raise EmulatorError(
-        f"Cannot convert {source!r} to {target!r}. Temperatures convert among K, degC and degF, "
-        "shares between % and 1, and water fluxes among kg m-2 s-1, mm/day, mm/month, "
-        "mm/year, m/s and the like."
-    )
+        return old.dimension == new.dimension and bool(old.period) == bool(new.period)
+    return _product(source) == _product(target)
+
+
+def cf_units(units: str) -> str:
+    """Return a spelling that UDUNITS reads rightly. Unknown units stay as they are."""
+    factor, rest = _factor(units)
+    unit = _parse(rest)
+    if factor != 1 and unit:
+        return f"{factor:g} {cf_units(rest)}"
+    is_plain = units.isascii() and set(re.findall("[A-Za-z]+", units)) <= _UDUNITS_WORDS
+    if unit and unit.period and not is_plain:
+        return f"{unit.amount} {unit.period}-1".replace("J m-2 s-1", "W m-2")
+    return unit.amount if unit and unit.dimension == "temperature" else units.strip()
+
+
+def whole_units(units: str) -> str:
+    """Turn '0.1 mm/day' into 'mm/day'."""
+    return _factor(units)[1] if _parse(units) else units
+
+
+def is_temperature(units: str) -> bool:
+    return converts(units, "K")
+
+
+def degrees_per_kelvin(units: str) -> float:
+    """Return how many of these degrees make one kelvin, or 0 for what is no temperature."""
+    unit = _parse(units)
+    return 1 / unit.size if unit and is_temperature(units) else 0.0
+
+
+def is_water_flux(units: str) -> bool:
+    """Say whether these are a depth, or a mass per area, per time."""
+    unit = _parse(units)
+    return bool(unit and converts(units, "mm/day") and unit.size <= _AMOUNTS["length"]["m"])
+
+
+def is_speed(units: str) -> bool:
+    """Say whether these are m/s, which some models give their rain in, and all their wind."""
+    unit = _parse(units)
+    return bool(unit and (unit.amount, unit.period) == ("m", "s"))
 
 
 def is_total(units: str) -> bool:
-    """Say whether these are a water flux per month or year, whose length the calendar decides."""
-    flux = _flux(units)
-    return flux is not None and flux[1] in ("month", "year")
+    """Say whether these are an amount per month or year, whose length the calendar decides."""
+    unit = _parse(units)
+    return unit is not None and unit.period in ("month", "year")
 
 
 def stretch(units: str, old_days: Array, new_days: Array) -> Array:
@@ -205,35 +166,119 @@ def stretch(units: str, old_days: Array, new_days: Array) -> Array:
 
     Both lengths are shaped as in `conversion`. For anything but a total the factor is 1.
     """
-    flux = _flux(units)
-    if flux is None:
+    unit = _parse(units)
+    if unit is None or not unit.period:
         return np.ones(new_days.shape)
-    return np.asarray(_millimetres_a_day(*flux, old_days) / _millimetres_a_day(*flux, new_days))
+    return np.asarray(_per_day(unit, old_days) / _per_day(unit, new_days))
 
 
-class _Quantity(NamedTuple):
-    variables: str  # a pattern for the names that files give it
-    standard_names: tuple[str, ...]
-    fitting: str  # the one of those that suits the units in question, or ''
+# What a variable's units and its quantity say together.
 
 
-def _quantities(units: str) -> Iterator[_Quantity]:
-    spelling = _temperature(units) or _product(units)
-    for standard, (variables, allowed) in _OTHER_NAMES.items():
-        yield _Quantity(variables, (standard,), standard if spelling in allowed else "")
-    flux = _flux(units)
-    for variables, (as_mass, as_depth) in _FLUX_NAMES.items():
-        fitting = "" if not flux else as_mass if flux[0] == "kg m-2" else as_depth
-        yield _Quantity(variables, (as_mass, as_depth), fitting)
+def possible_values(quantity: Quantity | None, units: str) -> tuple[float, float]:
+    """Return the least and the greatest that a day's value can be, in these units."""
+    if quantity is None or not converts(quantity.units, units):
+        return -inf, inf
+    is_range = quantity.role == "dtr"
+    scale, offset = conversion(quantity.units, units, ONE_YEAR, difference=is_range)
+    least, greatest = quantity.possible
+    return least * scale.item() + offset, greatest * scale.item() + offset
+
+
+def names_a_difference(name: str, long_name: str) -> bool:
+    """Say whether a variable with the units of a temperature is a difference of two."""
+    if long_name.endswith(DIFFERENCE) or re.fullmatch(_DIFFERENCE_NAMES, name, re.I):
+        return True
+    # A model's temperatures are absolute, whatever their long names still say.
+    is_absolute = is_sure_name(name) and role_of(name) in (name.lower(), MEAN, "tos")
+    return not is_absolute and bool(re.search(_DIFFERENCE_WORDS, long_name, re.I))
+
+
+def is_difference(variable: Variable) -> bool:
+    """Say whether this is a difference of temperatures, such as the daily range."""
+    return is_temperature(variable.units) and names_a_difference(variable.name, variable.long_name)
 
 
 def standard_name(variable: Variable, units: str) -> str:
     """Return a valid CF standard name for the variable in these units, or ''."""
-    if is_difference(variable):
+    stated = with_standard_name(variable.standard_name)
+    quantity = stated if stated and stated.role else quantity_of(variable.name)
+    if is_difference(variable) or not quantity or not quantity.role:
         return ""
-    quantities = list(_quantities(units))
-    for quantity in quantities:
-        if variable.standard_name and variable.standard_name in quantity.standard_names:
-            return quantity.fitting
-    name = variable.name.lower().removesuffix("adjust")
-    return next((q.fitting for q in quantities if re.fullmatch(q.variables, name)), "")
+    if not converts(units, quantity.units):
+        return ""
+    if _is_mass(quantity.units) != _is_mass(units):
+        return quantity.by_depth
+    return next(iter(quantity.standard_names.split()), "")
+
+
+# Reading a spelling.
+
+
+def _is_mass(units: str) -> bool:
+    unit = _parse(units)
+    return unit is not None and unit.amount == "kg m-2"
+
+
+def _per_day(unit: _Unit, days: Array) -> Array:
+    lengths = {
+        "": 1.0,
+        "s": 1 / 86_400,
+        "hour": 1 / 24,
+        "day": 1.0,
+        "month": days if days.shape[-1] == 12 else days / 12,
+        "year": days.sum(-1, keepdims=True),
+    }
+    return np.asarray(np.full(days.shape, unit.size) / lengths[unit.period])
+
+
+@cache
+def _parse(units: str) -> _Unit | None:
+    factor, rest = _factor(units)
+    degrees = re.sub(r"deg(rees?)?|[\s_.°º]|^o", "", rest.lower().replace("℃", "c"))
+    for name, words in _TEMPERATURES.items():
+        if re.fullmatch(words, degrees):
+            size, zero = _TO_KELVIN[name]
+            return _Unit("temperature", name, factor * size, zero=zero)
+    whole = whole_in(rest)
+    spelt = {100.0: "%", 1.0: "1"}[whole] if whole else _product(rest)
+    spelt = next((new for old, new in _RATES.items() if re.fullmatch(old, spelt, re.I)), spelt)
+    factors = sorted(spelt.lower().split())
+    for dimension, amounts in _AMOUNTS.items():
+        periods = _PERIODS if dimension in ("length", "energy") else ()
+        for amount, size in amounts.items():
+            for period in ("", *periods):
+                candidate = f"{amount} {period}-1" if period else amount
+                if sorted(candidate.lower().split()) == factors:
+                    return _Unit(dimension, amount, factor * size, period)
+    return None
+
+
+def _factor(units: str) -> tuple[float, str]:
+    """Split '0.1 mm' or 'tenths of degrees C' into a number and the rest."""
+    units = units.strip()
+    for word, factor in _FRACTIONS.items():
+        if found := re.fullmatch(rf"{word}[\s_]+(?:of[\s_]+)?(?:an?[\s_]+)?(.+)", units, re.I):
+            return factor, found[1]
+    found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?)(?:[\s*]*)([^\d\s*./-].*)", units)
+    return (float(found[1]), found[2]) if found and float(found[1]) else (1.0, units)
+
+
+@cache
+def _product(units: str) -> str:
+    """Write units as a product of powers: 'kg/m^2/sec' becomes 'kg m-2 s-1'."""
+    text = units.translate(str.maketrans("⁻−¹²³", "--123", "^{}")).replace("**", "")
+    text = re.sub(r"(?i)\bkW[- ]?hr?\b", "kWh", text)
+    text = re.sub(r"\s+of water( equivalent)?", "", text)  # as ERA5 has it
+    # 'kg/(m2 s)' becomes 'kg/m2/s'.
+    text = re.sub(r"/\s*\((.*)\)", lambda m: "/" + "/".join(re.split(r"[\s*.]+", m[1])), text)
+    factors = []
+    for word in re.findall(r"/?\s*[^\s/*.·]+", re.sub(r"[\s_]per[\s_]", "/", text)):
+        parts = re.fullmatch(r"(/?)\s*([A-Za-z]+)(-?\d+)?", word.strip())
+        if not parts:
+            return units.strip()
+        slash, symbol, digits = parts.groups()
+        known = (name for name, words in _SYMBOLS.items() if re.fullmatch(words, symbol, re.I))
+        power = -int(digits or 1) if slash else int(digits or 1)
+        factors.append(next(known, symbol) + (str(power) if power != 1 else ""))
+    return " ".join(factors)

@@ -1,13 +1,18 @@
-"""The kinds of variable, and what a residual means for each.
+"""What a variable is: its kind, and the physical quantity that it holds.
 
-Temperature is its forced response plus a difference. Rain is its response times a factor, and so
-never negative. Sea ice has limits that neither would respect, so it varies as a normal score,
-which becomes a value only at the very end.
+The *kind* says what a residual means. Temperature is its forced response plus a difference. Rain
+is its response times a factor, and so never negative. Sea ice has limits that neither would
+respect, so it varies as a normal score, which becomes a value only at the very end.
+
+The *quantity* is what remains when the name changes: an emulator of `tas` and `pr` must find them
+in a record that calls them `tg` and `rr`. `QUANTITIES` has a row for each, and is the only place
+in the package that knows such names.
 """
 
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cache
 from math import inf
 from typing import ClassVar
 
@@ -77,81 +82,353 @@ class Bounded(Kind):
 
 ADDITIVE = Additive()
 RATIO = Ratio()
+FROM_ZERO = Bounded(0.0, inf)  # unlike a ratio, it can come to rest on zero, as snow does
+PER_CENT = Bounded(0.0, 100.0)
+
+# The roles that the package treats in a way of their own.
+MEAN = "tas"
+MINIMUM = "tasmin"
+MAXIMUM = "tasmax"
+TEMPERATURES = (MEAN, MINIMUM, MAXIMUM)
+RAIN = "pr"  # all precipitation, frozen or not
+RAINFALL = "prra"  # its liquid part
+SNOWFALL = "prsn"
+HUMIDITY = "hurs"
+SPECIFIC_HUMIDITY = "huss"
+DEW_POINT = "tdps"
+VAPOUR_PRESSURE = "vp"
+SUNLIGHT = "rsds"
+WIND = "sfcwind"
+PRESSURE = "ps"
+EVAPORATIVE_DEMAND = "evspsblpot"
 
 
-# --- The variables that have physical limits, known by name, standard name and units.
+@dataclass(frozen=True)
+class Quantity:
+    """One physical quantity, and the signs by which it is known.
 
-RELATIVE_HUMIDITY = r"hurs?(min|max)?|rh(s|2m)?|rhum|relhum(_2m)?|rhrefht|reh|r2"
-SHARES = (
-    rf"{RELATIVE_HUMIDITY}"
-    r"|clt|clct|cld(tot|low|med|hgh)?|[tlmh]cc|tcdc"  # cloud cover
-    r"|siconca?|sic|aice|icec|icefrac|ci|snc|fsno|scf|snowc"  # ice and snow cover
+    Names are patterns, set apart by blanks. Case is ignored, and `_` is any separator or none.
+    They serve for long names too, and need not list what `quantity_of` sees through: `pr` covers
+    `prAdjust`, and `temperature` covers "Daily mean temperature at 2 m".
+    """
+
+    role: str  # its CMIP name in lower case; empty where a row gathers several quantities
+    units: str  # those of `possible` and of the kind's limits
+    kind: Kind
+    possible: tuple[float, float]  # what the Earth and its models allow for a day, with a margin
+    names: str
+    standard_names: str = ""  # the first is written to the output, unless it is a pattern
+    by_depth: str = ""  # the standard name of an amount of water that is given as a depth
+    loose_names: str = ""  # in use for other things too, so that attributes overrule them
+    is_precipitation: bool = False  # or a part of it
+
+
+AIR = (175.0, 360.0)  # K: the coldest on record is 184, and a fill of -99 °C is 174
+SHARE = (0.0, 100.0)
+SUPERSATURATED = (0.0, 200.0)  # models give relative humidities far above 100% in cold air
+WET = (0.0, 2000.0)  # the wettest day on record had 1,825 mm
+WATER = "kg m-2 day-1"  # the same as mm/day
+
+# One quantity to a paragraph reads better than one argument to a line.
+# fmt: off
+QUANTITIES = (
+    # Temperatures.
+    Quantity(
+        MEAN, "K", ADDITIVE, AIR,
+        names="tas trefht t2 t_2m 2t tsa tair t_mean t_avg t_ave tmed mean_t tg te?mp2",
+        loose_names="te?mp temperature air air_temp(erature)? temperature_air",
+        standard_names="air_temperature",
+    ),
+    Quantity(
+        MINIMUM, "K", ADDITIVE, AIR,
+        names="(tas|t|t2m?|te?mp|air)_min min_t(emp)? tn tmn tmmn mn2t(24)? trefhtmn trefmnav",
+        standard_names="air_temperature",
+    ),
+    Quantity(
+        MAXIMUM, "K", ADDITIVE, AIR,
+        names="(tas|t|t2m?|te?mp|air)_max max_t(emp)? tx tmx tmmx mx2t(24)? trefhtmx trefmxav",
+        standard_names="air_temperature",
+    ),
+    Quantity(
+        "dtr", "K", RATIO, (0.0, 100.0),
+        names="dtr (tas|t|t2m)_range (diurnal_)?temperature_range",
+    ),
+    Quantity(
+        DEW_POINT, "K", ADDITIVE, (150.0, 330.0),
+        names="tdps t_dew t2m_dew d2m 2d td td_2m td_mean dewp adpt dew_point(_temperature)?",
+        standard_names="dew_point_temperature",
+    ),
+    Quantity("ts", "K", ADDITIVE, AIR, "ts skt skin_temperature", "surface_temperature"),
+    Quantity("tos", "K", ADDITIVE, (260.0, 330.0), "tos sst", "sea_surface_temperature"),
+    Quantity(  # extremes of a month or year, and the air aloft, the sea and the soil
+        "", "K", ADDITIVE, (150.0, 360.0),
+        names=r"t[xn][xn] ta\d+ t\d{3,4} thetao tsl",
+        standard_names="(sea_water|soil)_temperature",
+    ),
+
+    # Water that falls, and that evaporates or runs off.
+    Quantity(
+        RAIN, WATER, RATIO, WET,
+        names="pr prect? precip(itation)? pr?cp pre ppt prate tp rr tot_prec prectot(corr)? "
+        "prectotcorr_sum mtpr tprate rain(fall)?",
+        standard_names="precipitation_flux precipitation_amount "
+        "lwe_thickness_of_precipitation_amount",
+        by_depth="lwe_precipitation_rate",
+        is_precipitation=True,
+    ),
+    Quantity(
+        RAINFALL, WATER, RATIO, WET,
+        names="prra prlp rainf liquid_precipitation",
+        standard_names="rainfall_flux (thickness_of_)?rainfall_amount",
+        by_depth="rainfall_rate",
+        is_precipitation=True,
+    ),
+    Quantity(
+        SNOWFALL, WATER, FROM_ZERO, WET,
+        names="prsn snow_f(all)? sf precsno solid_precipitation",
+        loose_names="snow",
+        standard_names="snowfall_flux (lwe_thickness_of_)?snowfall_amount",
+        by_depth="lwe_snowfall_rate",
+        is_precipitation=True,
+    ),
+    Quantity(
+        "prc", WATER, RATIO, WET, "prc precc", "convective_precipitation_flux",
+        by_depth="lwe_convective_precipitation_rate",
+        is_precipitation=True,
+    ),
+    Quantity(
+        "precl", WATER, RATIO, WET, "precl", "stratiform_precipitation_flux",
+        by_depth="lwe_stratiform_precipitation_rate",
+        is_precipitation=True,
+    ),
+    Quantity(
+        "", WATER, RATIO, WET, "", ".*(precipitation|rainfall)_(flux|rate|amount)",
+        is_precipitation=True,
+    ),
+    Quantity(  # dew makes it negative in some models
+        EVAPORATIVE_DEMAND, WATER, RATIO, (-20.0, 100.0),
+        names="evspsblpot et_[0o] pet pot_evap ref(erence)?_et et_short_crop "
+        "(potential|reference)_evapo(transpi)?ration",
+        standard_names="water_potential_evaporation_flux",
+    ),
+    Quantity("evspsbl", WATER, RATIO, (-100.0, 100.0), "evspsbl", "water_evapotranspiration_flux"),
+    Quantity("mrro", WATER, RATIO, (-inf, inf), "mrro", "runoff_flux"),
+
+    # Humidity.
+    Quantity(
+        HUMIDITY, "%", PER_CENT, SUPERSATURATED,
+        names="hurs? rhs? rh_2m rhum relhum rhrefht reh r2 hu rhav",
+        standard_names="relative_humidity",
+    ),
+    Quantity("hursmin", "%", PER_CENT, SUPERSATURATED, "(hurs?|rh?)_min", "relative_humidity"),
+    Quantity("hursmax", "%", PER_CENT, SUPERSATURATED, "(hurs?|rh?)_max", "relative_humidity"),
+    Quantity(
+        SPECIFIC_HUMIDITY, "kg kg-1", RATIO, (0.0, 0.1),
+        names="huss qair q2m? qv_2m qrefht sph shum sh2",
+        standard_names="specific_humidity",
+    ),
+    Quantity(
+        VAPOUR_PRESSURE, "hPa", RATIO, (0.0, 150.0),
+        names="vp vap vapr (water_|actual_)?vapou?r_pressure",
+        standard_names="water_vapor_partial_pressure_in_air",
+    ),
+
+    # Radiation, wind and pressure.
+    Quantity(
+        SUNLIGHT, "W m-2", RATIO, (0.0, 600.0),  # the top of the atmosphere gets up to 560
+        names="rsds fsds sw_down qq ssrd msdwswrf sdswrf dswrf allsky_sfc_sw_dwn srad radn irrad "
+        "(solar_|global_|shortwave_)?radiation",
+        standard_names="surface_downwelling_shortwave_flux_in_air "
+        "(integral_wrt_time_of_)?surface_downwelling_shortwave_flux(_in_air)?",
+    ),
+    Quantity(
+        "rlds", "W m-2", ADDITIVE, (10.0, 800.0),
+        names="rlds flds lw_down strd msdwlwrf sdlwrf dlwrf allsky_sfc_lw_dwn",
+        standard_names="surface_downwelling_longwave_flux_in_air",
+    ),
+    Quantity(
+        WIND, "m s-1", RATIO, (0.0, 100.0),
+        names="sfc_wind wind wind_speed wspd si10 10si fg ws vs awnd (ws|wind)_(2|10|50)m?",
+        standard_names="wind_speed",
+    ),
+    Quantity("sfcwindmax", "m s-1", RATIO, (0.0, 150.0), "(sfc_)?wind_max", "wind_speed"),
+    Quantity("uas", "m s-1", ADDITIVE, (-100.0, 100.0), "uas", "eastward_wind"),
+    Quantity("vas", "m s-1", ADDITIVE, (-100.0, 100.0), "vas", "northward_wind"),
+    Quantity(  # from above the highest summit to below any sea
+        PRESSURE, "hPa", ADDITIVE, (250.0, 1200.0),
+        names="ps sp psurf surface_pressure",
+        standard_names="surface_air_pressure",
+    ),
+    Quantity(
+        "psl", "hPa", ADDITIVE, (800.0, 1200.0),
+        names="psl msl m?slp prmsl aslp sea_level_pressure",
+        standard_names="air_pressure_at_mean_sea_level air_pressure_at_sea_level",
+    ),
+
+    # The cover of cloud, ice and snow.
+    Quantity("clt", "%", PER_CENT, SHARE, "clt clct cld(tot)? tcc tcdc cloud_(amt|cover)",
+             "cloud_area_fraction"),
+    Quantity("siconc", "%", PER_CENT, SHARE, "siconca? sic aice icec icefrac ci",
+             "sea_ice_area_fraction"),
+    Quantity("snc", "%", PER_CENT, SHARE, "snc fsno scf snowc", "surface_snow_area_fraction"),
+    Quantity("", "%", PER_CENT, SHARE, "cld(low|med|hgh) [lmh]cc", ".*area_fraction.*"),
+
+    # Amounts of snow and ice, and crops.
+    Quantity("snw", "kg m-2", FROM_ZERO, (0.0, inf), "snw swe wesd h2osno", "surface_snow_amount"),
+    Quantity("snd", "m", FROM_ZERO, (0.0, inf), "snd sde snwd snow_(depth|dp)",
+             "surface_snow_thickness"),
+    Quantity(
+        "", "", FROM_ZERO, (0.0, inf),
+        names="snm sd sithick sivol simass sisnthick sit mrfso",
+        standard_names=".*snow(fall)?_(amount|thickness|flux|rate|melt_flux) "
+        "sea_ice_(thickness|amount) soil_frozen_water_content",
+    ),
+    Quantity("", "", RATIO, (0.0, inf), "yield.*"),
 )
-SHARE_STANDARD_NAMES = r"relative_humidity|.*area_fraction.*"
-# Amounts of snow and ice. Where warming melts them all, they rest on their lower limit.
-FROZEN = (
-    r"snw|snd|snm|swe|sde?|snow(_?depth|dp)?|h2osno|prsn|snowf(all)?"
-    r"|sithick|sivol|simass|sisnthick|sit|mrfso"
+# fmt: on
+
+# The roles of a quantity's daily minimum and maximum.
+EXTREMES = {
+    MEAN: {"min": MINIMUM, "max": MAXIMUM},
+    HUMIDITY: {"min": "hursmin", "max": "hursmax"},
+    WIND: {"max": "sfcwindmax"},
+}
+# The names of a minimum, mean and maximum that belong together, where data holds several sets.
+FAMILIES = (
+    ("tasmin", "tas", "tasmax"),
+    ("tasminadjust", "tasadjust", "tasmaxadjust"),
+    ("trefhtmn", "trefht", "trefhtmx"),
+    ("trefmnav", "trefht", "trefmxav"),
+    ("mn2t", "t2m", "mx2t"),
+    ("tmin_2m", "t_2m", "tmax_2m"),
+    ("tmin", "tmean", "tmax"),
+    ("tmin", "tavg", "tmax"),
+    ("tmn", "tmp", "tmx"),
+    ("tn", "tg", "tx"),
 )
-FROZEN_STANDARD_NAMES = (
-    r".*snow(fall)?_(amount|thickness|flux|rate|melt_flux)|sea_ice_(thickness|amount)"
-    r"|soil_frozen_water_content"
+BY_ROLE = {quantity.role: quantity for quantity in QUANTITIES if quantity.role}
+
+# Words of a name or long name that do not change the quantity.
+_FILLER = (
+    r"daily|day|24 ?h|mean|average|avg|total|sum|amount|rate|accumulated|observed|obs|corrected"
+    r"|(bias )?adjust(ed)?|near surface|surface(?= air| wind)|(at )?(2|10) ?(m|met(er|re)s?)"
 )
+_EXTREME = r"\b(min|max)(?:imum)?\b"
 # How a share's units spell the whole.
-WHOLES = {100.0: r"%|per ?cent(age)?|pct", 1.0: r"1(\.0?)?|frac(tion)?|\(?0 ?- ?1\)?"}
+_WHOLES = {100.0: r"%|per ?cent(age)?|pct", 1.0: r"1(\.0?)?|frac(tion)?|\(?0 ?- ?1\)?"}
 
 
-def _is_named(name: str, pattern: str) -> bool:
-    return bool(re.fullmatch(rf"({pattern})(_?adjust)?", name, re.I))
+@cache
+def quantity_of(name: str, standard_name: str = "", long_name: str = "") -> Quantity | None:
+    """Return the quantity that a variable holds, or None if it is none that we know.
+
+    A name outweighs the attributes, which are often left over from the variable that this one was
+    computed from. A loose name, such as `temperature`, counts only where they say nothing.
+    """
+    if named := _exactly(name):
+        return named
+    by_name = _in_words(name)
+    if by_name and by_name.role not in EXTREMES and not _listed(name, by_name.loose_names):
+        return by_name
+    found = with_standard_name(standard_name) or _in_words(standard_name) or _in_words(long_name)
+    found = found or by_name
+    extremes = extremes_in(name) or extremes_in(long_name)
+    is_mean = found and (found.role in EXTREMES or found.role == RAIN)
+    return extreme_of(found, extremes) if found and is_mean else found
+
+
+def role_of(name: str, standard_name: str = "", long_name: str = "") -> str:
+    """Return the CMIP name, in lower case, of a variable. An unknown one stands for itself."""
+    quantity = quantity_of(name, standard_name, long_name)
+    return quantity.role if quantity and quantity.role else _unadjusted(name).lower()
+
+
+def is_sure_name(name: str) -> bool:
+    """Say whether a name tells its quantity, whatever the attributes say."""
+    return _exactly(name) is not None
+
+
+def with_standard_name(standard_name: str) -> Quantity | None:
+    return next(
+        (q for q in QUANTITIES if _listed(standard_name, f"{q.standard_names} {q.by_depth}")), None
+    )
+
+
+def extremes_in(text: str) -> list[str]:
+    """List each "min" and "max" that is a word of a name or a description."""
+    return re.findall(_EXTREME, _as_words(text))
+
+
+def extreme_of(quantity: Quantity, extremes: list[str]) -> Quantity | None:
+    """Return a quantity's daily "min" or "max", or itself if `extremes` is empty."""
+    if not extremes:
+        return quantity
+    role = EXTREMES.get(quantity.role, {}).get(extremes[0], "")
+    return BY_ROLE.get(role) if len(extremes) == 1 else None
+
+
+def wind_height(name: str, long_name: str = "") -> float | None:
+    """Return the height in metres at which a wind was taken, if its names tell."""
+    if stated := re.search(r"(\d+) ?(m|met(er|re)s?)\b", _as_words(f"{name} {long_name}")):
+        return float(stated[1])
+    if stated := re.search(r"(?<!\d)(2|10|50)(?!\d)", name):
+        return float(stated[1])
+    return 10.0 if _listed(_unadjusted(name), "sfc_wind fg vs") else None
+
+
+def names_pattern(*roles: str) -> str:
+    """Return a pattern for all the names of these roles, to find them in a file's name."""
+    names = " ".join(f"{BY_ROLE[role].names} {BY_ROLE[role].loose_names}" for role in roles)
+    return f"(?:{_pattern(names)})(?:_?adjust)?"
 
 
 def whole_in(units: str) -> float | None:
     """Return 100 for per cent, 1 for a fraction, and None for other units."""
     spelt = units.strip().lower()
-    return next((whole for whole, words in WHOLES.items() if re.fullmatch(words, spelt)), None)
+    return next((whole for whole, words in _WHOLES.items() if re.fullmatch(words, spelt)), None)
 
 
-def is_relative_humidity(name: str, standard_name: str) -> bool:
-    return _is_named(name, RELATIVE_HUMIDITY) or standard_name == "relative_humidity"
-
-
-def is_share(name: str, standard_name: str) -> bool:
-    """Say whether this is a part of a whole: humidity, or the cover of cloud, ice or snow."""
-    return _is_named(name, SHARES) or bool(re.fullmatch(SHARE_STANDARD_NAMES, standard_name))
+def limits_of(quantity: Quantity | None, units: str) -> Bounded | None:
+    """Return the limits of a bounded quantity in these units, or None if it has none."""
+    kind = quantity.kind if quantity else None
+    if kind == PER_CENT:
+        whole = whole_in(units)
+        return Bounded(0.0, whole) if whole else None
+    return kind if isinstance(kind, Bounded) else None
 
 
 def physical_bounds(name: str, standard_name: str, units: str) -> Bounded | None:
     """Return the limits of a variable in these units, or None if it is not known to have any."""
-    whole = whole_in(units)
-    if whole and is_share(name, standard_name):
-        return Bounded(0.0, whole)
-    if _is_named(name, FROZEN) or re.fullmatch(FROZEN_STANDARD_NAMES, standard_name):
-        return Bounded(0.0, inf)
+    return limits_of(quantity_of(name, standard_name), units)
+
+
+def _pattern(names: str) -> str:
+    return "|".join(names.split()).replace("_", r"[\s_.-]?")
+
+
+def _listed(name: str, names: str) -> bool:
+    return bool(name and re.fullmatch(_pattern(names), name, re.I))
+
+
+def _unadjusted(name: str) -> str:
+    return re.sub(r"_?adjust$", "", name, flags=re.I)
+
+
+def _as_words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", text.lower()))
+
+
+def _exactly(name: str) -> Quantity | None:
+    return next((q for q in QUANTITIES if _listed(_unadjusted(name), q.names)), None)
+
+
+def _in_words(text: str) -> Quantity | None:
+    """Read a name such as `temperature_2m_max`, or a long name such as "Total precipitation"."""
+    words = _as_words(text)
+    bare = " ".join(re.sub(rf"\b({_FILLER})\b|{_EXTREME}", " ", words).split())
+    for phrase, extremes in ((words, []), (bare, extremes_in(words))):
+        for quantity in QUANTITIES:
+            known = f"{quantity.names} {quantity.loose_names} {quantity.standard_names}"
+            if _listed(phrase, known):
+                return extreme_of(quantity, extremes)
     return None
-
-
-# --- The part that a variable plays in daily weather, whatever a file calls it.
-#
-# An emulator of `tas` and `pr` must find them in a record that calls them `tg` and `rr`.
-
-MEAN = "tas"
-MINIMUM = "tasmin"
-MAXIMUM = "tasmax"
-TEMPERATURES = (MEAN, MINIMUM, MAXIMUM)
-RAIN = "pr"
-
-SPELLINGS = {
-    MEAN: r"tas|trefht|t2m?|t_2m|2t|tsa|tmean|tavg|tg|te?mp2?|air|(air_)?temperature",
-    MINIMUM: r"tasmin|t_?min(_2m)?|tn|tmn|mn2t|t2m_?min|trefhtmn|trefmnav",
-    MAXIMUM: r"tasmax|t_?max(_2m)?|tx|tmx|mx2t|t2m_?max|trefhtmx|trefmxav",
-    RAIN: r"pr|prect?|precip(itation)?|pr?cp|pre|ppt|prate|tp|rr|tot_prec|rain(fall)?",
-    "hurs": r"hurs|rhs?|rh2m|hu|rhrefht",
-    "rsds": r"rsds|fsds|swdown|qq",
-    "sfcwind": r"sfcwind|wind|si10|fg",
-}
-
-
-def role_of(name: str) -> str:
-    """Return the CMIP name, in lower case, of a variable. An unknown one stands for itself."""
-    bare = re.sub(r"_?adjust$", "", name.lower())
-    return next((role for role, names in SPELLINGS.items() if re.fullmatch(names, bare)), bare)

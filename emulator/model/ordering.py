@@ -12,22 +12,8 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.samples import Variable
-from emulator.core.units import conversion, is_temperature
-from emulator.core.variables import ADDITIVE, MAXIMUM, MEAN, MINIMUM, role_of
-
-# The names of a minimum, mean and maximum that belong together, where data holds several sets.
-FAMILIES = (
-    ("tasmin", "tas", "tasmax"),
-    ("tasminadjust", "tasadjust", "tasmaxadjust"),
-    ("trefhtmn", "trefht", "trefhtmx"),
-    ("trefmnav", "trefht", "trefmxav"),
-    ("mn2t", "t2m", "mx2t"),
-    ("tmin_2m", "t_2m", "tmax_2m"),
-    ("tmin", "tmean", "tmax"),
-    ("tmin", "tavg", "tmax"),
-    ("tmn", "tmp", "tmx"),
-    ("tn", "tg", "tx"),
-)
+from emulator.core.units import ONE_YEAR, conversion, is_temperature
+from emulator.core.variables import ADDITIVE, FAMILIES, MAXIMUM, MEAN, MINIMUM, role_of
 
 
 @dataclass(frozen=True)
@@ -86,5 +72,5 @@ def _family_among(names: Sequence[str]) -> tuple[str, str, str]:
 
 def _ordering(variable: Variable, anchor: Variable, sign: int) -> Ordering:
     """Training holds temperatures in K or °C, so their units differ by an offset at most."""
-    _, offset = conversion(anchor.units, variable.units, np.full((1, 1), 365.0))
+    _, offset = conversion(anchor.units, variable.units, ONE_YEAR)
     return Ordering(variable.name, anchor.name, sign, float(offset))

@@ -4,7 +4,6 @@ The reader shows each block of values to a `Survey`, which keeps a few numbers f
 Those are judged once all is read. Nothing here changes a value.
 """
 
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -18,21 +17,17 @@ from emulator.core.grid import Grid
 from emulator.core.messages import counted, listing, option, warn
 from emulator.core.samples import FEWEST_SAMPLES, Run
 from emulator.core.threads import serial_blas
-from emulator.core.units import conversion, is_temperature, is_water_flux
+from emulator.core.units import ONE_YEAR, conversion, is_temperature, is_water_flux, possible_values
+from emulator.core.variables import ADDITIVE, AIR, RAIN
 from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline, date_text
-from emulator.io.runs.variables import ONE_YEAR, SURFACE_TEMPERATURES, is_precipitation
+from emulator.io.runs.variables import is_precipitation, quantity, role
 
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(2, 11) for part in range(4)]
 _INTEGER_ENDS = [2**15 - 1, 2**15, 2**16 - 1, 2**31]
 _SIZES = [*_NINES, *_INTEGER_ENDS, 888, 8888, *10.0 ** np.arange(8, 19)]
 FILLS = np.array([*_SIZES, *np.negative(_SIZES), -9.9, -9.99], "f4")
 
-COLDEST_AIR = 175.0  # K: the record is 184, and a fill of -99 °C is 174
-HOTTEST_AIR = 360.0
-SURFACE_PRESSURES = (25_000.0, 120_000.0)  # Pa, from above the highest summit to below any sea
-PASCALS = {"Pa": 1.0, "hPa": 100.0, "mbar": 100.0, "kPa": 1000.0}
-WETTEST_DAY = 2000.0  # mm; records for longer spells fall about as the root of their length
 WETTEST_CLIMATE = 50.0  # mm/day
 DRIEST_CLIMATE = 0.015  # mm/day: a thousandth of a rain forest's
 DRIEST_WET_STEP = 0.02  # mm/day: even a desert has a step above this
@@ -58,8 +53,8 @@ class _Stuck(NamedTuple):
 
 
 def _is_air_temperature(field: Field) -> bool:
-    named = re.fullmatch(SURFACE_TEMPERATURES, field.name, re.I)
-    return bool(named) and is_temperature(field.units)
+    known = quantity(field)
+    return bool(known and known.possible == AIR) and is_temperature(field.units)
 
 
 def _mm_per_day(field: Field) -> float:
@@ -71,15 +66,12 @@ def _mm_per_day(field: Field) -> float:
 
 def _possible(field: Field) -> tuple[float, float]:
     """Return the least and the greatest value that the Earth allows, in the file's units."""
-    if _is_air_temperature(field):
-        scale, offset = conversion("K", field.units, ONE_YEAR)
-        return COLDEST_AIR * scale.item() + offset, HOTTEST_AIR * scale.item() + offset
-    if field.units in PASCALS and re.fullmatch("psl?|sp|msl|slp", field.name, re.I):
-        least, greatest = np.divide(SURFACE_PRESSURES, PASCALS[field.units])
-        return least, greatest
-    if factor := _mm_per_day(field):
-        return -np.inf, WETTEST_DAY / np.sqrt(field.time.spacing or 1) / factor
-    return -np.inf, np.inf
+    known = quantity(field)
+    least, greatest = possible_values(known, field.units)
+    if is_precipitation(field):  # records for longer spells fall about as the root of their length
+        return -np.inf, greatest / np.sqrt(field.time.spacing or 1)
+    # The limits of other kinds are judged where values are clipped to them.
+    return (least, greatest) if known and known.kind == ADDITIVE else (-np.inf, np.inf)
 
 
 def _fits_units(field: Field, steps: Steps) -> bool:
@@ -92,7 +84,7 @@ def _fits_units(field: Field, steps: Steps) -> bool:
     if wettest == 0:
         return True
     usual = np.median(steps.mean) * factor
-    may_be_rare = re.search("sn|prc|prec[cl]", field.name, re.I)  # only a part of precipitation
+    may_be_rare = role(field) != RAIN  # only a part of precipitation
     # Deserts are as dry as this too, but not all the time.
     is_a_thousandth = (
         steps.mean.mean() * factor < DRIEST_CLIMATE

@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.variables import MEAN, RAIN, RAINFALL, SNOWFALL, names_pattern
 from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.names import MEMBER, is_history, is_scenario
 from emulator.io.runs.reading import BY_HAND, Reading
-from emulator.io.runs.variables import PRECIPITATION, TEMPERATURE
 
 # --- Which run each experiment continues.
 #
@@ -151,7 +151,7 @@ def _stem(field: Field) -> str:
     if not source.path:
         return ""
     held = [re.escape(name) for name in source.names if len(source.dims(name)) > 1]
-    variables = "|".join([*held, TEMPERATURE, PRECIPITATION])
+    variables = "|".join([*held, names_pattern(MEAN, RAIN, RAINFALL, SNOWFALL, "prc", "precl")])
     stem = re.sub(DATES, "", source.path.stem)
     stem = re.sub(rf"(?<![a-z\d])({variables})(?![a-z\d])", "", stem, flags=re.I)
     return re.sub(r"[._ ]+", "_", stem).strip("_-")

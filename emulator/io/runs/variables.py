@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import replace
-from math import inf, isfinite
+from functools import partial
+from math import isfinite
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,51 +14,80 @@ from emulator.core.samples import Variable
 from emulator.core.units import (
     DIFFERENCE,
     conversion,
+    converts,
     is_speed,
     is_temperature,
     is_water_flux,
     names_a_difference,
     standard_name,
+    whole_units,
 )
 from emulator.core.variables import (
     ADDITIVE,
+    EVAPORATIVE_DEMAND,
+    FROM_ZERO,
     MEAN,
+    PER_CENT,
     RATIO,
-    SPELLINGS,
+    SUPERSATURATED,
     Bounded,
     Kind,
-    is_relative_humidity,
-    is_share,
-    physical_bounds,
+    Quantity,
+    limits_of,
+    names_pattern,
+    quantity_of,
+    role_of,
     whole_in,
 )
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading
 
-TEMPERATURE = rf"tas_?adjust|{SPELLINGS[MEAN]}"
-SURFACE_TEMPERATURES = rf"({TEMPERATURE})(min|max)?|ts"
-PRECIPITATION = (
-    r"pr(c|sn|ra)?(_?adjust)?|prec[tlc]?|precip(itation)?|pr?cp|pre|ppt|prate|tp|rr|tot_prec"
-    r"|rain(f|fall)?|snowf(all)?"
-)
-NOT_A_MEAN = r"max|min|^t[xn]$"
+TEMPERATURE = names_pattern(MEAN)
 AMOUNTS = ("mm", "cm", "m", "kg m-2")
 ONE_YEAR = np.full((1, 1), 365.0)  # the days of one step, where their number does not matter
 NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
 
+_ABSOLUTE: WeakKeyDictionary[Field, bool] = WeakKeyDictionary()  # so that a step is read just once
+
+
+def quantity(field: Field) -> Quantity | None:
+    """Return the quantity that a field holds, by all that its file says."""
+    text = partial(field.source.text, field.name)
+    found = quantity_of(field.name, text("standard_name"), text("long_name"))
+    if not found or not is_temperature(found.units) or found.role == "dtr":
+        return found
+    if holds_differences(field):
+        return None
+    # A spread or a range keeps the attributes of the temperature that it was computed from.
+    if quantity_of(field.name) is None and field.units == "K":
+        return found if _is_absolute(field) else None
+    return found
+
+
+def _is_absolute(field: Field) -> bool:
+    if field not in _ABSOLUTE:
+        _ABSOLUTE[field] = bool(np.any(field.snapshot(field.time.position[0]) > NEVER_ABSOLUTE))
+    return _ABSOLUTE[field]
+
+
+def role(field: Field) -> str:
+    """Return the CMIP name of a field's quantity, or '' if it has none."""
+    found = quantity(field)
+    return found.role if found else ""
+
 
 def is_precipitation(field: Field) -> bool:
-    stated = field.source.text(field.name, "standard_name")
-    return bool(
-        re.fullmatch(PRECIPITATION, field.name, re.I)
-        or re.search("(precipitation|rainfall|snowfall)_(flux|rate|amount)$", stated)
-    )
+    found = quantity(field)
+    return bool(found and found.is_precipitation)
 
 
 def is_like_rain(variable: Variable) -> bool:
     """Say whether this is precipitation or another flow of water. In m/s, it could be wind."""
-    is_named = bool(re.fullmatch(PRECIPITATION, variable.name, re.I))
-    return is_named or (is_water_flux(variable.units) and not is_speed(variable.units))
+    found = quantity_of(variable.name, variable.standard_name, variable.long_name)
+    if found and found.is_precipitation:
+        return True
+    is_demand = found and found.role == EVAPORATIVE_DEMAND  # which has no dry days
+    return is_water_flux(variable.units) and not (is_speed(variable.units) or is_demand)
 
 
 def holds_differences(field: Field) -> bool:
@@ -70,18 +101,21 @@ def find_temperature(fields: list[Field], reading: Reading) -> str | None:
     """Name the variable whose area mean is the global mean temperature, if that is clear."""
     if reading.temperature:
         return reading.temperature
-    means = [
-        field
-        for field in fields
-        if not re.search(NOT_A_MEAN, field.name, re.I) and not holds_differences(field)
-    ]
-    warm = {field.name: field for field in means if is_temperature(field.units)}
-    air = {n for n, f in warm.items() if f.source.text(n, "standard_name") == "air_temperature"}
-    common = {field.name for field in means if re.fullmatch(TEMPERATURE, field.name, re.I)}
+    warm = [f for f in fields if is_temperature(f.units) and not holds_differences(f)]
+    named = {field.name for field in warm if role_of(field.name) == MEAN}
+    known = {field.name for field in warm if role(field) == MEAN}
+    air = {field.name for field in warm if _standard_name(field) == "air_temperature"} & known
+    # The temperature of the surface will do, but no extreme, dew point or level aloft.
+    others = {
+        field.name
+        for field in warm
+        if (quantity(field) is None or role(field) in ("ts", "tos"))
+        and not re.search("max|min", field.name, re.I)
+    }
     # From the surest sign to the weakest, take the first that points at just one variable.
-    for names in (air, air & common, common & set(warm), set(warm)):
+    for names in (air & named, known & named, air, known, known | others):
         if len(names) == 1:
-            if not names <= air | common:
+            if not names <= known:
                 reading.note(min(names), f"taken as the temperature. See {option('temperature')}.")
             return min(names)
     return None
@@ -105,7 +139,7 @@ def _note_missing_period(field: Field, reading: Reading) -> None:
 
 def with_units(field: Field, reading: Reading) -> Field:
     """Supply the units that a file leaves out or leaves half said."""
-    is_named_temperature = re.fullmatch(TEMPERATURE, field.name, re.I)
+    is_named_temperature = role_of(field.name) == MEAN
     if not field.units and (field.name == reading.temperature or is_named_temperature):
         values = field.snapshot(field.time.position[0])
         units = "K" if np.any(values > 150) else "degC"
@@ -131,17 +165,14 @@ def common_units(fields: list[Field]) -> str:
                 f"{first.name} is in {first.units!r} in {first.source.name} but in {field.units!r} "
                 f"in {field.source.name}. {error} If a label is wrong, use {option('units')}."
             ) from None
-    return "degC" if first.units == "degF" else first.units
+    units = whole_units(first.units)
+    return "degC" if units == "degF" else units
 
 
 def describe_variable(field: Field, units: str, kind: Kind, greatest: float) -> Variable:
     """Return what the emulator keeps of a variable whose greatest value is known."""
     long_name = field.source.text(field.name, "long_name")
-    is_too_small = (
-        units == "K"
-        and greatest < NEVER_ABSOLUTE
-        and not re.fullmatch(SURFACE_TEMPERATURES, field.name, re.I)
-    )
+    is_too_small = units == "K" and greatest < NEVER_ABSOLUTE and quantity(field) is None
     is_difference = is_temperature(units) and (holds_differences(field) or is_too_small)
     if is_difference and not names_a_difference(field.name, long_name):
         long_name = f"{long_name or field.name} {DIFFERENCE}"
@@ -150,15 +181,13 @@ def describe_variable(field: Field, units: str, kind: Kind, greatest: float) -> 
     return replace(variable, standard_name=standard_name(variable, units))
 
 
-# --- Which kind a variable is, and whether its values keep within that kind's limits.
+# Which kind a variable is, and whether its values keep within that kind's limits.
 
-NEVER_NEGATIVE = r"(sfcwind|wind|huss|rsds|dtr|tasrange)(_?adjust)?|yield.*"
 MAYBE_A_SHARE = r".*frac(tion)?.*|.*albedo"  # some fractions, such as the evaporative, exceed 1
 
 # How far past a limit values may go and be clipped, as a share of the width of their range.
 ROUND_OFF = 1e-3
 PAST_A_BOUND = 0.1
-SUPERSATURATION = 1.0  # models give relative humidities far above 100% in cold air
 
 
 class Extent(NamedTuple):
@@ -189,12 +218,12 @@ def _share(units: str, extent: Extent) -> Bounded | None:
 
 def _find_bounds(field: Field, units: str, extent: Extent, reading: Reading) -> Bounded:
     """Return the limits of a variable that the user only called "bounded"."""
-    if known := physical_bounds(field.name, _standard_name(field), units):
+    if known := limits_of(quantity(field), units):
         return known
     remedy = option("kinds", f"{field.name}=LOWEST:HIGHEST")
     if not extent.is_never_negative:
         raise EmulatorError(f"The bounds of {field.name} are unknown. Give them with {remedy}.")
-    kind = _share(units, extent) or Bounded(0.0, inf)
+    kind = _share(units, extent) or FROM_ZERO
     reading.note(field.name, f"taken as {kind}. For other bounds, use {remedy}.")
     return kind
 
@@ -204,15 +233,16 @@ def _suggested(field: Field, units: str, extent: Extent) -> Kind:
     if not extent.is_never_negative:
         return ADDITIVE
     named = f"{field.name} {_standard_name(field)}"
+    known = quantity(field)
     may_be_share = (
-        is_share(field.name, _standard_name(field))
+        (known and known.kind == PER_CENT)
         or re.fullmatch(MAYBE_A_SHARE, named.strip(), re.I)
         or whole_in(units) == 100
     )
     if may_be_share and (share := _share(units, extent)):
         return share
     if extent.vanishes:
-        return Bounded(0.0, inf)
+        return FROM_ZERO
     # A variable that stays far above zero, such as pressure, gains nothing from being a ratio.
     return RATIO if extent.least <= 0.1 * extent.greatest else ADDITIVE
 
@@ -221,12 +251,16 @@ def find_kind(field: Field, units: str, extent: Extent, reading: Reading) -> Kin
     """Return the kind that the user asked for, or that the variable is known or seems to be."""
     if field.name in reading.kinds:
         return reading.kinds[field.name] or _find_bounds(field, units, extent, reading)
-    if known := physical_bounds(field.name, _standard_name(field), units):
-        return known
-    if is_precipitation(field):
-        return RATIO
-    if re.fullmatch(NEVER_NEGATIVE, field.name, re.I) and not extent.vanishes:
-        return RATIO
+    known = quantity(field)
+    if limits := limits_of(known, units):
+        return limits
+    if known and known.kind == RATIO:
+        if known.possible[0] < 0 and not extent.is_never_negative:
+            return ADDITIVE
+        if known.is_precipitation or not extent.vanishes:
+            return RATIO
+    if known and known.kind == ADDITIVE and converts(units, known.units):
+        return ADDITIVE
     if is_temperature(units):
         return ADDITIVE
     kind = _suggested(field, units, extent)
@@ -241,8 +275,9 @@ def _allowance(field: Field, kind: Kind, extent: Extent) -> tuple[float, float]:
     width = kind.highest - kind.lowest
     if not isfinite(width):
         width = extent.greatest - extent.least
-    is_humidity = is_relative_humidity(field.name, _standard_name(field))
-    return PAST_A_BOUND * width, (SUPERSATURATION if is_humidity else PAST_A_BOUND) * width
+    known = quantity(field)
+    is_humidity = known and known.possible == SUPERSATURATED
+    return PAST_A_BOUND * width, (1.0 if is_humidity else PAST_A_BOUND) * width
 
 
 def _too_far(field: Field, reach: str, kind: Kind, reading: Reading) -> EmulatorError:
