@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
 from emulator.core.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs.sources import missing_bytes
+from emulator.io.netcdf import missing_bytes
 from emulator.model.reading import read_samples
 
 YEARS = make_run()

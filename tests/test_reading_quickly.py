@@ -10,7 +10,7 @@ from netcdf_fixtures import make_run, matrix, write
 from numpy.testing import assert_array_equal
 
 from emulator.core.messages import EmulatorError
-from emulator.io.runs.sources import read_steps
+from emulator.io.netcdf import read_steps
 from emulator.model.reading import read_samples
 
 SHAPE = (11, 4, 6)

@@ -71,9 +71,10 @@ def test_the_calendar_reaches_fields_that_give_the_global_mean():
     assert_allclose(samples.runs[0].global_mean, area_mean(run).reshape(-1, 12).mean(1), rtol=1e-7)
 
 
-def test_a_calendar_that_comes_too_late_is_noted():
+def test_a_calendar_that_comes_too_late_is_refused():
     decoded = xr.decode_cf(make_run(calendar="standard"))
-    assert noted(read_samples(decoded, calendar="noleap"), "already turned", "decode_times=False")
+    with pytest.raises(EmulatorError, match=r"already turned.*decode_times=False"):
+        read_samples(decoded, calendar="noleap")
     assert not read_samples(decoded, calendar="gregorian").notes
 
 

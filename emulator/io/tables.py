@@ -93,8 +93,11 @@ def open_netcdf(path: Path) -> Any:
     """Open a file with its times as numbers: xarray cannot decode `years since`."""
     import xarray as xr
 
+    from emulator.io.netcdf import open_store
+
     try:
-        return xr.open_dataset(path, engine="netcdf4", decode_times=False, decode_timedelta=False)
+        store = open_store(path)
+        return xr.open_dataset(store, engine="store", decode_times=False, decode_timedelta=False)
     except (OSError, ValueError) as error:
         raise EmulatorError(
             f"{path.name} cannot be read as netCDF. Is it another format, or cut short?"

@@ -1,6 +1,7 @@
 """From the numbers or dates of a time coordinate to days on a calendar."""
 
 import re
+import warnings
 from dataclasses import dataclass, replace
 
 import cftime
@@ -35,7 +36,8 @@ UNIT_DAYS = {
 SINCE = re.compile(r"(?P<unit>\w+)\s+(?:since|after|from)\s+(?P<origin>-?\d{1,5}(?!\d).*)")
 ORIGIN = re.compile(
     r"(?P<year>-?\d{1,5})(?:[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?)?(?!\d)"
-    r"(?:[ t_]+(?P<hour>\d\d?)(?::(?P<minute>\d\d?))?)?"
+    r"(?:[ t_]+(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::[\d.]+)?)?)?"
+    r"(?: *(?:utc|gmt)? *(?P<zone_hours>[-+]\d\d?):?(?P<zone_minutes>\d\d)?(?!\d))?"
 )
 # Other ways in which people write the origin.
 YEAR_FIRST = re.compile(r"(\d{4})[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d?)(?![\d:])")
@@ -66,10 +68,14 @@ class Days:
 
     def month_and_day(self, days: Array) -> tuple[Array, Array]:
         """Date `days` that are counted like these: year * 12 + month from 0, and days into it."""
-        calendar = self.calendar
-        if self.origin.startswith(("0000", "-")) and calendar in ("standard", "julian"):
-            calendar = "proleptic_gregorian"  # the others have no year 0
-        dates = cftime.num2date(days + MINUTE, f"days since {self.origin}", calendar)
+        # CF's standard and Julian calendars have no year 0, but files that count from it mean one.
+        # So do those that count from -4712, the start of Julian days.
+        has_year_zero = True if self.origin.startswith(("0000", "-4712")) else None
+        units = f"days since {self.origin}"
+        with warnings.catch_warnings(action="ignore", category=cftime.CFWarning):
+            dates = cftime.num2date(
+                days + MINUTE, units, self.calendar, has_year_zero=has_year_zero
+            )
         month = np.array([date.year * 12 + date.month - 1 for date in dates])
         day = np.array([date.day - 1 + (date.hour * 60 + date.minute) * MINUTE for date in dates])
         return month, day
@@ -177,11 +183,21 @@ def _from_elapsed(numbers: Array, since: re.Match[str], calendar: str) -> Days:
     # Not every calendar has a 31st. Nor can all count from the 1st: October 1582 lacks ten days.
     origin_day = min(day, 28)
     time_of_day = int(date["hour"] or 0) / 24 + int(date["minute"] or 0) * MINUTE
-    days = elapsed + (day - origin_day) + time_of_day
-    return Days(days, f"{month}-{origin_day:02d}", calendar or _guess_calendar(days))
+    days = _in_universal_time(elapsed + (day - origin_day) + time_of_day, date)
+    calendar = calendar or _guess_calendar(days, int(date["year"]))
+    return Days(days, f"{month}-{origin_day:02d}", calendar)
 
 
-def _guess_calendar(days: Array) -> str:
+def _in_universal_time(days: Array, origin: re.Match[str]) -> Array:
+    """Apply the origin's time zone. Stamps at local midnight or noon name their dates, and stay."""
+    hours = origin["zone_hours"]
+    if not hours or not np.any(np.abs(days - np.round(2 * days) / 2) > MINUTE / 2):
+        return days
+    ahead = (60 * abs(int(hours)) + int(origin["zone_minutes"] or 0)) * MINUTE
+    return days + ahead if hours.startswith("-") else days - ahead
+
+
+def _guess_calendar(days: Array, first_year: int) -> str:
     """Monthly and annual steps betray a calendar whose years are all equally long."""
     distinct = np.unique(days[np.isfinite(days)])
     gaps = np.diff(distinct)
@@ -195,4 +211,4 @@ def _guess_calendar(days: Array) -> str:
             return "noleap"
         if np.allclose(lengths, 366):
             return "all_leap"
-    return "standard"
+    return "proleptic_gregorian" if first_year == 0 else "standard"  # MATLAB counts from year 0

@@ -280,9 +280,10 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
             f"no calendar is stated; took {calendar}. Give another {options.remedies.calendar}."
         )
     if options.calendar and _was_decoded_otherwise(view, name, stated, days):
-        notes.append(
-            f"xarray has already turned its times into dates, which the calendar {stated} does not "
-            "change. To count them anew, give the file's path or open it with decode_times=False."
+        raise EmulatorError(
+            f"{view.name}: xarray has already turned its times into dates, in another calendar "
+            f"than {stated}. To count them anew, give the file's path or open it with "
+            "decode_times=False."
         )
     return TimeAxis(steps.position, month, day, steps.spacing, calendar, tuple(notes))
 

@@ -1,9 +1,13 @@
-"""A Dataset's CF metadata, read the same way whether or not xarray has decoded it."""
+"""A Dataset's CF metadata, read the same way whether or not xarray has decoded it.
+
+Files are opened undecoded, so that only the cells in use are ever unpacked.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -43,7 +47,14 @@ class CFView:
         return tuple(map(str, self.data.variables[name].dims))
 
     def values(self, name: str) -> Array:
-        return self.data.variables[name].values
+        """Return a small variable's values, such as a coordinate's, unpacked."""
+        variable = self.data.variables[name]
+        if variable.dtype.kind in "iuf" and variable.attrs.keys() & {"scale_factor", "add_offset"}:
+            return self.packing(name).numbers(variable.values)
+        return variable.values
+
+    def packing(self, name: str) -> "Packing":
+        return Packing.of(self.data.variables[name])
 
     def bounds(self, name: str) -> str | None:
         """Name the variable that holds a coordinate's bounds."""
@@ -53,35 +64,41 @@ class CFView:
         return None
 
 
-# --- How a variable's values are stored: what marks the missing ones, and how the others are
-# scaled.
-#
-# Files are opened undecoded, so that only the cells in use are ever unpacked.
-
 NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")  # some files give their fill value as text
-DEFAULT_FILLS = {"i2": -32_767, "i4": -2_147_483_647}  # netCDF's, where nothing was written
+# What netCDF leaves where nothing was written, unless `_FillValue` says otherwise. Bytes have none.
+DEFAULT_FILLS = {
+    "i2": -32_767,
+    "u2": 65_535,
+    "i4": -2_147_483_647,
+    "u4": 4_294_967_295,
+    "i8": -9_223_372_036_854_775_806,
+    "u8": 18_446_744_073_709_551_614,
+}
 
 
 @dataclass(frozen=True)
 class Packing:
-    """value = stored * scale + offset"""
+    """How a variable's values are stored: which are missing, and value = stored * scale + offset"""
 
     fills: tuple[float, ...]
+    valid: tuple[float, float]  # stored values outside this range are missing too
     scale: float | None  # None where the file states none
     offset: float | None
     is_unsigned: bool  # netCDF3 has only signed integers, and an attribute says how to read them
 
     @classmethod
-    def from_attributes(cls, attrs: Mapping[str, Any]) -> Self:
-        def listed(key: str) -> list[Any]:
-            return list(np.ravel(attrs.get(key, [])))
-
-        stated = listed("_FillValue") + listed("missing_value")
+    def of(cls, variable: "xr.Variable") -> Self:
+        attrs = variable.attrs
+        fills = _numbers(attrs, "_FillValue") + _numbers(attrs, "missing_value")
+        is_unsigned = str(attrs.get("_Unsigned")).lower() == "true"
+        if not is_unsigned:
+            fills += _default_fill(variable)
         return cls(
-            fills=tuple(float(fill) for fill in stated if NUMBER.fullmatch(str(fill))),
-            scale=next(map(float, listed("scale_factor")), None),
-            offset=next(map(float, listed("add_offset")), None),
-            is_unsigned=any(str(word).lower() == "true" for word in listed("_Unsigned")),
+            fills=tuple(fills),
+            valid=_valid_range(variable),
+            scale=next(iter(_numbers(attrs, "scale_factor")), None),
+            offset=next(iter(_numbers(attrs, "add_offset")), None),
+            is_unsigned=is_unsigned,
         )
 
     def present(self, stored: Array) -> Array:
@@ -89,15 +106,17 @@ class Packing:
         fills = self.fills
         if stored.dtype.kind == "f":
             present = (stored < np.float32(NO_VALUE)) & (stored > np.float32(-NO_VALUE))
+            fills = tuple(fill for fill in fills if abs(fill) < NO_VALUE)
         else:
             present = np.ones(stored.shape, bool)
             if self.is_unsigned and stored.dtype.kind == "i":  # 255 and -1 are then the same byte
-                span = 2 ** (8 * stored.itemsize)
-                fills = tuple(fill - span if fill >= span / 2 else fill for fill in fills)
-            fills = fills or (DEFAULT_FILLS.get(stored.dtype.str[1:], np.nan),)
-        for fill in {fill for fill in fills if abs(fill) < NO_VALUE}:
+                fills = tuple(fill % 2 ** (8 * stored.itemsize) for fill in fills)
+                stored = stored.astype(f"u{stored.itemsize}")
+        for fill in set(fills):
             # A float32 fill of -999.9 beside float64 values, or the reverse, must still match.
             present &= (stored.astype("f4") if stored.dtype.kind == "f" else stored) != fill
+        if self.valid != (-inf, inf):
+            present &= (stored >= self.valid[0]) & (stored <= self.valid[1])
         return np.asarray(present)
 
     def numbers(self, stored: Array) -> Array:
@@ -112,3 +131,53 @@ class Packing:
             stored = stored.astype(f"u{stored.itemsize}")
         scale = 1.0 if self.scale is None else self.scale
         return np.asarray(stored.astype("f8") * scale + (self.offset or 0.0))
+
+
+def _numbers(attrs: Mapping[Hashable, Any], key: str) -> list[float]:
+    return [float(each) for each in np.ravel(attrs.get(key, [])) if NUMBER.fullmatch(str(each))]
+
+
+def _default_fill(variable: "xr.Variable") -> list[float]:
+    """Return netCDF's own fill where it holds, unpacked as xarray did if it took it for a value."""
+    encoding = variable.encoding
+    stored = np.dtype(encoding.get("dtype", variable.dtype)).str[1:]
+    if "_FillValue" in {**encoding, **variable.attrs} or stored not in DEFAULT_FILLS:
+        return []
+    if variable.dtype.kind != "f":
+        return [DEFAULT_FILLS[stored]]
+    fill = np.array([DEFAULT_FILLS[stored]], variable.dtype)
+    fill *= encoding.get("scale_factor", 1)
+    fill += encoding.get("add_offset", 0)
+    return [fill.item()]
+
+
+def _valid_range(variable: "xr.Variable") -> tuple[float, float]:
+    """Return the valid range in the numbers that the variable holds now, packed or not.
+
+    CF states it in packed numbers. Some reanalyses state it unpacked, which its type then shows.
+    """
+    attrs = variable.attrs
+    stated = _numbers(attrs, "valid_range")
+    if len(stated) != 2:
+        stated = _numbers(attrs, "valid_min")[:1] or [-inf]
+        stated += _numbers(attrs, "valid_max")[:1] or [inf]
+    low, high = stated
+    in_file = {**variable.encoding, **attrs}  # decoding moves how it was packed to the encoding
+    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    if str(in_file.get("_Unsigned")).lower() == "true":
+        low, high = (end + 2 ** (8 * stored.itemsize) if end < 0 else end for end in stated)
+    if not low < high:  # as some files write it when they mean none
+        low, high = -inf, inf
+    if stored.kind not in "iu" or not in_file.keys() & {"scale_factor", "add_offset"}:
+        return low - 1e-6 * abs(low), high + 1e-6 * abs(high)  # allow for float32's rounding
+
+    scale = next(iter(_numbers(in_file, "scale_factor")), 1.0)
+    offset = next(iter(_numbers(in_file, "add_offset")), 0.0)
+    ends = [attrs[key] for key in ("valid_range", "valid_min", "valid_max") if key in attrs]
+    if scale and any(np.asarray(end).dtype.kind == "f" for end in ends):
+        low, high = sorted(((low - offset) / scale, (high - offset) / scale))
+    low, high = low - 0.5, high + 0.5  # packing rounds
+    if attrs.keys() & {"scale_factor", "add_offset"}:
+        return low, high
+    low, high = sorted((low * scale + offset, high * scale + offset))
+    return low, high

@@ -9,7 +9,6 @@ from emulator.core.geometry import areas_from_bounds, areas_from_spacing
 from emulator.core.grid import Coordinate, Grid
 from emulator.core.messages import EmulatorError, counted, listing
 from emulator.io.cf.grids import FileGrid, decode_grid, misplaced, without_bounds
-from emulator.io.cf.view import Packing
 from emulator.io.runs.fields import Field, Order, area_variable, describe_grid, line_up
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
@@ -173,7 +172,7 @@ def _stated_areas(grid: Grid, source: Source, reading: Reading) -> Array | None:
         if order is None:
             return None
         stored = source.data.variables[name].transpose(*own.dims).values.ravel()[order]
-        return Packing.from_attributes(source.attrs(name)).numbers(stored)
+        return source.packing(name).numbers(stored)
 
 
 def _axes_in(source: Source, grid: Grid) -> dict[str, str]:

@@ -18,10 +18,11 @@ from emulator.core.units import cf_units
 from emulator.io.cf.grids import FileGrid, decode_grid
 from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import Packing
+from emulator.io.netcdf import slice_if_possible
 from emulator.io.runs import names
 from emulator.io.runs.names import Identity, Pedigree
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.sources import Source, slice_if_possible
+from emulator.io.runs.sources import Source
 
 # --- The time axis of a training file, with the user's options applied.
 
@@ -76,7 +77,7 @@ class Field:
 
     @cached_property
     def packing(self) -> Packing:
-        return Packing.from_attributes(self.source.attrs(self.name))
+        return self.source.packing(self.name)
 
     @property
     def time_chunk(self) -> int:

@@ -5,171 +5,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from math import prod
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
 
-import h5py
-import numpy as np
 import xarray as xr
-from xarray.backends import NetCDF4DataStore
-from zlib_ng import zlib_ng as zlib
 
 from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, counted, listing, require, track
+from emulator.core.messages import EmulatorError, listing, require, track
 from emulator.io.cf.view import CFView
 from emulator.io.files import netcdf_lock
+from emulator.io.netcdf import open_store, read_steps
 from emulator.io.runs.names import from_attributes
 from emulator.io.runs.reading import Reading
-
-# --- How long a netCDF3 file must be.
-#
-# The netCDF library reads the missing end of such a file as zeros, and does not say where the
-# values lie. So we walk the header ourselves, as the "File Format Specifications" of the netCDF
-# User's Guide lay it out, for its three versions: classic, 64-bit offset and CDF-5.
-
-TYPE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 4, 6: 8, 7: 1, 8: 2, 9: 4, 10: 8, 11: 8}
-
-
-class _Extent(NamedTuple):
-    """Where a variable's values lie, in bytes. For a record variable, those of the first record."""
-
-    start: int
-    size: int
-    has_records: bool
-
-
-def _padded(size: int) -> int:
-    return size + -size % 4
-
-
-class _Header:
-    def __init__(self, file: BinaryIO, version: int) -> None:
-        self.file = file
-        self.count_bytes = 8 if version == 5 else 4
-        self.offset_bytes = 4 if version == 1 else 8
-
-    def integer(self, size: int) -> int:
-        return int.from_bytes(self.file.read(size), "big")
-
-    def count(self) -> int:
-        return self.integer(self.count_bytes)
-
-    def entries(self) -> range:
-        """Begin a list of dimensions, attributes or variables."""
-        self.integer(4)  # a tag that says which
-        return range(self.count())
-
-    def skip_values(self, item_bytes: int = 1) -> None:
-        self.file.seek(_padded(self.count() * item_bytes), 1)
-
-    def skip_attributes(self) -> None:
-        for _ in self.entries():
-            self.skip_values()  # the name
-            self.skip_values(TYPE_BYTES[self.integer(4)])
-
-    def dimension(self) -> int:
-        """Return the next dimension's length, which is 0 for that of the records."""
-        self.skip_values()
-        return self.count()
-
-    def variable(self, lengths: list[int]) -> _Extent:
-        self.skip_values()
-        shape = [lengths[self.count()] for _ in range(self.count())]
-        self.skip_attributes()
-        item_bytes = TYPE_BYTES[self.integer(4)]
-        self.count()  # the stated size, which overflows for a large variable
-        start = self.integer(self.offset_bytes)
-        size = item_bytes * prod(length for length in shape if length)
-        return _Extent(start, size, has_records=0 in shape)
-
-
-def missing_bytes(path: Path) -> int:
-    """Return how much of its values a file that the library can open lacks; 0 if not netCDF3."""
-    with path.open("rb") as file:
-        magic = file.read(4)
-        if not magic.startswith(b"CDF"):
-            return 0
-        header = _Header(file, version=magic[3])
-        records = header.count()
-        lengths = [header.dimension() for _ in header.entries()]
-        header.skip_attributes()
-        extents = [header.variable(lengths) for _ in header.entries()]
-
-    sizes = [extent.size for extent in extents if extent.has_records]
-    record_bytes = sizes[0] if len(sizes) == 1 else sum(map(_padded, sizes))
-    ends = [
-        extent.start + extent.size + ((records - 1) * record_bytes if extent.has_records else 0)
-        for extent in extents
-    ]
-    return max(0, max(ends, default=0) - path.stat().st_size)
-
-
-# --- A quicker way to read the commonest kind of netCDF4 file: deflated, in chunks of whole maps.
-#
-# Inflating is most of the cost of reading, and the netCDF library does it on one thread at a time.
-# Here only the stored bytes are fetched under a lock, and each thread inflates its own. Whatever is
-# unusual or damaged is left to the library.
-
-DEFLATED = [h5py.h5z.FILTER_DEFLATE]
-ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
-SHUFFLED = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
-
-
-def slice_if_possible(positions: Array) -> Array | slice:
-    """Turn consecutive positions into a slice, which selects them without a copy."""
-    if np.all(np.diff(positions) == 1):
-        return slice(int(positions[0]), int(positions[-1]) + 1)
-    return positions
-
-
-def _inflate(stored: bytes, is_shuffled: bool, out: Array) -> None:
-    """Fill `out`, which is contiguous and has the shape of a chunk."""
-    inflated = np.frombuffer(zlib.decompress(stored, bufsize=out.nbytes), "u1")
-    by_value = out.reshape(-1, 1).view("u1")
-    if is_shuffled:  # the first bytes of all values, then the second, and so on
-        for byte, plane in enumerate(inflated.reshape(by_value.shape[::-1])):
-            by_value[:, byte] = plane
-    else:
-        by_value[...] = inflated.reshape(by_value.shape)
-
-
-def read_steps(
-    path: Path,
-    name: str,
-    shape: tuple[int, ...],
-    steps: Array,
-    lock: AbstractContextManager[object],
-) -> Array | None:
-    """Return `steps` of the first dimension of a variable of this shape, or None if we cannot."""
-    try:
-        with lock, h5py.File(path, "r", locking=False) as file:
-            dataset = file[name]
-            storage = dataset.id.get_create_plist()
-            filters = [storage.get_filter(number)[0] for number in range(storage.get_nfilters())]
-            if dataset.shape != shape or filters not in (DEFLATED, SHUFFLED):
-                return None
-            if dataset.chunks[1:] != shape[1:] or not dataset.dtype.isnative:
-                return None
-            length = dataset.chunks[0]
-            starts, chunk_of_step = np.unique(steps - steps % length, return_inverse=True)
-            corner = (0,) * (len(shape) - 1)
-            chunks = [dataset.id.read_direct_chunk((start, *corner)) for start in starts.tolist()]
-            values = np.empty((len(starts), length, *shape[1:]), dataset.dtype)
-        for out, (skipped_filters, stored) in zip(values, chunks, strict=True):
-            if skipped_filters:
-                return None
-            _inflate(stored, filters == SHUFFLED, out)
-    except (OSError, RuntimeError, KeyError, ValueError, ZLIB_ERROR):
-        return None
-    return values.reshape(-1, *shape[1:])[
-        slice_if_possible(chunk_of_step * length + steps % length)
-    ]
-
-
-# --- From paths, globs, folders and xarray objects to undecoded, unread Datasets.
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
@@ -322,10 +170,7 @@ def open_source(item: Item, name: str = "") -> Source:
 
 
 def _open_netcdf(path: Path, name: str) -> Source:
-    store = NetCDF4DataStore.open(str(path.absolute()))  # type: ignore[no-untyped-call]
-    with closing(store):
-        if lacking := missing_bytes(path):
-            raise OSError(f"it is {counted(lacking, 'byte')} shorter than its header says")
+    with closing(open_store(path)) as store:
         # Nothing is ever looked up by label, and the indexes for that cost more than the rest.
         data = xr.open_dataset(
             store, engine="store", decode_cf=False, cache=False, create_default_indexes=False
