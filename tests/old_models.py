@@ -1,4 +1,7 @@
-"""All that a saved model does, as arrays. What a release gave for them is kept in `data/`."""
+"""All that a saved model does, as arrays. What a release gave for them is kept in `data/`.
+
+Before a new format is released, store its model and results: python tests/old_models.py
+"""
 
 import tempfile
 import warnings
@@ -8,6 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import xarray as xr
+from climates import BASE, climate
 
 import emulator
 
@@ -80,3 +84,27 @@ def _everything(emu):
     for asked, dataset in datasets.items():
         found |= {f"{asked}: {name}": field.values for name, field in dataset.data_vars.items()}
     return found
+
+
+def newest_model():
+    """Train and adjust a small monthly model, with every kind of variable."""
+    data = climate(13, (3, 4), monthly=True, dry=0.1)
+    random = np.random.default_rng(0)
+    for fields in data.runs.values():
+        dims, shape = fields.tas.dims, fields.tas.shape
+        fields["tasmax"] = (fields.tas + random.gamma(4, 1, shape)).assign_attrs(units="K")
+        fields.tasmax.attrs["cell_methods"] = "time: maximum"
+        ice = np.clip(50 - 4 * (fields.tas.values - BASE) + random.normal(0, 20, shape), 0, 100)
+        fields["siconc"] = dims, ice, {"units": "%"}
+        snow = fields.pr.values * random.uniform(0, 1, shape)
+        fields["prsn"] = dims, snow, fields.pr.attrs
+    observed = data.runs["low"].isel(lat=[0, 1], lon=[0, 1, 2])
+    observed = observed.assign_coords(lat=[-40, -20], lon=[50, 80, 110])
+    return data.train(knots=16).adjust(observed)
+
+
+if __name__ == "__main__":
+    emu = newest_model()
+    name = f"format_{emu._store.header.format.version}_adjusted"
+    emu.save(DATA / f"{name}.h5", overwrite=True)
+    np.savez_compressed(DATA / f"{name}_results.npz", **everything(DATA / f"{name}.h5"))

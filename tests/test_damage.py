@@ -99,8 +99,8 @@ def test_files_that_are_no_models(path):
 
 def test_a_newer_format(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
-    refused(path, "format version 3.*Upgrade")
+        file.attrs["format_version"] = 4
+    refused(path, "format version 4.*Upgrade")
 
 
 @pytest.mark.parametrize("part", ["packing", "algorithm"])

@@ -12,7 +12,7 @@ from shared_data import SHARED, needs_shared
 import emulator
 from emulator.core.smoothing import smooth
 from emulator.core.variables import ADDITIVE, RATIO
-from emulator.model.header import marginal_for, rules_for
+from emulator.model.header import marginal_for
 from emulator.model.predictors import Warming
 from emulator.model.response import Design
 from emulator.model.settings import Settings
@@ -31,7 +31,7 @@ def fit(columns, ratio=False, quadratic=True, g=G):
     def marginal(prior):
         return marginal_for(RATIO if ratio else ADDITIVE, len(g), 2, prior)
 
-    rules = rules_for(marginal(0), values[:, None], design, settings)
+    rules = marginal(0).rules(values[:, None], design, settings)
     found = marginal(0).fit(values, rules).columns
     return (
         found.response.stored(),

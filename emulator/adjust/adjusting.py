@@ -9,7 +9,6 @@ import numpy as np
 
 from emulator.adjust import summary
 from emulator.adjust.fitting import adjusted_store, inferred_anchors
-from emulator.adjust.method import Adjustment
 from emulator.adjust.observations import ObservationPlan, plan_observations, read_observations
 from emulator.adjust.surroundings import surroundings, within_reach
 from emulator.core.arrays import Array
@@ -25,7 +24,7 @@ from emulator.generate.options import Reading as DriverReading
 from emulator.io.runs.reading import Reading
 from emulator.model import file as model_file
 from emulator.model.fitting import OUT_OF_ORDER
-from emulator.model.header import Header
+from emulator.model.header import Adjustment, Header
 from emulator.model.ordering import Ordering
 from emulator.model.predictors import Terms, sample_means
 from emulator.model.reading import ReadingOptions, check_keywords

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.adjust.method import Blend, Observed
+from emulator.adjust.method import Blend, Method, Observed
 from emulator.core.arrays import Array, divide
 from emulator.core.messages import track
 from emulator.core.samples import Observations
@@ -20,7 +20,6 @@ from emulator.model.layout import (
     COLUMN_ARRAYS,
     by_cell,
     columns_at,
-    essential_arrays,
     put_columns,
 )
 from emulator.model.multipliers import random_stream
@@ -63,7 +62,7 @@ def adjusted_store(
 
 
 def _shelf_for(header: Header) -> Shelf:
-    names = essential_arrays()
+    names = [name for name in header.arrays if name != "training_data"]
     size = sum(prod(header.shape(name)) * np.dtype(ARRAYS[name].dtype).itemsize for name in names)
     if size <= min(LARGEST_IN_MEMORY, available_memory() / 8):
         return MemoryShelf()
@@ -100,6 +99,8 @@ class _Adjuster:
             put_columns(arrays, climate.columns[index], slice(None))
             arrays["adjustment"] = self._empty("adjustment", len(weights))
             arrays["adjustment"][...] = self._record(climate, index, sources, blend)
+            for name in self.header.optional_arrays:
+                arrays[name] = self._blended(name, index, sources, blend)
             varies = arrays["table_levels"][..., -1] > 0
             yield arrays | self._loadings(index, sources, blend, varies)
 
@@ -113,8 +114,12 @@ class _Adjuster:
             return np.stack(climate.changes[index], -1).reshape(self.header.months, -1, 3)
         if not self.header.adjustments:
             return np.array(UNADJUSTED)
-        earlier = self.store.read("adjustment", [index], sources)["adjustment"][0]
-        return blend.mean(earlier.transpose(0, 2, 1)).transpose(0, 2, 1)
+        return self._blended("adjustment", index, sources, blend)
+
+    def _blended(self, name: str, index: int, sources: Array, blend: Blend) -> Array:
+        """Return an array (months, cells, ...) as the mean of the model's cells around each."""
+        old = self.store.take(name, [index], sources)[0]
+        return blend.mean(old.transpose(0, 2, 1)).transpose(0, 2, 1).astype(old.dtype)
 
     def _loadings(
         self, index: int, sources: Array, blend: Blend, varies: Array
@@ -162,15 +167,16 @@ class _Climate:
         self._header = adjuster.header
         header = adjuster.header
         arrays = adjuster.store.read("forced", None, sources)
-        self._knot_scores = arrays["table_scores"]
+        variables = range(len(header.stored_variables))
+        self._methods = [Method.of(header.marginal(i), arrays["table_scores"]) for i in variables]
         by_column = {
             name: arrays[name].reshape(len(arrays[name]), -1, arrays[name].shape[-1])
             for name in COLUMN_ARRAYS
         }
         blend = blend.in_each_month(header.months, len(sources))
         self.columns = [
-            header.marginal(index).blend(columns_at(by_column, index), blend)
-            for index in range(len(header.stored_variables))
+            method.blend(columns_at(by_column, index), blend)
+            for index, method in enumerate(self._methods)
         ]
         self.changes: dict[int, _Change] = {}
 
@@ -186,8 +192,7 @@ class _Climate:
 
     def _forced(self, index: int) -> Array:
         """Return the present response (years, columns) of a variable's own columns."""
-        marginal = self._header.marginal(index)
-        return marginal.forced(self.columns[index], self._knot_scores, self._adjuster.terms)
+        return self._methods[index].forced(self.columns[index], self._adjuster.terms)
 
     def _infer(self, anchor: str) -> Array:
         """Put an unobserved mean where the ESM has it: by one extreme, or between the two."""
@@ -235,7 +240,6 @@ class _Climate:
             trained=self._adjuster.trained,
             is_gap=self._header.ordering(index) is not None,
         )
-        old = self.columns[index]
-        adjusted = self._header.marginal(index).adjust(old, self._knot_scores, observed)
+        adjusted = self._methods[index].adjust(self.columns[index], observed)
         self.columns[index] = adjusted.columns
         return adjusted.widening

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from emulator.adjust.factors import LARGEST_FACTOR
+from emulator.adjust.method import LARGEST_FACTOR
 from emulator.core.arrays import Array, divide
 from emulator.core.messages import EmulatorError, listing, option, warn
 from emulator.core.units import degrees_per_kelvin

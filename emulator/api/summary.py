@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from emulator.adjust import summary as adjustment
-from emulator.adjust.factors import LARGEST_FACTOR
+from emulator.adjust.method import LARGEST_FACTOR
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, byte_size, counted, listing
 from emulator.core.samples import Variable

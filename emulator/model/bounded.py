@@ -15,14 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from emulator.adjust import bounded
-from emulator.adjust.method import Blend, Observed
 from emulator.core.arrays import Array, divide
 from emulator.interp import interpolate, tables
 from emulator.interp.tables import Packed
-from emulator.model import kernels, marginals
+from emulator.model import eofs, kernels
 from emulator.model.kernels import Destination, Forcing, Scratch, Tile
-from emulator.model.marginals import Adjusted, Columns, Fitted, Marginal, Rules
+from emulator.model.marginals import Columns, Fitted, Marginal, Rules
 from emulator.model.predictors import Terms, squared_norms
 from emulator.model.response import Design, Regression, Response
 from emulator.model.spread import Spread
@@ -177,10 +175,10 @@ class BoundedValues(Marginal):
         columns = Columns(
             on_knots.rounded(),
             Spread(size, np.zeros_like(size)),
-            self._pack(tables.with_ends(inner), at_least > 1, at_most > 1),
+            self.pack(tables.with_ends(inner), at_least > 1, at_most > 1),
         )
         residuals = self._residuals(hidden, values)
-        return Fitted(columns, marginals.rank(np.ascontiguousarray(residuals.T)).doubled_ranks)
+        return Fitted(columns, eofs.rank(np.ascontiguousarray(residuals.T)).doubled_ranks)
 
     def residuals(self, values: Array, response: Response, slope: Array, design: Design) -> Array:
         return self._residuals(_hidden_scores(values, design.terms.values), values)
@@ -189,7 +187,7 @@ class BoundedValues(Marginal):
         varies = np.ptp(values, axis=0) > 0
         return np.where(varies, hidden.scores - hidden.means, 0).astype("f4")
 
-    def _pack(self, x: Array, flat_below: Array, flat_above: Array) -> Packed:
+    def pack(self, x: Array, flat_below: Array, flat_above: Array) -> Packed:
         """A value that the record holds many times, at either end, is never passed."""
         x[flat_below, 0] = x[flat_below, 1]
         x[flat_above, -1] = x[flat_above, -2]
@@ -212,29 +210,7 @@ class BoundedValues(Marginal):
     def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
         old = packed.knots(cubed=False)
         x = tables.knots_at(knot_scores, old, self.samples, knots)
-        return self._pack(x, old[:, 0] == old[:, 1], old[:, -1] == old[:, -2])
-
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
-        """Each table has its own scale of scores, so slopes are blended in standard deviations."""
-        size = columns.spread.size.astype("f8")
-        slopes = blend.weighted(size > 0).mean(divide(columns.response.slopes, size))
-        return Response(columns.response.mean[blend.nearest], slopes * size[blend.nearest])
-
-    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
-        new = bounded.mapped(columns, knot_scores, observed, self.lowest, self.highest)
-        x = new.knots
-        packed = self._pack(x, x[:, 0] == x[:, 1], x[:, -1] == x[:, -2])
-        spread = Spread(new.size, np.zeros_like(new.size))
-
-        def shifted(shift: Array) -> Columns:
-            response = Response(new.response.mean + shift * new.size, new.response.slopes)
-            return Columns(response.rounded(), spread, packed)
-
-        def excess(shift: Array) -> Array:
-            forced = self.forced(shifted(shift), knot_scores, observed.terms)
-            return np.asarray(observed.mean_of(forced) - observed.climate)
-
-        return Adjusted(shifted(bounded.nudge(excess, len(x))), new.widening)
+        return self.pack(x, old[:, 0] == old[:, 1], old[:, -1] == old[:, -2])
 
     def finish(
         self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch

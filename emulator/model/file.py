@@ -21,12 +21,13 @@ from emulator.io.hdf5 import MODEL, checked_dataset, grid_arrays, grid_checksums
 from emulator.model.formats.schema import Schema, check_header
 from emulator.model.formats.v1 import FORMAT_1
 from emulator.model.formats.v2 import FORMAT_2, UnknownTermError
+from emulator.model.formats.v3 import FORMAT_3
 from emulator.model.header import Header
 from emulator.model.layout import ARRAYS, BLOCK_CELLS, by_cell, tiles
 from emulator.model.store import InMemory, Store
 
-FORMATS: dict[int, Schema] = {1: FORMAT_1, 2: FORMAT_2}
-NEWEST = FORMAT_2
+FORMATS: dict[int, Schema] = {1: FORMAT_1, 2: FORMAT_2, 3: FORMAT_3}
+NEWEST = FORMAT_3
 THREADED_BYTES = 8e6  # a smaller read is quicker without threads
 
 
@@ -54,10 +55,11 @@ def stored_type(name: str) -> str:
 
 
 def in_newest_format(store: Store) -> InMemory:
-    """Return the same emulator, which makes the same members, in the format that can hold more."""
+    """Return the same emulator, which makes the same members, in format 2 or later."""
     arrays = store.read("generate")
     arrays |= {name: store.take(name, None, None) for name in store.names if name not in arrays}
-    return InMemory(replace(store.header, format=NEWEST), arrays)
+    header = store.header
+    return InMemory(replace(header, format=FORMATS[max(header.format.version, 2)]), arrays)
 
 
 def write(store: Store, path: Path, overwrite: bool = True, reduced: bool = False) -> None:

@@ -20,9 +20,9 @@ from emulator.core.scratch import MemoryShelf, Shelf, ShelvedYears, cell_blocks
 from emulator.core.threads import Pool, check_memory, serial_blas, thread_count
 from emulator.core.version import __version__
 from emulator.interp.tables import knot_scores
-from emulator.model import eofs, marginals
+from emulator.model import eofs
 from emulator.model.fit_error import FitError
-from emulator.model.header import Format, Header, expected_slopes, rules_for
+from emulator.model.header import Format, Header, expected_slopes
 from emulator.model.layout import ARRAYS, COLUMN_ARRAYS, PROBES, TILE, put_columns, tiles
 from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
 from emulator.model.ordering import find_orderings
@@ -72,7 +72,7 @@ class VariableFit:
         marginal = header.marginal(typical.variable)
         values, _ = _what_is_fitted(header, typical, slice(None))
         with serial_blas():
-            rules = rules_for(marginal, values, header.design(), header.settings)
+            rules = marginal.rules(values, header.design(), header.settings)
         return cls(header, marginal, rules)
 
     def fit(self, inputs: Inputs, cells: slice) -> tuple[Fitted, Findings]:
@@ -304,7 +304,7 @@ def _gram(ranks: Array) -> Array:
     """Return ZZᵀ (samples, samples) of the scores of ranks (columns, samples)."""
     gram = np.zeros((ranks.shape[1], ranks.shape[1]), "f4")
     for some in tiles(len(ranks), EOF_COLUMNS):
-        z = marginals.normal_scores(ranks[some])
+        z = eofs.normal_scores(ranks[some])
         gram += z.T @ z
     return gram
 
@@ -337,9 +337,7 @@ def _fit_columns(
     if gram is not None:
         return eofs.modes_from_gram(gram), notes
     ranks = [shelf.get(block.key("loadings")).reshape(-1, header.samples) for block in blocks]
-    return eofs.modes_from_scores(
-        marginals.normal_scores(np.concatenate(ranks)).astype("f8")
-    ), notes
+    return eofs.modes_from_scores(eofs.normal_scores(np.concatenate(ranks)).astype("f8")), notes
 
 
 def _project_block(projection: _Projection, doubled_ranks: Array) -> eofs.Loadings:
@@ -350,7 +348,7 @@ def _project_block(projection: _Projection, doubled_ranks: Array) -> eofs.Loadin
     scale = np.empty((len(ranks), 1), "f4")
     with serial_blas():
         for some in tiles(len(ranks), EOF_COLUMNS):
-            loadings = marginals.normal_scores(ranks[some]) @ projection.basis
+            loadings = eofs.normal_scores(ranks[some]) @ projection.basis
             steps[some], scale[some] = eofs.pack_loadings(loadings, projection.tolerance)
     return eofs.Loadings(steps.reshape(months, cells, -1), scale.reshape(months, cells, 1))
 

@@ -1,12 +1,15 @@
-"""The small facts about an emulator, which every operation may use."""
+"""The small facts about an emulator, which every operation may use.
+
+An emulator is a `Header` and the arrays of `layout`. The header says what those arrays mean: which
+variables, cells and years they cover, and what the response is a function of.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from emulator.adjust.method import Adjustment
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.samples import Run, Variable
@@ -16,70 +19,12 @@ from emulator.drivers.driver import Driver
 from emulator.model.bounded import BoundedValues
 from emulator.model.fit_error import FitError
 from emulator.model.layout import ARRAYS
-from emulator.model.marginals import Differences, Factors, Marginal, Rules
+from emulator.model.marginals import Differences, Factors, Marginal
 from emulator.model.multipliers import Chains
 from emulator.model.ordering import Ordering
 from emulator.model.predictors import Predictors, Terms
-from emulator.model.response import Design, JamesStein, KeepAll, Mixture, Regression, Shrinkage
+from emulator.model.response import Design
 from emulator.model.settings import Settings
-
-# --- From a variable and the user's settings to the marginal and the rules that fit it.
-
-# The lag-1 correlation tells only part of a column's memory, so errors of slow terms are larger
-# than they seem. This multiplies their variance.
-SLOW_TERM_CAUTION = 2.0
-COLUMNS_AT_A_TIME = 512
-
-
-def expected_slopes(variables: Sequence[Variable]) -> dict[str, float]:
-    """Return how much each variable should change per K, far outside what it was trained on.
-
-    A temperature is expected to follow the globe. Of anything else, nothing is expected.
-    """
-    return {
-        variable.name: 0.0 if is_difference(variable) else degrees_per_kelvin(variable.units)
-        for variable in variables
-    }
-
-
-def marginal_for(kind: Kind, samples: int, coefficients: int, expected_slope: float) -> Marginal:
-    match kind:
-        case Bounded():
-            return BoundedValues(samples, kind.lowest, kind.highest)
-        case Ratio():
-            return Factors(samples)
-    return Differences(samples, coefficients, expected_slope)
-
-
-def rules_for(marginal: Marginal, some: Array, design: Design, settings: Settings) -> Rules:
-    """Decide how far to shrink, from the values (samples, months, cells) of some typical cells."""
-    samples, months, cells = some.shape
-    width = max(1, COLUMNS_AT_A_TIME // months)
-    pieces = [some[..., at : at + width].reshape(samples, -1) for at in range(0, cells, width)]
-
-    shrinkage: list[Shrinkage] = [KeepAll() if marginal.trend_is_sure else JamesStein()]
-    if settings.shape.curved and not settings.shape.pooled:
-        shrinkage.append(JamesStein())
-    pooled_terms = range(len(shrinkage), design.terms.values.shape[1])
-    if pooled_terms:
-        regressions = [marginal.regress(piece, design) for piece in pieces]
-        shrinkage += [_mixture(regressions, term, SLOW_TERM_CAUTION) for term in pooled_terms]
-    rules = Rules(design, months, settings.knots, tuple(shrinkage), spread_shrinkage=None)
-    if not settings.spread_changes:
-        return rules
-
-    found = (marginal.spread_regression(piece, rules) for piece in pieces)
-    of_sizes = [regression for regression in found if regression is not None]
-    return replace(rules, spread_shrinkage=_mixture(of_sizes, 0) if of_sizes else None)
-
-
-def _mixture(regressions: Sequence[Regression], term: int, caution: float = 1.0) -> Mixture:
-    estimates = np.concatenate([regression.slopes[term] for regression in regressions])
-    variances = np.concatenate([regression.variances[term] for regression in regressions])
-    return Mixture.fit(estimates, variances, caution)
-
-
-# --- The small facts about an emulator, which every operation may use.
 
 
 class Format(Protocol):
@@ -95,8 +40,26 @@ class Format(Protocol):
     def hash(self, header: "Header", checksums: Mapping[str, list[str]]) -> str: ...
 
 
+@dataclass(frozen=True)
+class Adjustment:
+    """What an emulator records of one adjustment."""
+
+    years: range
+    observed: tuple[str, ...]  # the variables that the observations had
+    inferred: tuple[str, ...]  # anchors that they lacked, and that moved with their extremes
+    global_mean: float  # K, on the ESM's scale: the mean over `years`
+    terms: tuple[float, ...]  # the mean of each term over `years`
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Those whose own columns were changed."""
+        return self.observed + self.inferred
+
+
 @dataclass(frozen=True, eq=False)
 class Header:
+    """All of an emulator but its arrays. docs/file-format.md describes each fact."""
+
     format: Format
     variables: tuple[Variable, ...]
     runs: tuple[Run, ...]
@@ -111,17 +74,19 @@ class Header:
     weight_step: float
     true_global_mean: bool
     probes: list[list[float]]  # latitude and longitude of the cells in the fingerprints
-    provenance: dict[str, Any]  # esm, files, notes, package_version: not part of the hash
+    provenance: dict[str, Any]  # where it came from, as plain values: not part of the hash
     fit_error: FitError | None = None  # None if all members share one response
     orderings: tuple[Ordering, ...] = ()
     hidden: tuple[Variable, ...] = ()  # reduced away, but others need them: see `needed_for`
     preindustrial: float | None = None  # K: the ESM's global mean then, if the user has told it
     adjustments: tuple[Adjustment, ...] = ()  # to observations, the earliest first
+    optional_arrays: tuple[str, ...] = ()  # those that it has, of the ones that are optional
 
     @property
     def arrays(self) -> list[str]:
         """Those of ARRAYS that this emulator can have."""
-        return [name for name in self.format.arrays if name != "adjustment" or self.adjustments]
+        held = [*self.optional_arrays, *(["adjustment"] if self.adjustments else [])]
+        return [name for name in self.format.arrays if name in held or not ARRAYS[name].is_optional]
 
     @property
     def stored_variables(self) -> tuple[Variable, ...]:
@@ -208,3 +173,23 @@ class Header:
 
     def empty(self, *names: str) -> dict[str, Array]:
         return {name: np.empty(self.shape(name), ARRAYS[name].dtype) for name in names}
+
+
+def expected_slopes(variables: Sequence[Variable]) -> dict[str, float]:
+    """Return how much each variable should change per K, far outside what it was trained on.
+
+    A temperature is expected to follow the globe. Of anything else, nothing is expected.
+    """
+    return {
+        variable.name: 0.0 if is_difference(variable) else degrees_per_kelvin(variable.units)
+        for variable in variables
+    }
+
+
+def marginal_for(kind: Kind, samples: int, coefficients: int, expected_slope: float) -> Marginal:
+    match kind:
+        case Bounded():
+            return BoundedValues(samples, kind.lowest, kind.highest)
+        case Ratio():
+            return Factors(samples)
+    return Differences(samples, coefficients, expected_slope)

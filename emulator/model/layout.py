@@ -21,9 +21,12 @@ COLUMN = ("variable", "month", "cell")
 
 
 class Layout(NamedTuple):
-    component: str
+    """How one array is stored."""
+
+    component: str  # arrays that are only of use together share one
     dtype: str
-    dims: tuple[str | int, ...]
+    dims: tuple[str | int, ...]  # a name stands for a size that the header knows
+    is_optional: bool = False  # if so, `Header.optional_arrays` says whether an emulator has it
 
 
 ARRAYS = {
@@ -38,7 +41,7 @@ ARRAYS = {
     "loading_scale": Layout("loadings", "<f4", (*COLUMN, 1)),
     "fingerprints": Layout("fingerprints", "<f4", ("variable", "sample", PROBES)),
     # The mean over the observed years before and after adjusting, and the factor on the spread.
-    "adjustment": Layout("adjustment", "<f4", (*COLUMN, 3)),
+    "adjustment": Layout("adjustment", "<f4", (*COLUMN, 3), is_optional=True),
     "training_data": Layout("training_data", "<f4", (*COLUMN, "sample")),
 }
 TABLE_ARRAYS = ("table_levels", "table_scale", "table_dry")  # in the order of Packed

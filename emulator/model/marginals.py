@@ -2,29 +2,48 @@
 
 The EOFs give every column standard normal scores. A table then turns those into the column's own
 residuals, with their size, skew and share of zeros. A `Marginal` holds all that differs between the
-kinds of variable, so that no other code needs to ask which kind it has. There are three:
-`Differences` and `Factors` in `residual_marginals`, and `BoundedValues` in `bounded`.
+kinds of variable, so that fitting and generation need not ask which kind they have.
+
+There are three. `Differences`, for temperature, and `Factors`, for rain, take out the response and
+then the change of spread, and tabulate what is left. A factor needs more care: it can be exactly
+zero, it must never be negative, and it must average 1, or the rain's mean would drift. The third
+is `BoundedValues`, in `bounded`.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
-from emulator.adjust import factors as adjusted_factors
-from emulator.adjust import method
-from emulator.adjust.method import Blend, Observed
 from emulator.core.arrays import Array, divide
 from emulator.interp import tables
 from emulator.interp.tables import Packed, Tables
-from emulator.kernels.compiling import kernel
-from emulator.model import kernels, spread
+from emulator.model import eofs, kernels, spread
 from emulator.model.kernels import Destination, Forcing, Scratch, Tile
 from emulator.model.predictors import Terms
-from emulator.model.response import Design, Regression, Response, Shrinkage
+from emulator.model.response import (
+    Design,
+    JamesStein,
+    KeepAll,
+    Mixture,
+    Regression,
+    Response,
+    Shrinkage,
+)
+from emulator.model.settings import Settings
 from emulator.model.spread import Spread
+
+ROUND_OFF = 4 * float(np.finfo("f4").eps)  # a column that varies less, relatively, is constant
+LEVELS_PER_SD = 256
+RATIO_LEVELS = 1024
+FEWEST_WET = 20  # samples; a trend through fewer can give many times the wettest of them
+QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which means are summed
+# The lag-1 correlation tells only part of a column's memory, so errors of slow terms are larger
+# than they seem. This multiplies their variance.
+SLOW_TERM_CAUTION = 2.0
+COLUMNS_AT_A_TIME = 512
 
 
 class Columns(NamedTuple):
@@ -39,11 +58,6 @@ class Fitted(NamedTuple):
     columns: Columns
     doubled_ranks: Array  # (columns, samples): of the residuals, for the EOFs
     too_dry: int = 0  # how many of the columns had too little rain for a trend
-
-
-class Adjusted(NamedTuple):
-    columns: Columns
-    widening: Array  # (columns,): the factor by which their spread has changed
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +89,28 @@ class Marginal(ABC):
     cubed_knots: ClassVar[bool] = False  # whether the tables store cube roots
     trend_is_sure: ClassVar[bool] = True  # if not, even the linear term is shrunk
 
+    def rules(self, typical: Array, design: Design, settings: Settings) -> Rules:
+        """Decide how far to shrink, from the values (samples, months, cells) of typical cells."""
+        samples, months, cells = typical.shape
+        width = max(1, COLUMNS_AT_A_TIME // months)
+        starts = range(0, cells, width)
+        pieces = [typical[..., at : at + width].reshape(samples, -1) for at in starts]
+
+        shrinkage: list[Shrinkage] = [KeepAll() if self.trend_is_sure else JamesStein()]
+        if settings.shape.curved and not settings.shape.pooled:
+            shrinkage.append(JamesStein())
+        pooled_terms = range(len(shrinkage), design.terms.values.shape[1])
+        if pooled_terms:
+            regressions = [self.regress(piece, design) for piece in pieces]
+            shrinkage += [Mixture.of(regressions, term, SLOW_TERM_CAUTION) for term in pooled_terms]
+        rules = Rules(design, months, settings.knots, tuple(shrinkage), spread_shrinkage=None)
+        if not settings.spread_changes:
+            return rules
+
+        found = (self.spread_regression(piece, rules) for piece in pieces)
+        of_sizes = [regression for regression in found if regression is not None]
+        return replace(rules, spread_shrinkage=Mixture.of(of_sizes, 0) if of_sizes else None)
+
     def regress(self, values: Array, design: Design) -> Regression:
         return design.regress(values)
 
@@ -105,87 +141,11 @@ class Marginal(ABC):
     def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
         """Tabulate again, on fewer knots."""
 
-    def blend(self, columns: Columns, blend: Blend) -> Columns:
-        """Make columns for places between these. Spread and table are those of the nearest."""
-        nearest = blend.nearest
-        return Columns(
-            self._blended_response(columns, blend).rounded(),
-            Spread(columns.spread.size[nearest], columns.spread.slope[nearest]),
-            Packed(*(part[nearest] for part in columns.tables)),
-        )
-
-    @abstractmethod
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response: ...
-
-    @abstractmethod
-    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
-        """Give the columns the observed mean and spread. See `adjustment`."""
-
     @abstractmethod
     def finish(
         self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
     ) -> None:
         """Turn one member's products of weights and loadings into values. See `kernels`."""
-
-
-# --- Put every column on one scale: that of a standard normal.
-#
-# Rain is skewed and temperature is not, yet their correlation must be kept. So each residual is
-# replaced by its *normal score*: the value that has the same rank in a normal distribution. Scores
-# come from exact ranks and never pass through a table, so the size of the tables cannot move them.
-
-
-class Ranking(NamedTuple):
-    ordered: Array  # (columns, samples): the values, ascending
-    # (columns, samples) uint16: twice each value's rank. Ties share their mean rank, which is a
-    # whole number once doubled.
-    doubled_ranks: Array
-
-
-def rank(values: Array) -> Ranking:
-    """Sort and rank values (columns, samples)."""
-    ranking = Ranking(np.empty_like(values), np.empty(values.shape, "u2"))
-    _rank(values, values.argsort(1), ranking.ordered, ranking.doubled_ranks)
-    return ranking
-
-
-@kernel
-def _rank(values: Array, order: Array, ordered: Array, doubled_ranks: Array) -> None:
-    columns, samples = values.shape
-    for c in range(columns):
-        for i in range(samples):
-            ordered[c, i] = values[c, np.uint64(order[c, i])]
-        first = 0  # of the current group of ties
-        for stop in range(1, samples + 1):
-            if stop == samples or ordered[c, stop] != ordered[c, first]:
-                for i in range(first, stop):
-                    doubled_ranks[c, np.uint64(order[c, i])] = first + stop + 1
-                first = stop
-
-
-def normal_scores(doubled_ranks: Array) -> Array:
-    """Return Φ⁻¹((rank - ½)/n) in float32, each column centred and of unit variance, or all 0."""
-    samples = doubled_ranks.shape[1]
-    every_doubled_rank = np.arange(2 * samples + 1).clip(2)  # 0 and 1 never occur
-    score_of = ndtri((every_doubled_rank - 1) / (2 * samples)).astype("f4")
-    scores: Array = score_of.take(doubled_ranks)
-    scores -= scores.mean(1, keepdims=True)
-    sd = np.sqrt(np.einsum("cs,cs->c", scores, scores) / samples)
-    scores /= np.where(sd > 0, sd, np.inf)[:, None]
-    return scores
-
-
-# --- The marginals whose tables hold residuals: differences for temperature, factors for rain.
-#
-# Both take out the response, then the change of spread, and tabulate what is left. A factor needs
-# more care: it can be exactly zero, it must never be negative, and it must average 1, or the rain's
-# mean would drift.
-
-ROUND_OFF = 4 * float(np.finfo("f4").eps)  # a column that varies less, relatively, is constant
-LEVELS_PER_SD = 256
-RATIO_LEVELS = 1024
-FEWEST_WET = 20  # samples; a trend through fewer can give many times the wettest of them
-QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which means are summed
 
 
 @dataclass(frozen=True)
@@ -205,7 +165,7 @@ class _Residuals(Marginal):
         """Return float32 (samples, columns), with their change of spread still in them."""
 
     @abstractmethod
-    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+    def allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
         """Hold the slope of the spread (columns,) to what the residuals can be stretched by."""
 
     @abstractmethod
@@ -227,7 +187,7 @@ class _Residuals(Marginal):
         residuals = self._raw_residuals(values, response, terms)
         slope = self._spread_slope(residuals, rules)
         residuals = self._at_mean_warming(residuals, slope, terms)
-        ranking = rank(np.ascontiguousarray(residuals.T))
+        ranking = eofs.rank(np.ascontiguousarray(residuals.T))
         size = spread.rounded_size(ranking.ordered.std(1))
         packed = self.tabulate(ranking.ordered, rules.knots)
         too_dry = int(np.count_nonzero(self._too_dry(regression) & (regression.mean != 0)))
@@ -247,7 +207,7 @@ class _Residuals(Marginal):
             return np.zeros(residuals.shape[1], "f4")
         regression = spread.regress(residuals - self.typical_residual, rules.months, rules.design)
         slope = regression.shrunk([rules.spread_shrinkage]).slopes[0]
-        return spread.rounded_slope(self._allowed_slope(slope, residuals, rules.design.terms))
+        return spread.rounded_slope(self.allowed_slope(slope, residuals, rules.design.terms))
 
     def _at_mean_warming(self, residuals: Array, slope: Array, terms: Terms) -> Array:
         """Divide out the change of spread. Where there is none, no bit changes."""
@@ -287,14 +247,15 @@ class Differences(_Residuals):
         residuals[:, np.ptp(residuals, axis=0) <= ROUND_OFF * magnitude] = 0
         return residuals
 
-    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+    def allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
         return slope
 
     def tabulate(self, ordered: Array, knots: int) -> Packed:
         x = tables.knots_of_samples(ordered, knots)
-        return self._pack(x)
+        return self.pack(x)
 
-    def _pack(self, x: Array) -> Packed:
+    def pack(self, x: Array) -> Packed:
+        """Round tables (columns, knots) to their stored form."""
         density = np.exp(-0.5 * tables.knot_scores(self.samples, x.shape[1]).astype("f8") ** 2)
         mean = np.average(x, 1, density, keepdims=True)
         sd = np.sqrt(np.average((x - mean) ** 2, 1, density))
@@ -305,19 +266,7 @@ class Differences(_Residuals):
 
     def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
         x = tables.knots_at(knot_scores, packed.knots(cubed=False), self.samples, knots)
-        return self._pack(x)
-
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
-        return Response(blend.mean(columns.response.mean), blend.mean(columns.response.slopes))
-
-    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
-        simulated = self._evaluate(columns.response, observed.terms)
-        mean = columns.response.mean + (observed.climate - observed.mean_of(simulated))
-        x = columns.tables.knots(cubed=False)
-        new = method.stretched(x, knot_scores, columns.spread.slope, simulated, observed)
-        new_spread = Spread(spread.rounded_size(new.sd), columns.spread.slope)
-        response = Response(mean, columns.response.slopes).rounded()
-        return Adjusted(Columns(response, new_spread, self._pack(new.knots)), new.widening)
+        return self.pack(x)
 
     def finish(
         self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
@@ -362,7 +311,7 @@ class Factors(_Residuals):
         residuals[:, (np.ptp(residuals, axis=0) <= ROUND_OFF) & ~always_dry] = 1
         return residuals
 
-    def _allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
+    def allowed_slope(self, slope: Array, residuals: Array, terms: Terms) -> Array:
         """Stretching factors around 1 must not take the smallest to 0, nor make a dry one wet."""
         limit = divide(residuals.min(0) / 2, np.abs(terms.warming).max())
         limit = np.floor(limit / spread.SLOPE_STEP) * spread.SLOPE_STEP
@@ -372,9 +321,10 @@ class Factors(_Residuals):
         dry_count = np.count_nonzero(ordered == 0, 1)
         least_wet = ordered[np.arange(len(ordered)), np.minimum(dry_count, self.samples - 1)]
         dry = np.stack([dry_count, np.where(dry_count, least_wet, 0)], 1)
-        return self._pack(tables.knots_of_samples(ordered, knots), dry.astype("f4"))
+        return self.pack(tables.knots_of_samples(ordered, knots), dry.astype("f4"))
 
-    def _pack(self, x: Array, dry: Array) -> Packed:
+    def pack(self, x: Array, dry: Array) -> Packed:
+        """Round tables (columns, knots), and scale them to average 1. See `Packed` for `dry`."""
         root = np.cbrt(np.maximum(x, 0))
         packed = tables.pack(root, (root[:, -1] - root[:, 0]) / RATIO_LEVELS)
         rounded_to_dry = (packed.levels == 0) & (root > 0) & (root[:, :1] == 0)
@@ -402,32 +352,7 @@ class Factors(_Residuals):
 
     def thin(self, packed: Packed, knot_scores: Array, knots: int) -> Packed:
         x = tables.knots_at(knot_scores, packed.knots(cubed=True), self.samples, knots)
-        return self._pack(x, packed.dry)
-
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
-        """A relative change counts by its rain, so that a desert's does not leak next door."""
-        mean = columns.response.mean
-        return Response(blend.mean(mean), blend.weighted(mean).mean(columns.response.slopes))
-
-    def adjust(self, columns: Columns, knot_scores: Array, observed: Observed) -> Adjusted:
-        simulated = observed.mean_of(self._evaluate(columns.response, observed.terms))
-        slopes = adjusted_factors.moved_slopes(columns.response, simulated, observed)
-        unit = Response(np.ones(len(simulated)), slopes).rounded()
-        relative = self._evaluate(unit, observed.terms)
-        response = Response(observed.climate / observed.mean_of(relative), unit.slopes).rounded()
-
-        old = self.distribution(columns.tables, knot_scores)
-        wider = observed.spread_factor(columns.spread.slope)
-        old_tables = adjusted_factors.OldTables(old, wider, knot_scores, self.samples)
-        factors = divide(observed.values, relative * response.mean)
-        packed = self._pack(*adjusted_factors.reshaped(old_tables, factors, observed.months))
-        new = self.distribution(packed, knot_scores)
-        least = new.quantile(np.full((1, len(simulated)), 0.5 / self.samples))
-        slope = self._allowed_slope(columns.spread.slope, least, observed.trained)
-        size = adjusted_factors.sd_of(new)
-        new_spread = Spread(spread.rounded_size(size), spread.rounded_slope(slope))
-        widening = method.widening(adjusted_factors.sd_of(old), size)
-        return Adjusted(Columns(response, new_spread, packed), widening)
+        return self.pack(x, packed.dry)
 
     def finish(
         self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch

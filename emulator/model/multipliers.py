@@ -1,4 +1,4 @@
-"""New weather as a random blend of the training years.
+"""New variability as a random blend of the training years.
 
 Give each training year a random weight, its *multiplier*, and add the years up. The sum is a year
 that never happened, with the real years' patterns in space and coupling between variables.

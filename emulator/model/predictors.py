@@ -5,6 +5,10 @@ square. Others may follow: those in `DERIVED`, which come from the history of `g
 own. Each term keeps only its own part, which the terms before it cannot explain. So the terms are
 orthogonal, and adding one does not move the coefficients of the others.
 
+`g` is the forced part of a run's global mean. Smoothing removes the run's quick swings, but keeps
+its slow ones, which the response would take for forced change. The members of one experiment have
+the same forcing and different swings. So where there are several, they share their mean as `g`.
+
 To add a term, add a function to `DERIVED`. Fitting, generation and the model file follow.
 """
 
@@ -23,49 +27,6 @@ from emulator.core.smoothing import smooth
 from emulator.drivers.driver import Driver
 from emulator.model.settings import Settings
 
-# --- How warm it was before a pathway begins.
-#
-# A world at 1 K of warming in 2015 has been warming for decades, and the lagged term must know it.
-# A pathway that starts late therefore borrows its past from the training runs. Where these start
-# late too, the past is assumed: steady until 1970, then warming as observed.
-
-ASSUMED_START = 1970
-ASSUMED_RATE = 0.02  # K a year
-LONGEST_ASSUMED = 45  # years
-
-
-def whole_past(first_year: int, first_value: float, runs: Sequence[Run]) -> Array:
-    """Return the global mean in K for the years before `first_year`, oldest first.
-
-    It may be empty. Before its first year, the world is taken to have been steady.
-    """
-    earlier = [run for run in runs if run.years[0] < first_year]
-    if not earlier:
-        return _assumed_past(first_year, first_value)
-    borrowed = [_up_to(run, first_year, first_value) for run in earlier]
-    # Of several scenarios, the one that leads most smoothly into the pathway.
-    nearest = int(np.argmin([abs(values[-1] - first_value) for values in borrowed]))
-    run = earlier[nearest]
-    before_run = whole_past(int(run.years[0]), run.global_mean[0], runs)
-    return np.concatenate([before_run, borrowed[nearest]])
-
-
-def _up_to(run: Run, year: int, value: float) -> Array:
-    """Return a run's global mean before `year`. If it ends sooner, a line leads on to `value`."""
-    gap = year - 1 - int(run.years[-1])
-    if gap <= 0:
-        return np.asarray(run.global_mean[run.years < year])
-    bridge = np.linspace(run.global_mean[-1], value, gap + 2)[1:-1]
-    return np.concatenate([run.global_mean, bridge])
-
-
-def _assumed_past(first_year: int, first_value: float) -> Array:
-    years = min(max(first_year - ASSUMED_START, 0), LONGEST_ASSUMED)
-    return first_value - ASSUMED_RATE * np.arange(years, 0, -1)
-
-
-# --- What the forced response is a function of: the global mean `g`, and terms made from it.
-
 # K. Trained on this much warming, a column's own slope counts as much as the expected one.
 TRUSTED_WIDTH = 1.5
 LAG_YEARS = 100
@@ -73,6 +34,13 @@ LAG_YEARS = 100
 # Fitted to one scenario, the lag tripled the error on others.
 LEAST_DERIVED = 0.06
 LEAST_GIVEN = 0.02  # of its standard deviation: what a user's predictor must have of its own
+# K, rms. Slow swings are about 0.05 K. Runs that lie further from their mean differ in more than
+# their noise, whatever they are called.
+SAME_FORCING = 0.1
+# The past of a pathway, where no run has one: steady until 1970, then warming as observed.
+ASSUMED_START = 1970
+ASSUMED_RATE = 0.02  # K a year
+LONGEST_ASSUMED = 45  # years
 
 
 def lag(global_mean: Array) -> Array:
@@ -327,18 +295,6 @@ def _check_own_part(term: FurtherTerm, series: Array) -> None:
         )
 
 
-# --- The forced part of each training run's global mean: the predictor `g`.
-#
-# Smoothing removes a run's quick swings, but keeps its slow ones, which the response then takes for
-# forced change. The members of one experiment have the same forcing and different swings. Where
-# there are several, they share their mean as the predictor, and more of the slow swings stay in the
-# noise.
-
-# K, rms. Slow swings are about 0.05 K. Runs that lie further from their mean differ in more than
-# their weather, whatever they are called.
-SAME_FORCING = 0.1
-
-
 def forced_means(
     runs: Sequence[Run], scenarios: Sequence[str], settings: Settings
 ) -> tuple[Run, ...]:
@@ -362,3 +318,35 @@ def _experiments(runs: Sequence[Run], scenarios: Sequence[str]) -> list[list[Run
     for run, scenario in zip(runs, scenarios, strict=False):  # without scenarios, no groups
         groups[scenario, run.years[0], run.years[-1]].append(run)
     return [members for members in groups.values() if len(members) > 1]
+
+
+def whole_past(first_year: int, first_value: float, runs: Sequence[Run]) -> Array:
+    """Return the global mean in K for the years before `first_year`, oldest first.
+
+    A world at 1 K of warming in 2015 has been warming for decades, and the lag must know it. So a
+    pathway that starts late borrows its past from the runs, or else has one assumed. The result may
+    be empty. Before its first year, the world is taken to have been steady.
+    """
+    earlier = [run for run in runs if run.years[0] < first_year]
+    if not earlier:
+        return _assumed_past(first_year, first_value)
+    borrowed = [_up_to(run, first_year, first_value) for run in earlier]
+    # Of several scenarios, the one that leads most smoothly into the pathway.
+    nearest = int(np.argmin([abs(values[-1] - first_value) for values in borrowed]))
+    run = earlier[nearest]
+    before_run = whole_past(int(run.years[0]), run.global_mean[0], runs)
+    return np.concatenate([before_run, borrowed[nearest]])
+
+
+def _up_to(run: Run, year: int, value: float) -> Array:
+    """Return a run's global mean before `year`. If it ends sooner, a line leads on to `value`."""
+    gap = year - 1 - int(run.years[-1])
+    if gap <= 0:
+        return np.asarray(run.global_mean[run.years < year])
+    bridge = np.linspace(run.global_mean[-1], value, gap + 2)[1:-1]
+    return np.concatenate([run.global_mean, bridge])
+
+
+def _assumed_past(first_year: int, first_value: float) -> Array:
+    years = min(max(first_year - ASSUMED_START, 0), LONGEST_ASSUMED)
+    return first_value - ASSUMED_RATE * np.arange(years, 0, -1)

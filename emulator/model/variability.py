@@ -1,7 +1,11 @@
-"""Where a member's weather comes from: a weight for each EOF in each year.
+"""Where a member's variability comes from: a weight for each EOF in each year.
 
 The weights times the loadings are normal scores for every column at once. The ways to draw them
-are listed in `VARIABILITIES`.
+are listed in `VARIABILITIES`: our multipliers, and fldgen's phases (Link et al. 2019).
+
+For the phases, each EOF's series over a training run is taken as a sum of waves. Shifting every
+wave by a random phase gives a new series with the same spectrum, and so the same memory. It has
+the length of the run.
 """
 
 from collections.abc import Callable
@@ -13,33 +17,6 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.model import eofs, multipliers
-
-# --- New weather by shifting the waves of the old, as in fldgen (Link et al. 2019).
-#
-# Each EOF's series over a training run is a sum of waves. Shifting every wave by a random phase
-# gives a new series with the same spectrum, and so the same memory. It has the length of the run.
-
-
-def randomise(series: Array, shared: bool, random: np.random.Generator) -> Array:
-    """Turn the runs' EOF series (runs, years, modes) into a new one (years, modes).
-
-    Independent phases keep each EOF's power spectrum, averaged over the runs. Shared ones shift
-    all EOFs of one run, drawn at random, alike at each frequency, which keeps cross-spectra too.
-    """
-    runs, years, modes = series.shape
-    if shared:
-        spectrum = np.fft.rfft(series[random.integers(runs)], axis=0)
-    else:
-        power = np.abs(np.fft.rfft(series, axis=1)) ** 2
-        spectrum = np.sqrt(power.mean(0))
-    turns = random.random((len(spectrum), 1 if shared else modes))
-    # The mean, and the fastest wave of an even length, are real: they can only change their sign.
-    real = [0, -1] if years % 2 == 0 else [0]
-    turns[real] = np.rint(turns[real]) / 2
-    return np.fft.irfft(spectrum * np.exp(2j * np.pi * turns), years, axis=0)
-
-
-# --- Where a member's weather comes from: a weight for each EOF in each year.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +48,7 @@ class Multipliers:
 
 @dataclass(frozen=True, eq=False)
 class Phases:
-    """fldgen's methods, for as many years as each training run has. See the module `phases`."""
+    """fldgen's methods, for as many years as each training run has."""
 
     record: Record
     shared: bool
@@ -80,6 +57,25 @@ class Phases:
         modes = self.record.modes
         series = modes[np.array(self.record.runs)] * np.sqrt(len(modes))
         return randomise(series, self.shared, multipliers.random_stream(seed, member))
+
+
+def randomise(series: Array, shared: bool, random: np.random.Generator) -> Array:
+    """Turn the runs' EOF series (runs, years, modes) into a new one (years, modes).
+
+    Independent phases keep each EOF's power spectrum, averaged over the runs. Shared ones shift
+    all EOFs of one run, drawn at random, alike at each frequency, which keeps cross-spectra too.
+    """
+    runs, years, modes = series.shape
+    if shared:
+        spectrum = np.fft.rfft(series[random.integers(runs)], axis=0)
+    else:
+        power = np.abs(np.fft.rfft(series, axis=1)) ** 2
+        spectrum = np.sqrt(power.mean(0))
+    turns = random.random((len(spectrum), 1 if shared else modes))
+    # The mean, and the fastest wave of an even length, are real: they can only change their sign.
+    real = [0, -1] if years % 2 == 0 else [0]
+    turns[real] = np.rint(turns[real]) / 2
+    return np.fft.irfft(spectrum * np.exp(2j * np.pi * turns), years, axis=0)
 
 
 VARIABILITIES: dict[str, Callable[[Record], Variability]] = {

@@ -1,4 +1,4 @@
-"""Model format 2. Once released, nothing here may change what is read, written or hashed.
+"""Model format 2. It is released: nothing here may change what is read, written or hashed.
 
 It extends format 1 by further terms, a spread that changes, the fit's error, and bounded and
 ordered variables. The keys that the two share are read and written by format 1's schema.
@@ -7,11 +7,10 @@ ordered variables. The keys that the two share are read and written by format 1'
 from collections.abc import Mapping
 from dataclasses import replace
 from math import inf, isfinite
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from emulator.adjust.method import Adjustment
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
 from emulator.core.variables import Bounded
@@ -19,7 +18,7 @@ from emulator.io.hdf5 import need
 from emulator.model.fit_error import FitError
 from emulator.model.formats.schema import Schema
 from emulator.model.formats.v1 import FORMAT_1, KINDS
-from emulator.model.header import Header
+from emulator.model.header import Adjustment, Header
 from emulator.model.ordering import Ordering
 from emulator.model.predictors import DERIVED, FurtherTerm, Predictors
 
@@ -34,7 +33,7 @@ class UnknownTermError(Exception):
 class Format2(Schema):
     version = 2
     algorithm_version = 2
-    arrays = (*FORMAT_1.arrays, "spread", "adjustment")
+    arrays: ClassVar[tuple[str, ...]] = (*FORMAT_1.arrays, "spread", "adjustment")
 
     def to_json(self, header: Header) -> dict[str, Any]:
         predictors = header.predictors
