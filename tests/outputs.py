@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from emulator.generate.monthly import Generator
+from emulator.generate.monthly import MonthlySource
 
 # For each format, a name and the keywords of `write`.
 FORMATS = {
@@ -20,7 +20,7 @@ def contents(root):
 
 def before_member(monkeypatch, member, action):
     """Call `action` once, when a writer on one thread is about to make this member."""
-    noise = Generator.noise
+    noise = MonthlySource.noise
     pending = [action]
 
     def interrupted(self, drawn, *more, **options):
@@ -28,7 +28,7 @@ def before_member(monkeypatch, member, action):
             pending.pop()()
         return noise(self, drawn, *more, **options)
 
-    monkeypatch.setattr(Generator, "noise", interrupted)
+    monkeypatch.setattr(MonthlySource, "noise", interrupted)
 
 
 def stop():

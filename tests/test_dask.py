@@ -18,7 +18,7 @@ import emulator
 from emulator import EmulatorError
 from emulator.core.threads import Pool
 from emulator.generate import lazy
-from emulator.generate.monthly import Generator
+from emulator.generate.monthly import MonthlySource
 
 
 @pytest.fixture
@@ -102,10 +102,9 @@ def test_a_statistic_over_members_never_holds_the_ensemble(annual, small_chunks,
 @pytest.mark.parametrize("room", [0, 3, 100])
 def test_weights_are_drawn_once_while_they_fit(annual, small_chunks, monkeypatch, room):
     eager = annual.generate(annual.runs["high"], 7, 1)
-    request = annual._parts(annual.runs["high"], 1, 1, None, "multipliers", {})[0].request
-    size = Generator(annual._store, request).noise(0).nbytes
-    draws, draw = [], lazy.Noise.__call__
-    monkeypatch.setattr(lazy.Noise, "__call__", lambda *a: draws.append(a[1]) or draw(*a))
+    draws, draw = [], MonthlySource.noise
+    monkeypatch.setattr(MonthlySource, "noise", lambda *a: draws.append(a[1]) or draw(*a))
+    size = 4 * eager.sizes["time"] * annual._store.header.modes
     monkeypatch.setattr(lazy, "WEIGHT_BYTES", room * size)
     found = annual.generate(annual.runs["high"], 7, 1, lazy=True).compute(scheduler="sync")
     xr.testing.assert_identical(found, eager)
@@ -124,8 +123,8 @@ def test_different_requests_do_not_share_tasks(annual):
 
 
 def test_one_place_reads_only_its_block(annual, small_chunks, monkeypatch):
-    blocks, fill = [], Generator.fill
-    monkeypatch.setattr(Generator, "fill", lambda *a: blocks.append(len(a[-1])) or fill(*a))
+    blocks, fill = [], MonthlySource.fill
+    monkeypatch.setattr(MonthlySource, "fill", lambda *a: blocks.append(len(a[-1])) or fill(*a))
     ensemble = annual.generate(annual.runs["high"], 30, 1, lazy=True)
     assert ensemble.pr.isel(lat=3, lon=1).compute().notnull().all()
     assert 0 < sum(blocks) < 20 * 40 / 5
@@ -186,7 +185,7 @@ def test_what_a_dead_worker_left_is_removed(annual, tmp_path, monkeypatch, name)
 
 def test_a_repeated_task_cannot_spoil_a_finished_member(annual, tmp_path, monkeypatch):
     def write_then_repeat_without_threads(store, target, members, address):
-        generator = Generator(store, target.request)
+        generator = MonthlySource(store, target.request)
         with Pool(1) as pool:
             target.write(generator, 0, pool)
         target.write(generator, 0, pool)

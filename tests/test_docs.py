@@ -11,7 +11,7 @@ import pytest
 from commands import run
 
 import emulator
-from emulator.generate.options import Options
+from emulator.generate.call import Options
 from emulator.model.settings import Settings
 
 ROOT = Path(__file__).parents[1]

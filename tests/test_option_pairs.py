@@ -17,7 +17,7 @@ from test_public_names import keywords
 import emulator
 from emulator import EmulatorError
 from emulator.cli.synthetic import daily_record
-from emulator.generate.options import own_seed
+from emulator.generate.call import own_seed
 
 SEED = 7
 MEMBERS = [3]
@@ -198,7 +198,7 @@ def call(chosen, folder):
     if "forced" in chosen:
         return split(emu.forced(**keywords))
     if "each" in chosen:
-        keywords.setdefault("independent", False)
+        keywords.setdefault("independent", False)  # so that both choices are tried
     keywords |= {"members": MEMBERS, "seed": SEED}
     if "stream" in chosen:
         with emu.stream(**keywords) as members:

@@ -323,5 +323,6 @@ def test_each_series_of_a_file_gets_its_own_folder(annual):
     assert sorted(p.name for p in Path("out").iterdir()) == ["run_id=..%2Fb", "run_id=0"]
     low, high = (xr.load_dataset(f"out/run_id={key}/member_0000.nc") for key in ("0", "..%2Fb"))
     assert low.attrs["seed"] == high.attrs["seed"]
-    expected = annual.generate("many.csv", seed=int(low.attrs["seed"]), select={"run_id": "../b"})
+    own_seed = int(high.attrs["own_seed"])
+    expected = annual.generate("many.csv", seed=own_seed, select={"run_id": "../b"})
     assert_same(high, expected.isel(member=0))

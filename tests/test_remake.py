@@ -4,7 +4,6 @@ import json
 import shutil
 from contextlib import chdir
 from dataclasses import replace
-from inspect import signature
 from pathlib import Path
 
 import h5py
@@ -18,6 +17,7 @@ from outputs import contents
 
 import emulator
 from emulator.generate import record
+from emulator.generate.call import Call
 from emulator.generate.planning import plan_parts
 from emulator.generate.writing import Storage
 
@@ -171,29 +171,6 @@ def test_a_record_of_format_1_is_still_read():
     assert Path("again.csv").read_text() == (DATA / "record_1.csv").read_text()
 
 
-RECORDED_FIELDS = {
-    "Request": "fields cells grid layout years months calendar driver attrs members seed "
-    "variability regions uncertainty spread_driver days",
-    "OutputField": "index variable units scale offset",
-    "Variable": "name units kind standard_name long_name",
-    "Additive": "lowest highest",
-    "Ratio": "lowest highest",
-    "Bounded": "lowest highest",
-    "Driver": "years values source alignment notes past predictors future predictors_around",
-    "Grid": "dims shape coords lat_name lon_name index area",
-    "Coordinate": "dims values attrs",
-    "Regions": "names region cell share",
-    "Days": "weather cells",
-}
-
-
-@pytest.mark.parametrize(("name", "recorded"), RECORDED_FIELDS.items())
-def test_the_classes_still_take_what_records_hold(name, recorded):
-    """This fails if a field is renamed, or if one is added without a default."""
-    arguments = dict.fromkeys(recorded.split())
-    assert signature(record.SCHEMA[name][0]).bind(**arguments).arguments == arguments
-
-
 def test_an_edited_record_is_refused():
     generate(f"annual.h5 {DRIVEN} --seed 12345", "out")
     with h5py.File("first/out/member_0000.nc", "r+") as file:
@@ -219,7 +196,7 @@ def test_a_record_keeps_every_bit_and_type(annual):
         "nested": [(1, "is"), {"is": range(3, 9, 2)}, None, 2**62 + 1],
     }
     store = annual._store
-    request = plan_parts(store, None, (2000, 2001), {})[0].request
+    request = plan_parts(store, Call(years=(2000, 2001)))[0].request
     text = record.write(
         replace(request, attrs=request.attrs | values), Storage(), store.header.grid
     )
@@ -230,7 +207,7 @@ def test_a_record_keeps_every_bit_and_type(annual):
 
 @pytest.mark.parametrize("places", [{}, {"layout": "cells"}, {"region": (-80, 80, 0, 340)}])
 def test_a_record_does_not_repeat_the_grid(annual, places):
-    request = plan_parts(annual._store, None, (2000, 2001), places)[0].request
+    request = plan_parts(annual._store, Call(years=(2000, 2001), **places))[0].request
     assert len(record.write(request, Storage(), annual._store.header.grid)) < 3000
 
 

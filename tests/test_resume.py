@@ -16,7 +16,7 @@ from old_models import DATA
 from outputs import before_member
 
 import emulator
-from emulator.generate.monthly import Generator
+from emulator.generate.monthly import MonthlySource
 
 LINE = "generate model.h5 --run high --seed 1"
 OUTPUTS = ["out", "out.zarr", "out --format npy"]
@@ -35,7 +35,7 @@ def contents(output):
 
 def fail_in_member(monkeypatch, member, error):
     """Let the member's first variable be written, and stop at its second."""
-    fill = Generator.fill
+    fill = MonthlySource.fill
     reached = []
     before_member(monkeypatch, member, lambda: reached.append(member))
 
@@ -44,7 +44,7 @@ def fail_in_member(monkeypatch, member, error):
             raise error
         fill(self, pool, draws, outs, *rest, **options)
 
-    monkeypatch.setattr(Generator, "fill", failing)
+    monkeypatch.setattr(MonthlySource, "fill", failing)
 
 
 @pytest.mark.parametrize("share", [0.001, 0.5, 0.999])

@@ -13,7 +13,7 @@ from commands import refused, run
 import emulator
 from emulator import EmulatorError, EmulatorWarning
 from emulator.cli import footprints, main
-from emulator.generate.options import own_seed
+from emulator.generate.call import own_seed
 
 BASELINE = (2005, 2014)  # when the test climates have not begun to warm
 BOXES = {"north": (20, 80, -50, 60), "south": (-70, -10, 100, 250)}
@@ -148,13 +148,10 @@ def test_bad_levels_are_refused(warming, options, message, plain):
         plain.at_warming(warming, seed=1, baseline=BASELINE, **options)
 
 
-def test_pathways_share_their_weather_with_a_warning_and_keep_their_members(plain):
+def test_pathways_that_share_their_variability_keep_their_members(plain):
     driver = pathways(1, 2, 3)
-    with pytest.warns(EmulatorWarning, match="All 3 pathways get the same weather"):
-        found = plain.generate(driver, 2, 1, each="run_id", baseline=BASELINE)
+    found = plain.generate(driver, 2, 1, each="run_id", baseline=BASELINE, independent=False)
     assert found.pr.dims == ("run_id", "member", "time", "lat", "lon")
-    stated = plain.generate(driver, 2, 1, each="run_id", baseline=BASELINE, independent=False)
-    xr.testing.assert_identical(stated, found)
     for run_id in range(3):
         alone = plain.generate(driver, 2, 1, select={"run_id": run_id}, baseline=BASELINE)
         part = found.sel(run_id=run_id)
@@ -168,7 +165,7 @@ def test_pathways_share_their_weather_with_a_warning_and_keep_their_members(plai
 def test_independent_pathways_spread_as_members_do(plain):
     driver = pathways(*[2] * 30)
     options = {"seed": 1, "baseline": BASELINE, "regions": BOXES}
-    found = plain.generate(driver, each="run_id", independent=True, **options)
+    found = plain.generate(driver, each="run_id", **options)
     members = plain.generate(driver[0], 30, **options)
     assert found.pr.std("run_id").mean().item() == pytest.approx(
         members.pr.std("member").mean().item(), rel=0.1
@@ -335,12 +332,11 @@ def test_a_sweep_knows_the_outputs_of_levels_and_models():
     ]
 
 
-def test_the_command_warns_unless_told_whether_pathways_share_their_weather(plain):
+def test_the_command_gives_each_pathway_its_own_variability(plain):
     plain.save("model.h5")
     pathways(1, 2).rename("tas").to_netcdf("many.nc")
     line = "generate model.h5 --driver many.nc --each run_id --layout mean --seed 1 -o"
-    assert "same weather" in run(line, "shared.nc")
-    assert "same weather" not in run(line, "own.nc", "--independent")
+    assert "Warning" not in run(line, "own.nc")
     options = {"seed": 1, "each": "run_id", "independent": True, "layout": "mean"}
     expected = plain.generate("many.nc", **options).pr.sel(run_id=1)
     np.testing.assert_array_equal(xr.load_dataset("own/run_id=1.nc").pr, expected)

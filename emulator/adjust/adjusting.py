@@ -18,9 +18,9 @@ from emulator.core.samples import Observations
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, span_text, year_range
 from emulator.days.record import MOST_DISORDER
+from emulator.generate.call import Call, OwnPredictors
+from emulator.generate.call import Reading as DriverReading
 from emulator.generate.drivers import labelled_drivers
-from emulator.generate.options import OwnPredictors, given, stated
-from emulator.generate.options import Reading as DriverReading
 from emulator.io.runs.reading import Reading
 from emulator.model import file as model_file
 from emulator.model.fitting import OUT_OF_ORDER
@@ -56,12 +56,15 @@ def adjust(
 ) -> Store:
     check_keywords(options, AdjustOptions)
     header = store.header
-    reading = Reading.from_keywords(variables, threads, **given(options, ReadingOptions))
+    of_reading = {name: options[name] for name in options.keys() & ReadingOptions.__annotations__}
+    reading = Reading.from_keywords(variables, threads, **of_reading)
+    of_driver = {name: value for name, value in options.items() if name not in of_reading}
     wanted = None if years is None else year_range(years)
     with thread_limit(threads):
         plan = plan_observations(sources, header.stored_variables, header.months, wanted, reading)
         plan = replace(plan, grid=_cells_within_reach(header.grid, plan, reading))
-        period = _period(header, plan, global_mean, options, reading)
+        call = Call(global_mean, years=plan.years, accepted=reading.accepted, **of_driver)
+        period = _period(header, plan, call, reading)
         observations = read_observations(plan, header.months, header.calendar, reading)
         _check_order(header, observations, plan.described, reading)
 
@@ -146,19 +149,14 @@ def _check_order(header: Header, observations: Observations, files: str, reading
             reading.note(ordering.variable, f"{fact}, and was taken as equal to it there.")
 
 
-def _period(
-    header: Header,
-    plan: ObservationPlan,
-    global_mean: Any,
-    options: Mapping[str, Any],
-    reading: Reading,
-) -> _Period:
-    of_driver = given(options, DriverReading) | given(options, OwnPredictors)
-    if global_mean is not None:
-        ((_, driver),) = labelled_drivers(header, global_mean, plan.years, of_driver)
+def _period(header: Header, plan: ObservationPlan, call: Call, reading: Reading) -> _Period:
+    if call.has_driver:
+        ((_, driver),) = labelled_drivers(header, call)
         assert driver is not None
         return _Period(header.terms(driver), float(driver.values.mean()), driver.source)
-    if unused := stated(of_driver):
+    if unused := call.stated(
+        "baseline", "reference", "select", "smoothing", "first_year", "predictors"
+    ):
         raise EmulatorError(f"{listing(unused)} applies to {option('global_mean')}. Give that too.")
     return _period_of_runs(header, plan, reading)
 

@@ -10,7 +10,6 @@ from emulator.core.arrays import Array, divide
 from emulator.core.messages import EmulatorError, listing, option, warn
 from emulator.core.units import degrees_per_kelvin
 from emulator.core.variables import RATIO
-from emulator.core.years import span_text
 from emulator.io.cf import labels
 from emulator.model.header import Header
 from emulator.model.store import Store
@@ -75,17 +74,6 @@ def dataset(store: Store) -> xr.Dataset:
         fields[f"{name}_after"] = labelled(size.after, f"{name} after adjusting", units)
         fields[f"{name}_spread"] = labelled(size.widening, f"factor on the spread of {name}", "1")
     return xr.Dataset(fields)
-
-
-def origins(header: Header) -> list[str]:
-    """Say in a line what each adjustment was to."""
-    stored = {variable.name for variable in header.stored_variables}
-    return [
-        f"{listing((name for name in record.observed if name in stored), 40) or 'nothing kept'} "
-        f"to {listing(origin['files'], 3) or 'data in memory'}, {span_text(record.years)}, at a "
-        f"global mean of {record.global_mean:.2f} K from {origin['global_mean']}"
-        for record, origin in zip(header.adjustments, header.provenance["adjusted_to"], strict=True)
-    ]
 
 
 def measures(store: Store, name: str) -> dict[str, Any]:

@@ -11,14 +11,22 @@ from emulator.adjust import adjusting
 from emulator.adjust import summary as adjustment_summary
 from emulator.api import distributions, summary
 from emulator.api import distributions as diagnostics
-from emulator.api.generating import Generating, has_driver
+from emulator.api.generating import Generating
 from emulator.core.messages import EmulatorError
 from emulator.core.years import Years
 from emulator.generate import results
+from emulator.generate.call import (
+    Call,
+    Members,
+    Options,
+    ResidualOptions,
+    Sampling,
+    Variability,
+    check_call,
+)
 from emulator.generate.drivers import as_driver
-from emulator.generate.options import Members, Options, ResidualOptions, Variability, check_call
-from emulator.generate.parts import Part
-from emulator.generate.planning import plan_parts
+from emulator.generate.planning import ContentPlanner, plan_parts
+from emulator.generate.request import Part
 from emulator.generate.selection import choose_region, choose_variables
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.model import file as model_file
@@ -94,10 +102,13 @@ class Emulator(Generating):
         that adds or applies these same residuals.
         """
         check_call("residuals", options, Options)
-        if has_driver(None, options):
+        sampling = Sampling.checked(members, seed, variability)
+        call = Call.from_keywords(
+            driver=driver, years=years, sampling=sampling, residuals=True, **options
+        )
+        if call.run is not None or call.warming is not None:
             raise EmulatorError("Residuals take only a driver=. For fields, use `generate`.")
-        parts = self._parts(driver, members, seed, years, variability, options, residuals=True)
-        return results.ensemble(parts, lazy, threads)
+        return results.ensemble(self._parts(call), lazy, threads)
 
     def cdf(self, residuals: xr.Dataset | xr.DataArray) -> xr.Dataset:
         """Return each residual's probability in the table of its variable, month and cell."""
@@ -191,10 +202,8 @@ class Emulator(Generating):
             self._store.require(arrays_read_by("training_data"), "keep_training_data=True")
         model_file.write(self._store, target, overwrite, reduced=not keep_training_data)
 
-    def _plan(
-        self, driver: Any, years: Any, options: Mapping[str, Any], residuals: bool = False
-    ) -> list[Part]:
-        return plan_parts(self._store, driver, years, options, residuals=residuals)
+    def _plan(self, call: Call, plan_content: ContentPlanner) -> list[Part]:
+        return plan_parts(self._store, call, plan_content)
 
 
 def train(

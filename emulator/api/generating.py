@@ -1,31 +1,35 @@
 """The methods that generate, which one emulator and a combination of several both have.
 
-Each takes two steps: it plans the parts of the call, and hands them to what makes its result.
+Each gathers its arguments in a `Call`, plans its parts, and hands them to what makes the result.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from typing import Any, Unpack
 
 import xarray as xr
 
+from emulator.api.weather import store_of
 from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool, thread_limit
 from emulator.core.years import Years
+from emulator.days.requests import plan_days
 from emulator.generate import results, writing
-from emulator.generate.options import (
+from emulator.generate.call import (
+    Call,
     ForcedOptions,
     LevelOptions,
     Members,
     Options,
+    Sampling,
     Variability,
     check_call,
-    check_sampling,
 )
-from emulator.generate.parts import Part
-from emulator.generate.planning import add_members
+from emulator.generate.planning import ContentPlanner, plan_months
+from emulator.generate.request import Part
 from emulator.generate.results import Stream
 from emulator.generate.writing import WritingOptions, Written
 
@@ -42,10 +46,8 @@ class Generating(ABC):
     """What `Emulator` and the result of `combine` share."""
 
     @abstractmethod
-    def _plan(
-        self, driver: Any, years: Any, options: Mapping[str, Any], residuals: bool = False
-    ) -> list[Part]:
-        """Resolve all but the random part of a call."""
+    def _plan(self, call: Call, plan_content: ContentPlanner) -> list[Part]:
+        """Resolve a call on the model, or on each of them."""
 
     def generate(
         self,
@@ -69,7 +71,8 @@ class Generating(ABC):
         lazy: return Dask arrays.
         weather: a Weather, or its file. The steps are then days, which average to the months.
         each: a label of the driver's series, such as "run_id". It becomes the first dimension.
-        independent: whether each of those pathways has its own weather.
+        independent: False gives all those pathways the same variability.
+        accept: keys of doubtful input that is meant. A refusal names its key.
 
         To choose the output: variables, region ((south, north, west, east) or a mask), cells and
         nearest, layout ("grid", "cells" or "mean"), units ({"pr": "mm/month"}), longitudes
@@ -79,9 +82,10 @@ class Generating(ABC):
         smoothing (years), first_year.
         """
         check_call("generate", options, Options)
-        _require_driver(driver, options)
-        parts = self._parts(driver, members, seed, years, variability, options)
-        return results.ensemble(parts, lazy, threads)
+        sampling = Sampling.checked(members, seed, variability)
+        call = Call.from_keywords(driver=driver, years=years, sampling=sampling, **options)
+        _require_driver(call)
+        return results.ensemble(self._parts(call), lazy, threads)
 
     def at_warming(
         self,
@@ -101,14 +105,15 @@ class Generating(ABC):
         years: how many, numbered from 2001. Or (first, last), to number them yourself.
         baseline: the (first, last) year that has zero warming; 1850-1900 by default.
         reference: the ESM's temperature in K over the baseline, if its runs do not cover that.
-        independent: False gives all levels the same weather. By default each has its own.
+        independent: False gives all levels the same variability. By default each has its own.
 
         The other arguments are those of `generate`.
         """
         check_call("at_warming", options, LevelOptions)
-        levels = {"warming": () if warming is None else warming}
-        parts = self._parts(None, members, seed, years, variability, {**options, **levels})
-        return results.ensemble(parts, lazy, threads)
+        sampling = Sampling.checked(members, seed, variability)
+        levels = () if warming is None else warming
+        call = Call.from_keywords(warming=levels, years=years, sampling=sampling, **options)
+        return results.ensemble(self._parts(call), lazy, threads)
 
     @contextmanager
     def stream(
@@ -128,7 +133,9 @@ class Generating(ABC):
         driver nor levels, the members are residuals.
         """
         check_call("stream", options, Options)
-        parts = self._parts(driver, members, seed, years, variability, options)
+        sampling = Sampling.checked(members, seed, variability)
+        call = Call.from_keywords(driver=driver, years=years, sampling=sampling, **options)
+        parts = self._parts(call)
         with Pool(threads) as pool:
             run = Stream(parts, pool)
             try:
@@ -148,8 +155,9 @@ class Generating(ABC):
         The arguments are those of `generate`, but for those about members.
         """
         check_call("forced", options, ForcedOptions)
-        _require_driver(driver, options)
-        return results.forced(self._plan(driver, years, options))
+        call = Call.from_keywords(driver=driver, years=years, **options)
+        _require_driver(call)
+        return results.forced(self._parts(call))
 
     def write(
         self,
@@ -177,35 +185,24 @@ class Generating(ABC):
         destination, making = writing.split_options(path, options)
         destination.check_resumable(seed)
         destination.check_holds(writing.layout_asked(making))
-        years = making.pop("years", None)
-        variability = making.pop("variability", "multipliers")
-        residuals = making.pop("residuals", False)
-        if residuals and has_driver(None, making):
+        sampling = Sampling.checked(members, seed, making.pop("variability", "multipliers"))
+        call = Call.from_keywords(driver=driver, sampling=sampling, **making)
+        if call.residuals and (call.run is not None or call.warming is not None):
             raise EmulatorError("Give only one of run=, warming= and residuals=True.")
         with thread_limit(destination.running.threads):
-            parts = self._parts(driver, members, seed, years, variability, making, residuals)
-            return writing.write(parts, destination, inputs=[driver, *writing.files_named(making)])
+            return writing.write(self._parts(call), destination, call.inputs)
 
-    def _parts(
-        self,
-        driver: Any,
-        members: Members,
-        seed: int | None,
-        years: Any,
-        variability: str,
-        options: Mapping[str, Any],
-        residuals: bool = False,
-    ) -> list[Part]:
-        """Check every part before any is made. A seed that is drawn serves them all."""
-        parts = self._plan(driver, years, options, residuals)
-        return add_members(parts, check_sampling(members, seed, variability), options)
+    def _parts(self, call: Call) -> list[Part]:
+        """Check every part before any is made."""
+        if call.weather is None:
+            parts = self._plan(call, plan_months)
+        else:
+            parts = self._plan(call, partial(plan_days, store_of(call.weather)))
+        if call.sampling:
+            call.sampling.report()
+        return parts
 
 
-def has_driver(driver: Any, options: Mapping[str, Any]) -> bool:
-    sources = (driver, options.get("run"), options.get("warming"))
-    return any(source is not None for source in sources)
-
-
-def _require_driver(driver: Any, options: Mapping[str, Any]) -> None:
-    if not has_driver(driver, options):
+def _require_driver(call: Call) -> None:
+    if not call.has_driver:
         raise EmulatorError("A driver is needed. For variability alone, use `residuals`.")

@@ -259,7 +259,7 @@ def _adjustment_facts(store: Store) -> dict[str, Any] | None:
 def _adjustment_lines(header: Header, facts: dict[str, Any] | None) -> list[str]:
     if facts is None:
         return []
-    lines = adjustment.origins(header)
+    lines = header.adjustment_origins()
     for name, size in facts["sizes"].items():
         spread = "its gap's spread" if header.ordering(header.index_of(name)) else "spread"
         lines.append(

@@ -28,7 +28,7 @@ from emulator.days.weather import (
     cropped_blocks,
     cropped_header,
 )
-from emulator.generate.options import check_seed
+from emulator.generate.call import check_seed
 from emulator.generate.selection import choose_names, choose_region
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.io.runs.reading import Reading

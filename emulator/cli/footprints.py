@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from emulator.api.remake import place_of
 from emulator.cli.base import inputs_of, outputs_of
 from emulator.cli.flags import gather_sources
 from emulator.cli.generate import check_source
 from emulator.core.messages import EmulatorError, listing
 from emulator.drivers.alignment import check_levels
 from emulator.drivers.reading import read_each
-from emulator.generate.options import MOST_MEMBERS
+from emulator.generate.call import MOST_MEMBERS
+from emulator.generate.remake import place_of
 from emulator.generate.writers.finding import outputs_at
 from emulator.generate.writers.member_files import description_of
 from emulator.generate.writing import layout_asked, split_options

@@ -9,7 +9,7 @@ import click
 
 import emulator
 from emulator.cli import base
-from emulator.cli.flags import predictors_option
+from emulator.cli.flags import accept_option, predictors_option
 from emulator.core.messages import counted, log
 from emulator.core.years import parse_span
 
@@ -95,7 +95,7 @@ reference_option = click.option(
 independent_option = click.option(
     "--independent/--no-independent",
     default=None,
-    help="Whether each pathway or level has its own weather. Default: only levels do.",
+    help="Whether each pathway or level has its own variability, as by default.",
 )
 regions_option = click.option(
     "--regions",
@@ -148,9 +148,10 @@ running_options = base.together(
 @base.pairs_option("--select", "KEY=VALUE", "Pick one of the driver file's series: run_id=0.")
 @click.option("--each", metavar="KEY", help="Generate for every series, into OUTPUT/KEY=VALUE.")
 @independent_option
-@click.option("--smoothing", default=0, help="Smooth the driver over this many years.")
+@click.option("--smoothing", type=int, help="Smooth the driver over this many years.")
 @click.option("--first-year", type=int, help="For a driver file that has no years.")
 @predictors_option
+@accept_option
 @click.option(
     "--uncertainty/--no-uncertainty",
     default=True,

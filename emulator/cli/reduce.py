@@ -90,7 +90,7 @@ def _reduce_weather(path: Path, part: dict[str, Any]) -> _Reduced:
 def _reduce_model(
     path: Path, part: dict[str, Any], knots: int | None, tolerance: float | None
 ) -> _Reduced:
-    from emulator.model.reducer import introduced_error
+    from emulator.generate.residuals import introduced_error
 
     with emulator.open(path) as full:
         before = full.sizes()

@@ -21,7 +21,7 @@ from emulator.core.variables import ADDITIVE
 from emulator.days import matching
 from emulator.days.source import DayMaker, Output
 from emulator.days.weather import WeatherHeader, WeatherStore
-from emulator.generate.options import own_seed
+from emulator.generate.call import own_seed
 from emulator.generate.request import check_has_days, daily_units, day_edges, day_method
 from emulator.io.cf import labels
 from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
@@ -246,7 +246,7 @@ def _labelled(
     fields = {}
     for variable, array in values.items():
         units = matching.noting_daily_units(variable)
-        attrs = labels.variable_attrs(variable, units) | {"cell_methods": day_method(variable.name)}
+        attrs = labels.variable_attrs(variable, units) | {"cell_methods": day_method(variable)}
         fields[variable.name] = xr.Variable(dims, array[:, days].reshape(shape), attrs)
     kept = {*layout.outer, *layout.points.dims}
     coords = {

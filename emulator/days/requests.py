@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from emulator.api.weather import store_of
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice, listing, option
@@ -13,19 +12,18 @@ from emulator.core.samples import Variable
 from emulator.core.units import cf_units
 from emulator.days import matching
 from emulator.days.daily import weather_attrs
-from emulator.days.weather import WeatherHeader
-from emulator.generate.request import Days, OutputField, check_has_days, daily_units
+from emulator.days.source import Days
+from emulator.days.weather import WeatherHeader, WeatherStore
+from emulator.generate.call import Call
+from emulator.generate.request import OutputField, Stage, check_has_days, daily_units
 from emulator.generate.selection import Content, Where, as_names, units_for
 from emulator.model.header import Header
 
 
-def plan_days(
-    header: Header, where: Where, options: Mapping[str, Any], calendar: str, residuals: bool
-) -> Content:
-    """Check that the weather in `options` can serve this model at these places."""
-    if residuals:
+def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> Content:
+    """Check that the weather can serve this model at these places."""
+    if call.is_of_residuals:
         raise EmulatorError("Residuals have no days. Give a driver, or leave out the weather.")
-    store = store_of(options["weather"])
     weather = store.header
     if header.months != 12:
         raise EmulatorError(
@@ -34,8 +32,8 @@ def plan_days(
         )
     own = {variable.name: variable for variable in header.variables}
     given = {role: own[name] for role, name in matching.match_roles(weather, list(own)).items()}
-    chosen = _choose(weather, given, list(own), options.get("variables"))
-    fields = _fields(weather, chosen, options.get("units"))
+    chosen = _choose(weather, given, list(own), call.variables)
+    fields = _fields(weather, chosen, call.units)
     for role in chosen:  # refuse now the units that would not convert later
         for behind in matching.roles_behind(weather, role, list(given)):
             matching.daily_change(weather.variable(behind), daily_units(given[behind].units))
@@ -46,10 +44,26 @@ def plan_days(
     attrs = weather_attrs(store, list(chosen), list(with_means))
 
     def fields_over(years: range) -> tuple[OutputField, ...]:
-        check_has_days(years, calendar)
+        check_has_days(years, call.calendar or header.calendar)
         return fields
 
-    return Content(fields_over, days, attrs)
+    return Content(fields_over, (days,), attrs)
+
+
+def restore_stage(store: WeatherStore | None, name: str, recorded: Mapping[str, Any]) -> Stage:
+    """Rebuild a stage from an output's record, with the weather that the user has given."""
+    restore = {Days.name: _restore_days}[name]
+    return restore(store, **recorded)
+
+
+def _restore_days(store: WeatherStore | None, *, weather: str, cells: Array) -> Days:
+    if store is None or store.hash != weather:
+        other = f", and not with {store.hash}" if store else ""
+        raise EmulatorError(
+            f"This output was made with the weather that has the hash {weather}{other}. Give that "
+            f"one with {option('weather')}. `emulator info` shows a weather's hash."
+        )
+    return Days(store, cells)
 
 
 def _weather_cells(weather: WeatherHeader, grid: Grid, where: Where) -> Array:

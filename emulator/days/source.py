@@ -22,10 +22,12 @@ from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, TEMPERATURES, Kind
 from emulator.days import matching, method
 from emulator.days.method import SPAN, Months, Record
 from emulator.days.sequence import Route, real_days
-from emulator.days.weather import WeatherStore
-from emulator.generate.request import OutputField, Request
+from emulator.days.weather import WeatherHeader, WeatherStore
+from emulator.generate.monthly import source_for
+from emulator.generate.request import OutputField, Request, Stage
 from emulator.generate.source import ALL_YEARS, BLOCK_BYTES, TASKS_PER_THREAD, Source
 from emulator.model.header import Header
+from emulator.model.store import Store
 
 # --- The days of one tile of cells, in a few years of one member.
 #
@@ -292,14 +294,36 @@ class DayMaker:
 AHEAD_BYTES = BLOCK_BYTES / 2  # of one variable's monthly means, made at once on a walk by years
 
 
-def monthly_request(model: Header, request: Request) -> Request:
+@dataclass(frozen=True, eq=False)
+class Days(Stage):
+    """The stage that turns a request's months into days."""
+
+    weather: WeatherStore
+    cells: Array  # (model's cells,) the weather's cell at each, or -1 where it has none
+
+    name = "days"
+    makes_days = True
+
+    def source(self, store: Store, request: Request) -> "DaySource":
+        return DaySource(store, request)
+
+    def recipe(self, request: Request) -> dict[str, str]:
+        assert request.driver is not None
+        return {
+            "weather": self.weather.hash,
+            "driver with its neighbouring years": request.driver.widened().checksum(),
+        }
+
+    def recorded(self) -> dict[str, Any]:
+        return {"weather": self.weather.hash, "cells": self.cells}
+
+
+def monthly_request(model: Header, header: WeatherHeader, request: Request) -> Request:
     """Return the request for the means behind daily `request`, in the model's units and calendar.
 
     A mean temperature that was reduced away still shapes the days of the extremes.
     """
-    assert request.days is not None
     assert request.driver is not None
-    header = request.days.weather.header
     variables = model.stored_variables
     names = [variable.name for variable in variables]
     given = matching.match_roles(header, names)
@@ -311,14 +335,7 @@ def monthly_request(model: Header, request: Request) -> Request:
     fields = tuple(OutputField(i, variables[i], variables[i].units) for i in sorted(needed))
     # The phase methods give one fixed number of years.
     driver = request.driver.widened() if request.variability == "multipliers" else request.driver
-    return replace(
-        request,
-        fields=fields,
-        years=driver.years,
-        calendar=model.calendar,
-        driver=driver,
-        days=None,
-    )
+    return request.inner(fields=fields, years=driver.years, calendar=model.calendar, driver=driver)
 
 
 @dataclass
@@ -337,17 +354,18 @@ class Draw:
 
 
 class DaySource(Source):
-    def __init__(self, request: Request, monthly: Source | None) -> None:
-        """`monthly` serves the `monthly_request`. It is None if that asks for no variable."""
-        assert request.days is not None
-        self.request = request
-        self.monthly = monthly
-        self.weather: WeatherStore = request.days.weather
-        cells = request.days.cells
-        self.weather_cells = cells if request.cells is None else cells[request.cells]
+    def __init__(self, store: Store, request: Request) -> None:
+        super().__init__(store, request)
+        days = request.stages[-1]
+        assert isinstance(days, Days)
+        self.weather = days.weather
+        self.monthly = source_for(
+            store, monthly_request(store.header, days.weather.header, request)
+        )
+        self.weather_cells = days.cells if request.cells is None else days.cells[request.cells]
         self.cells = len(self.weather_cells)
-        self.noise_bytes = 4 * request.steps + (monthly.noise_bytes if monthly else 0)
-        variables = [output.variable for output in monthly.request.fields] if monthly else []
+        self.noise_bytes = 4 * request.steps + self.monthly.noise_bytes
+        variables = [output.variable for output in self.monthly.request.fields]
         self.monthly_variables = variables
         names = [variable.name for variable in variables]
         header = self.weather.header
@@ -361,10 +379,7 @@ class DaySource(Source):
         self.maker = DayMaker(self.weather, request.calendar, kinds)
 
     def noise(self, member: int) -> Draw:
-        return self.draw(member, self.monthly.noise(member) if self.monthly else None)
-
-    def draw(self, member: int, monthly: Any) -> Draw:
-        return Draw(self.maker.route(self.request.seed, member), monthly)
+        return Draw(self.maker.route(self.request.seed, member), self.monthly.noise(member))
 
     def fill(
         self,
@@ -417,7 +432,7 @@ class DaySource(Source):
         self, pool: Pool, draws: Sequence[Draw], roles: list[str], years: range, cells: slice
     ) -> dict[str, Array]:
         """Make means (members, months, cells) from December before `years` to January after."""
-        if self.monthly is None or not roles:
+        if not roles:
             return {}
         held = self.monthly.request.years
         made = range(max(years.start - 1, held.start), min(years.stop + 1, held.stop))

@@ -8,16 +8,17 @@ import xarray as xr
 
 from emulator.core.messages import EmulatorError, choice, listing, option, summarising_repeats
 from emulator.core.samples import Run
-from emulator.core.years import Years
 from emulator.drivers import alignment
 from emulator.drivers.alignment import prepare_driver
 from emulator.drivers.driver import Driver
 from emulator.drivers.reading import read_each
-from emulator.generate.options import Reading, given, stated
-from emulator.generate.parts import Labels
+from emulator.generate.call import Call
+from emulator.generate.request import Labels
 from emulator.io.files import user_path
 from emulator.model.header import Header
 from emulator.model.own_predictors import warn_if_overshoot, with_driver_predictors
+
+READING = ("select", "smoothing", "first_year", "each")  # the keywords that need a series
 
 
 class LabelledDriver(NamedTuple):
@@ -25,47 +26,39 @@ class LabelledDriver(NamedTuple):
     driver: Driver | None  # None for residuals
 
 
-def labelled_drivers(
-    header: Header, source: Any, years: Years | None, options: Mapping[str, Any]
-) -> list[LabelledDriver]:
+def labelled_drivers(header: Header, call: Call) -> list[LabelledDriver]:
     """Read what drives one call, and put it on this model's temperature scale."""
-    drivers = _temperatures(header, source, years, options)
-    predictors = options.get("predictors")
-    if drivers[0].driver is None:
-        _refuse({"predictors": predictors}, "residuals have none")
-        return drivers
-    selected = [str(value) for value in (options.get("select") or {}).values()]
+    if not call.has_driver:
+        _refuse(call.stated(*READING, "baseline", "reference", "predictors"), "residuals have none")
+        return [LabelledDriver({}, None)]
+    drivers = _temperatures(header, call)
+    selected = [str(value) for value in (call.select or {}).values()]
     complete = []
     with summarising_repeats("pathways"):
         for labels, driver in drivers:
             assert driver is not None
             warn_if_overshoot(header, driver)
             names = [*map(str, labels.values()), *selected]
-            with_own = with_driver_predictors(header, driver, predictors, names)
+            with_own = with_driver_predictors(header, driver, call.predictors, names)
             complete.append(LabelledDriver(labels, with_own))
     return complete
 
 
-def _temperatures(
-    header: Header, source: Any, years: Years | None, options: Mapping[str, Any]
-) -> list[LabelledDriver]:
-    reading = given(options, Reading)
-    each = options.get("each")
-    run = options.get("run")
-    warming = options.get("warming")
-    if sum(choice is not None for choice in (source, run, warming)) > 1:
+def _temperatures(header: Header, call: Call) -> list[LabelledDriver]:
+    if sum(choice is not None for choice in (call.driver, call.run, call.warming)) > 1:
         raise EmulatorError(f"Give only one of a driver, {option('run')} and {option('warming')}.")
-    if warming is not None:
-        return _levels(header, warming, years, reading | {"each": each})
-    if run is not None:
-        source = _training_run(header, run)
-    if source is None:
-        _refuse(reading | {"each": each}, "residuals have none")
-        return [LabelledDriver({}, None)]
+    if call.warming is not None:
+        return _levels(header, call)
+    source = call.driver if call.run is None else _training_run(header, call.run)
     _refuse_several_files(source)
-    if each:
-        return _pathways(header, source, each, years, reading)
-    return [LabelledDriver({}, _aligned(header, source, years, reading))]
+    if not call.each:
+        return [LabelledDriver({}, _aligned(header, source, call, call.select))]
+    pathways = read_each(source, call.each, select=call.select)
+    with summarising_repeats("pathways"):
+        return [
+            LabelledDriver({call.each: label}, _aligned(header, series, call, select=None))
+            for label, series in pathways.items()
+        ]
 
 
 def as_driver(run: Run) -> xr.DataArray:
@@ -97,49 +90,36 @@ def _training_run(header: Header, name: str) -> xr.DataArray:
     return as_driver(runs[name])
 
 
-def _aligned(
-    header: Header, source: Any, years: Years | None, reading: Mapping[str, Any]
-) -> Driver:
+def _aligned(header: Header, source: Any, call: Call, select: Mapping[str, Any] | None) -> Driver:
     return prepare_driver(
         source,
         header.runs,
         true_global_mean=header.true_global_mean,
-        years=years,
+        years=call.years,
         preindustrial=header.preindustrial,
-        **reading,
+        baseline=call.baseline,
+        reference=call.reference,
+        select=select,
+        smoothing=0 if call.smoothing is None else call.smoothing,
+        first_year=call.first_year,
     )
 
 
-def _pathways(
-    header: Header, source: Any, key: str, years: Years | None, reading: dict[str, Any]
-) -> list[LabelledDriver]:
-    pathways = read_each(source, key, select=reading.pop("select", None))
-    with summarising_repeats("pathways"):
-        return [
-            LabelledDriver({key: label}, _aligned(header, series, years, reading))
-            for label, series in pathways.items()
-        ]
-
-
-def _levels(
-    header: Header, warming: Any, years: Years | None, reading: dict[str, Any]
-) -> list[LabelledDriver]:
-    baseline = reading.pop("baseline", None)
-    reference = reading.pop("reference", None)
-    _refuse(reading, "warming levels have none")
+def _levels(header: Header, call: Call) -> list[LabelledDriver]:
+    _refuse(call.stated(*READING), "warming levels have none")
     drivers = alignment.steady_drivers(
-        warming,
+        call.warming,
         header.runs,
         true_global_mean=header.true_global_mean,
-        years=years,
-        baseline=baseline,
-        reference=reference,
+        years=call.years,
+        baseline=call.baseline,
+        reference=call.reference,
         preindustrial=header.preindustrial,
     )
     return [LabelledDriver({"warming": level}, driver) for level, driver in drivers.items()]
 
 
-def _refuse(options: Mapping[str, Any], reason: str) -> None:
-    """Refuse the keywords that are set, since without a driver they would do nothing."""
-    if unused := stated(options):
-        raise EmulatorError(f"{listing(unused)} applies to a driver, and {reason}.")
+def _refuse(keywords: list[str], reason: str) -> None:
+    """Refuse these keywords, since without a driver they would do nothing."""
+    if keywords:
+        raise EmulatorError(f"{listing(keywords)} applies to a driver, and {reason}.")

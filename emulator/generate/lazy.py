@@ -11,11 +11,9 @@ import numpy as np
 from emulator.core.arrays import Array, checksum
 from emulator.core.messages import require
 from emulator.core.threads import Pool
-from emulator.days.source import DaySource, monthly_request
-from emulator.generate.monthly import Draw, Noise
+from emulator.generate.monthly import source_for
 from emulator.generate.request import Request, recipe
-from emulator.generate.source import LARGEST_BATCH
-from emulator.generate.sources import source_for
+from emulator.generate.source import LARGEST_BATCH, Source
 from emulator.model.store import Store
 
 CHUNK_BYTES = 32e6
@@ -46,7 +44,7 @@ def ensemble(model: Any, request: Request) -> list[Any]:
     wanted = dask.delayed(request, name=f"request-{token}", traverse=False)
     if request.averaged:
         return _fields(_means, (model, wanted), request, _chunk_of_means(request))
-    shared = dask.delayed(_Shared)(model, wanted, dask_key_name=f"shared-{token}")
+    shared = dask.delayed(_Shared)(wanted, dask_key_name=f"shared-{token}")
     return _fields(_values, (model, shared), request, _chunk_of_values(request))
 
 
@@ -100,23 +98,25 @@ class _Shared:
     and a quantile over members would hold the whole ensemble.
     """
 
-    def __init__(self, store: Store, request: Request) -> None:
+    def __init__(self, request: Request) -> None:
         self.request = request
         self.cell_at = request.grid.cell_at().reshape(request.grid.shape)
-        drawn_for = monthly_request(store.header, request) if request.days else request
-        self.noise = Noise(store.header, drawn_for, store.take("modes", None, None))
-        self._drawn: dict[int, Draw] = {}
+        self._source: Source | None = None
+        self._drawn: dict[int, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_drawn": {}}
+        return vars(self) | {"_source": None, "_drawn": {}}
 
-    def weights(self, member: int) -> Draw:
+    def noise(self, store: Store, member: int) -> Any:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""
-        if (weights := self._drawn.get(member)) is None:
-            weights = self.noise(member)
-            if (len(self._drawn) + 1) * weights.nbytes <= WEIGHT_BYTES:
-                self._drawn[member] = weights
-        return weights
+        if self._source is None:  # It only draws, so one cell will do.
+            cell = np.arange(1) if self.request.cells is None else self.request.cells[:1]
+            self._source = source_for(store, replace(self.request, cells=cell))
+        if (draw := self._drawn.get(member)) is None:
+            draw = self._source.noise(member)
+            if (len(self._drawn) + 1) * self._source.noise_bytes <= WEIGHT_BYTES:
+                self._drawn[member] = draw
+        return draw
 
 
 def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array:
@@ -131,10 +131,8 @@ def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array
         cells = cell_at.ravel()[places]
         cells = cells if request.cells is None else request.cells[cells]
         part = replace(request, fields=(request.fields[field],), cells=cells)
-        source = source_for(store, part, shared.noise)
-        draws: list[Any] = [shared.weights(member) for member in members]
-        if isinstance(source, DaySource):
-            draws = list(map(source.draw, members, draws))
+        source = source_for(store, part)
+        draws = [shared.noise(store, member) for member in members]
         with Pool(1) as pool:  # Dask has the threads
             source.fill(pool, draws, {0: out}, places)
     return out.reshape(len(members), request.steps, *cell_at.shape)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -26,7 +26,13 @@ from emulator.model.predictors import Terms
 from emulator.model.store import Store
 from emulator.model.variability import VARIABILITIES, Record
 
-# --- Draw all that is random about a member, and pair it with its pathway.
+
+def source_for(store: Store, request: Request) -> Source:
+    """Return what generates a request's values: its last stage, or else the model itself."""
+    if not request.stages:
+        return MonthlySource(store, request)
+    source: Source = request.stages[-1].source(store, request)
+    return source
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +111,7 @@ TILE_WIDTH = 1024  # columns. With half as many, threads wait for Python, and ta
 
 
 class _Where(NamedTuple):
-    """A tile's place in the arrays that a Generator has read."""
+    """A tile's place in the arrays that a MonthlySource has read."""
 
     variable: int
     month: int
@@ -119,26 +125,30 @@ class _Member(NamedTuple):
     forcings: list[Forcing]
 
 
-class Generator(Source):
+class MonthlySource(Source):
     """Generates the annual or monthly values of one request."""
 
-    def __init__(self, store: Store, request: Request, noise: Noise | None = None) -> None:
-        self.request = request
+    def __init__(self, store: Store, request: Request) -> None:
+        super().__init__(store, request)
         self._header = store.header
-        self._variables = self._header.with_anchors(request.variables)
+        self._variables = self._header.with_anchors(request.variables or [0])  # or it only draws
         arrays = store.read("generate", self._variables, request.cells)
         self._arrays = {name: read_only(array) for name, array in arrays.items()}
         self._marginals = [self._header.marginal(index) for index in self._variables]
         self._pivots = [self._header.error_pivot(index) for index in self._variables]
-        self._noise = noise or Noise(self._header, request, arrays["modes"])
+        self.draw = Noise(self._header, request, arrays["modes"])
         samples = self._header.samples
         self._dry_scores = ndtri(np.arange(samples + 1) / samples).astype("f4")
         self.cells = arrays["loadings"].shape[2]
         self.noise_bytes = 4 * len(request.years) * self._header.modes
 
-    def noise(self, member: int, request: Request | None = None) -> Draw:
-        """Draw a member. `request` may give it another driver and seed, over the same years."""
-        return self._noise(member, request)
+    def noise(self, member: int) -> Draw:
+        return self.draw(member)
+
+    def ensembles(self, pool: Pool, requests: Sequence[Request]) -> list[Array]:
+        members = len(self.request.members)
+        together = _Pathways(self, requests).ensemble(pool, range(len(requests) * members))
+        return [values.reshape(len(requests), members, *values.shape[1:]) for values in together]
 
     def fill(
         self,
@@ -222,6 +232,28 @@ class Generator(Source):
         loadings = Loadings(self._arrays["loadings"][where], workspaces.pool)
         pivot = self._pivots[where.variable]
         return _UnpackedTile(where.variable, marginal, pivot, loadings, tile, scratch)
+
+
+class _Pathways(Source):
+    """The members of several requests that differ only in their driver and seed, as one ensemble.
+
+    The model is read once, and a tile is unpacked once for a whole batch of pathways. Members are
+    numbered from 0 here: all of the first request's, then those of the next.
+    """
+
+    def __init__(self, source: MonthlySource, requests: Sequence[Request]) -> None:
+        super().__init__(source.store, source.request)
+        self._source = source
+        self._requests = requests
+        self.cells = source.cells
+        self.noise_bytes = source.noise_bytes
+
+    def noise(self, member: int) -> Draw:
+        pathway, position = divmod(member, len(self.request.members))
+        return self._source.draw(self.request.members[position], self._requests[pathway])
+
+    def fill(self, *arguments: Any, **keywords: Any) -> None:
+        self._source.fill(*arguments, **keywords)
 
 
 class _UnpackedTile(NamedTuple):

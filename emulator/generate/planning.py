@@ -1,23 +1,20 @@
-"""Turn the arguments of a call into requests, checked once, before anything is generated."""
+"""Resolve a call on one model into requests, all checked before anything is generated."""
 
-from collections.abc import Mapping
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from emulator.adjust import summary
 from emulator.core.arrays import checksum
-from emulator.core.messages import EmulatorError, option, switch, warn
+from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.version import __version__
-from emulator.core.years import Years, span_text, year_range
-from emulator.days.requests import plan_days
+from emulator.core.years import span_text, year_range
 from emulator.drivers.alignment import PREINDUSTRIAL
 from emulator.drivers.driver import Driver
+from emulator.generate.call import Call, Sampling, own_seed
 from emulator.generate.drivers import labelled_drivers
-from emulator.generate.options import Places, Sampling, given
-from emulator.generate.parts import Part
-from emulator.generate.request import Request
+from emulator.generate.request import Labels, Part, Request
 from emulator.generate.selection import (
     Content,
     Where,
@@ -28,126 +25,106 @@ from emulator.generate.selection import (
 from emulator.model.header import Header
 from emulator.model.store import Store
 
-
-def plan_parts(
-    store: Store,
-    driver: Any,
-    years: Years | None,
-    options: Mapping[str, Any],
-    calendar: str | None = None,
-    residuals: bool = False,
-) -> list[Part]:
-    """Resolve all but the random part. `calendar` takes the place of the model's own.
-
-    Without a driver, or with `residuals`, the parts are of the variability alone.
-    """
-    store.check_open()
-    header = store.header
-    calendar = calendar or header.calendar
-    drivers = labelled_drivers(header, driver, years, options)
-    residuals = residuals or drivers[0].driver is None
-    uncertainty = not residuals and _draws_fit_error(header, options)
-    where = choose_places(header.grid, **given(options, Places))
-    plan_content = _plan_months if options.get("weather") is None else plan_days
-    content = plan_content(header, where, options, calendar, residuals)
-    shared_attrs = _model_attrs(store) | {"selection": describe_places(where, options)}
-    shared_attrs |= content.attrs
-    parts = []
-    for labels, aligned in drivers:
-        span = _years_of(aligned, years)
-        request = Request(
-            fields=content.fields_over(span),
-            days=content.days,
-            cells=where.cells,
-            grid=where.grid,
-            layout=where.layout,
-            regions=where.regions,
-            years=span,
-            months=header.months,
-            calendar=calendar,
-            driver=None if residuals else aligned,
-            spread_driver=aligned if residuals else None,
-            uncertainty=uncertainty,
-            attrs=shared_attrs | _driver_attrs(aligned, options) | _terms_attrs(header, aligned),
-        )
-        parts.append(Part(labels, store, request))
-    return parts
+# Chooses the output's variables, and the stages that make them. Days have their own.
+ContentPlanner = Callable[[Header, Where, Call], Content]
 
 
-def _plan_months(
-    header: Header, where: Where, options: Mapping[str, Any], calendar: str, residuals: bool
-) -> Content:
+def plan_months(header: Header, where: Where, call: Call) -> Content:
     """Plan output in the model's own steps, which are months or years."""
     fields_over = partial(
         choose_fields,
         header,
-        calendar=calendar,
-        residuals=residuals,
-        variables=options.get("variables"),
-        units=options.get("units"),
+        calendar=call.calendar or header.calendar,
+        residuals=call.is_of_residuals,
+        variables=call.variables,
+        units=call.units,
     )
-    return Content(cache(fields_over), days=None, attrs={})  # pathways mostly share their years
+    return Content(cache(fields_over), stages=(), attrs={})  # pathways mostly share their years
 
 
-def add_members(parts: list[Part], sampling: Sampling, options: Mapping[str, Any]) -> list[Part]:
-    """Give the parts their members. Each ESM has its own weather; a pathway or level may."""
-    pathway_key = options.get("each") or "warming"
-    sharing = [] if _is_independent(parts, options) else [pathway_key]
-    sampled = []
-    for labels, store, request in parts:
-        own = [label for key, label in labels.items() if key not in sharing]
-        sampled.append(Part(labels, store, sampling.applied_to(request, store.header, own)))
-    return sampled
+def plan_parts(
+    store: Store, call: Call, plan_content: ContentPlanner = plan_months, esm: str | None = None
+) -> list[Part]:
+    """Return a part for each pathway or warming level. `esm` names the model among several."""
+    store.check_open()
+    header = store.header
+    residuals = call.is_of_residuals
+    # A model of format 1 has no error of the fit to draw.
+    uncertainty = bool(call.uncertainty) and not residuals and header.fit_error is not None
+    drivers = labelled_drivers(header, call)
+    where = choose_places(header.grid, call)
+    content = plan_content(header, where, call)
+    is_independent = _is_independent(call, is_combined=esm is not None)
+    of_model: Labels = {} if esm is None else {"esm": esm}
+    shared_attrs = _model_attrs(store) | {"selection": describe_places(where, call)} | content.attrs
+    if call.accepted.used:
+        shared_attrs["accepted"] = ", ".join(sorted(call.accepted.used))
 
-
-def _is_independent(parts: list[Part], options: Mapping[str, Any]) -> bool:
-    """Say whether each pathway or level has its own weather. By default only levels do."""
-    stated = options.get("independent")
-    each = options.get("each")
-    if stated not in (True, False, None):
-        raise EmulatorError(f"independent is True or False, not {stated!r}.")
-    if options.get("warming") is not None:
-        return True if stated is None else bool(stated)
-    if not each:
-        is_true_anyway = stated and "esm" in parts[0].labels  # ESMs never share their weather
-        if stated is not None and not is_true_anyway:
-            raise EmulatorError(
-                f"{option('independent')} says whether pathways or warming levels share their "
-                f"weather, so it needs {option('each')} or {option('warming')}."
-            )
-        return False
-    pathways = {part.labels[each] for part in parts}
-    if stated is None and len(pathways) > 1:
-        warn(
-            f"All {len(pathways)} pathways get the same weather, so the spread across them leaves "
-            f"it out. Give each its own with {switch('independent')}, or confirm with "
-            "--no-independent (independent=False)."
+    sampling = call.sampling or Sampling(members=(), seed=0)
+    parts = []
+    for labels, driver in drivers:
+        years = _years_of(driver, call)
+        _check_lengths(header, sampling.variability, years)
+        own_labels = (of_model | labels if is_independent else of_model).values()
+        seed = reduce(own_seed, own_labels, sampling.seed)
+        attrs = shared_attrs | _driver_attrs(driver, call) | _terms_attrs(header, driver)
+        if call.sampling:
+            attrs |= {"seed": sampling.seed, "variability": sampling.variability}
+            if header.fit_error and not residuals:
+                attrs["uncertainty"] = int(uncertainty)
+            if own_labels:
+                attrs["own_seed"] = seed
+        request = Request(
+            fields=content.fields_over(years),
+            stages=content.stages,
+            cells=where.cells,
+            grid=where.grid,
+            layout=where.layout,
+            regions=where.regions,
+            years=years,
+            months=header.months,
+            calendar=call.calendar or header.calendar,
+            driver=None if residuals else driver,
+            spread_driver=driver if residuals else None,
+            members=sampling.members,
+            seed=seed,
+            variability=sampling.variability,
+            uncertainty=uncertainty,
+            attrs=attrs,
         )
-    return bool(stated)
+        parts.append(Part(of_model | labels, store, request))
+    return parts
 
 
-def _draws_fit_error(header: Header, options: Mapping[str, Any]) -> bool:
-    """Say whether members draw an error of the fit. A model of format 1 has none to draw."""
-    wanted = options.get("uncertainty", True)
-    if wanted not in (True, False):
-        raise EmulatorError(f"uncertainty is True or False, not {wanted!r}.")
-    return bool(wanted) and header.fit_error is not None
+def _is_independent(call: Call, is_combined: bool) -> bool:
+    """Say whether each pathway or level has its own variability, as each ESM always has."""
+    if call.warming is not None or call.each:
+        return call.independent is None or bool(call.independent)
+    if call.independent is not None and not (call.independent and is_combined):
+        raise EmulatorError(
+            f"{option('independent')} says whether pathways or warming levels share their "
+            f"variability, so it needs {option('each')} or {option('warming')}."
+        )
+    return False
 
 
-def _terms_attrs(header: Header, driver: Driver | None) -> dict[str, Any]:
-    """Record what else shapes the response: the user's predictors and, for the lag, the past."""
-    if driver is None or not header.predictors.further:
-        return {}
-    own = {f"predictor_{name}": values.copy() for name, values in driver.predictors.items()}
-    return own | {"terms_checksum": checksum(header.terms(driver).values)}
-
-
-def _years_of(driver: Driver | None, years: Years | None) -> range:
+def _years_of(driver: Driver | None, call: Call) -> range:
     if driver is not None:
         return year_range(driver.years)
-    if years is None:
+    if call.years is None:
         raise EmulatorError(f"Residuals need {option('years', '2015-2100', 'range(2015, 2101)')}.")
-    return year_range(years)
+    return year_range(call.years)
+
+
+def _check_lengths(header: Header, variability: str, years: range) -> None:
+    """The phase methods reshuffle a whole training run, so they give that many years."""
+    lengths = {len(run.years) for run in header.runs}
+    if variability != "multipliers" and lengths != {len(years)}:
+        raise EmulatorError(
+            f"Variability '{variability}' needs training runs of one length, and gives that "
+            f"length. The runs have {listing(sorted(lengths))} years, and {len(years)} "
+            f"were asked for. Cut them to match with {option('years')}, or use 'multipliers'."
+        )
 
 
 def _model_attrs(store: Store) -> dict[str, Any]:
@@ -156,11 +133,11 @@ def _model_attrs(store: Store) -> dict[str, Any]:
     if esm:
         attrs["emulated_model"] = esm
     if store.header.adjustments:
-        attrs["bias_adjustment"] = "; ".join(summary.origins(store.header))
+        attrs["bias_adjustment"] = "; ".join(store.header.adjustment_origins())
     return attrs
 
 
-def _driver_attrs(driver: Driver | None, options: Mapping[str, Any]) -> dict[str, Any]:
+def _driver_attrs(driver: Driver | None, call: Call) -> dict[str, Any]:
     if driver is None:
         return {}
     attrs = {
@@ -168,10 +145,18 @@ def _driver_attrs(driver: Driver | None, options: Mapping[str, Any]) -> dict[str
         "driver_alignment": " ".join([driver.alignment, *driver.notes]),
         "driver_first_year": np.int32(driver.years.start),
         "driver_values": driver.values.copy(),
-        "baseline": "none" if options.get("warming") is None else span_text(PREINDUSTRIAL),
+        "baseline": "none" if call.warming is None else span_text(PREINDUSTRIAL),
     }
-    if options.get("baseline") is not None:
-        attrs["baseline"] = span_text(year_range(options["baseline"]))
-    if options.get("reference") is not None:
-        attrs["reference"] = float(options["reference"])
+    if call.baseline is not None:
+        attrs["baseline"] = span_text(year_range(call.baseline))
+    if call.reference is not None:
+        attrs["reference"] = float(call.reference)
     return attrs
+
+
+def _terms_attrs(header: Header, driver: Driver | None) -> dict[str, Any]:
+    """Record what else shapes the response: the user's predictors and, for the lag, the past."""
+    if driver is None or not header.predictors.further:
+        return {}
+    own = {f"predictor_{name}": values.copy() for name, values in driver.predictors.items()}
+    return own | {"terms_checksum": checksum(header.terms(driver).values)}

@@ -2,14 +2,21 @@
 
 The record holds the request as it was resolved, and not the user's arguments. So it needs no
 driver, mask or shapefile to be read back, but only the model and the weather, which it names by
-their hashes. `SCHEMA` is the format: it says under which name each class and field is stored.
+their hashes.
+
+Each thing in a record has a pair of functions here. `_of_x` spells out the names under which it is
+stored, and `_x` takes those names as its keywords. The names are frozen, and owe nothing to those
+of our classes. To store something more, add it to both, with a default in `_x` that gives what
+older records meant. A stage of the request keeps its own fields: see `Stage.recorded`.
+
+Format 1 differs from 2 only in that it tags each thing with a type, and in its one stage, `days`.
 """
 
 import base64
 import json
 import zlib
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +26,16 @@ from emulator.core.arrays import MANTISSA_BITS, Array, checksum, round_in_place
 from emulator.core.grid import Coordinate, Grid, Regions
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.samples import Variable
-from emulator.core.variables import Additive, Bounded, Ratio
+from emulator.core.variables import Additive, Bounded, Kind, Ratio
 from emulator.drivers.driver import Driver
-from emulator.generate.request import Days, OutputField, Request
+from emulator.generate.request import OutputField, Request, Stage
 
-# --- How values are stored, and how the work of storing them is done.
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
+KINDS: dict[str, type[Kind]] = {"additive": Additive, "ratio": Ratio, "bounded": Bounded}
+
+Stored = dict[str, Any]  # one thing, under its frozen names
+RestoreStage = Callable[[str, Mapping[str, Any]], Stage]  # from its name and what it recorded
 
 FORMATS = ("netcdf", "npy", "zarr")
 
@@ -67,48 +79,24 @@ class Running:
             raise EmulatorError(f"Give {option('resume')} or {option('overwrite')}, not both.")
 
 
-# --- An output's record: the request that made it, whole, as JSON.
-
-FORMAT = 1
-# Frozen. Each stored name, with the class that it stands for and the names of its stored fields.
-SCHEMA: dict[str, tuple[type, str]] = {
-    "Request": (
-        Request,
-        "fields cells grid layout years months calendar driver attrs members seed "
-        "variability regions uncertainty spread_driver days",
-    ),
-    "OutputField": (OutputField, "index variable units scale offset"),
-    "Variable": (Variable, "name units kind standard_name long_name"),
-    "Additive": (Additive, "lowest highest"),
-    "Ratio": (Ratio, "lowest highest"),
-    "Bounded": (Bounded, "lowest highest"),
-    "Driver": (
-        Driver,
-        "years values source alignment notes past predictors future predictors_around",
-    ),
-    "Grid": (Grid, "dims shape coords lat_name lon_name index area"),
-    "Coordinate": (Coordinate, "dims values attrs"),
-    "Regions": (Regions, "names region cell share"),
-    "Days": (Days, "weather cells"),
-}
-
-
 def write(request: Request, storage: Storage, model_grid: Grid) -> str:
     """Record all but the members, so that every member of an ensemble has the same record."""
-    known = _known(model_grid, request.cells)
     content = {
         "model": request.attrs["model_hash"],
-        "storage": asdict(storage),
+        "storage": _of_storage(storage),
         "cells": _encode(request.cells, {}),
-        "request": _encode(replace(request, members=()), known),
+        "request": _encode(_of_request(request, model_grid), _known(model_grid, request.cells)),
     }
     return _compact({"format": FORMAT, "checksum": _checksum(content)} | content)
 
 
 @dataclass(frozen=True)
 class Record:
+    """A record as it was read from an output, whole and of a format that we know."""
+
     path: Path  # of the output that holds it
-    content: dict[str, Any]
+    format: int
+    content: Stored
 
     @classmethod
     def read(cls, path: Path, text: str) -> "Record":
@@ -120,9 +108,9 @@ class Record:
             is_whole = False
         if not is_whole:
             raise EmulatorError(f"The record in {path} is damaged, or was edited. Use a good copy.")
-        if version != FORMAT:
+        if version not in READABLE_FORMATS:
             raise _too_new(path)
-        return cls(path, content)
+        return cls(path, version, content)
 
     @property
     def model_hash(self) -> str:
@@ -130,17 +118,18 @@ class Record:
 
     @property
     def storage(self) -> Storage:
-        return Storage(**self.content["storage"])
+        return _storage(**self.content["storage"])
 
-    def request(self, model_grid: Grid, with_hash: Callable[[str], Any]) -> Request:
-        """Rebuild the request, without members. `with_hash` supplies the weather, if it had one."""
-        cells = _Decoder({}, with_hash).decode(self.content["cells"])
+    def request(self, model_grid: Grid, restore_stage: RestoreStage) -> Request:
+        """Rebuild the request, without members."""
         try:
-            request = _Decoder(_known(model_grid, cells), with_hash).decode(self.content["request"])
-        except (KeyError, TypeError) as error:  # a class or a field that this version lacks
+            cells = _decode(self.content["cells"], {})
+            stored = _decode(self.content["request"], _known(model_grid, cells))
+            if self.format == 1:
+                stored = _from_format_1(**stored)
+            return _request(model_grid, restore_stage, **stored)
+        except (KeyError, TypeError) as error:  # a name that this version lacks
             raise _too_new(self.path) from error
-        assert isinstance(request, Request)
-        return request
 
 
 def _too_new(path: Path) -> EmulatorError:
@@ -155,77 +144,279 @@ def _checksum(content: dict[str, Any]) -> str:
     return checksum(_compact(content).encode())
 
 
-def _known(grid: Grid, cells: Array | None) -> dict[str, Any]:
-    """Name the large things that the model holds, so that a record need not repeat them."""
+# The schema: the names under which each thing is stored.
+
+
+def _of_storage(storage: Storage) -> Stored:
+    return {
+        "format": storage.format,
+        "compression": storage.compression,
+        "keep_bits": storage.keep_bits,
+    }
+
+
+def _storage(*, format: str, compression: int, keep_bits: int | None) -> Storage:
+    return Storage(format=format, compression=compression, keep_bits=keep_bits)
+
+
+def _of_request(request: Request, model_grid: Grid) -> Stored:
+    return {
+        "fields": [_of_field(field) for field in request.fields],
+        "cells": request.cells,
+        "grid": None if request.grid is model_grid else _of_grid(request.grid),
+        "layout": request.layout,
+        "regions": request.regions and _of_regions(request.regions),
+        "years": request.years,
+        "months": request.months,
+        "calendar": request.calendar,
+        "driver": request.driver and _of_driver(request.driver),
+        "spread_driver": request.spread_driver and _of_driver(request.spread_driver),
+        "seed": request.seed,
+        "variability": request.variability,
+        "uncertainty": request.uncertainty,
+        "stages": [[stage.name, stage.recorded()] for stage in request.stages],
+        "attrs": request.attrs,
+    }
+
+
+def _request(
+    model_grid: Grid,
+    restore_stage: RestoreStage,
+    *,
+    fields: list[Stored],
+    cells: Array | None,
+    grid: Stored | None,
+    layout: str,
+    regions: Stored | None,
+    years: range,
+    months: int,
+    calendar: str,
+    driver: Stored | None,
+    spread_driver: Stored | None,
+    seed: int,
+    variability: str,
+    uncertainty: bool,
+    stages: list[tuple[str, Stored]],
+    attrs: dict[str, Any],
+) -> Request:
+    return Request(
+        fields=tuple(_field(**field) for field in fields),
+        cells=cells,
+        grid=_grid(**grid) if grid else model_grid,
+        layout=layout,
+        regions=_regions(**regions) if regions else None,
+        years=years,
+        months=months,
+        calendar=calendar,
+        driver=_driver(**driver) if driver else None,
+        spread_driver=_driver(**spread_driver) if spread_driver else None,
+        seed=seed,
+        variability=variability,
+        uncertainty=uncertainty,
+        stages=tuple(restore_stage(name, stored) for name, stored in stages),
+        attrs=attrs,
+    )
+
+
+def _from_format_1(*, members: tuple[()], days: Stored | None, **others: Any) -> Stored:
+    """Turn a request of format 1 into one of format 2."""
+    return others | {"stages": [("days", days)] if days else []}
+
+
+def _of_field(field: OutputField) -> Stored:
+    return {
+        "index": field.index,
+        "variable": _of_variable(field.variable),
+        "units": field.units,
+        "scale": field.scale,
+        "offset": field.offset,
+    }
+
+
+def _field(
+    *, index: int, variable: Stored, units: str, scale: Array | None, offset: float
+) -> OutputField:
+    return OutputField(index, _variable(**variable), units, scale, offset)
+
+
+def _of_variable(variable: Variable) -> Stored:
+    kind = variable.kind
+    (kind_name,) = (name for name, known in KINDS.items() if type(kind) is known)
+    return {
+        "name": variable.name,
+        "units": variable.units,
+        "kind": {"name": kind_name, "lowest": kind.lowest, "highest": kind.highest},
+        "standard_name": variable.standard_name,
+        "long_name": variable.long_name,
+        "cell_methods": variable.cell_methods,
+    }
+
+
+def _variable(
+    *,
+    name: str,
+    units: str,
+    kind: Stored,
+    standard_name: str,
+    long_name: str,
+    cell_methods: str = "",
+) -> Variable:
+    limited = KINDS[kind["name"]](kind["lowest"], kind["highest"])
+    return Variable(name, units, limited, standard_name, long_name, cell_methods)
+
+
+def _of_driver(driver: Driver) -> Stored:
+    return {
+        "years": driver.years,
+        "values": driver.values,
+        "source": driver.source,
+        "alignment": driver.alignment,
+        "notes": driver.notes,
+        "past": driver.past,
+        "future": driver.future,
+        "predictors": driver.predictors,
+        "predictors_around": driver.predictors_around,
+    }
+
+
+def _driver(
+    *,
+    years: range,
+    values: Array,
+    source: str,
+    alignment: str,
+    notes: tuple[str, ...],
+    past: Array | None,
+    future: Array | None,
+    predictors: dict[str, Array],
+    predictors_around: dict[str, tuple[float, float]],
+) -> Driver:
+    return Driver(
+        years=years,
+        values=values,
+        source=source,
+        alignment=alignment,
+        notes=notes,
+        past=past,
+        future=future,
+        predictors=predictors,
+        predictors_around=predictors_around,
+    )
+
+
+def _of_grid(grid: Grid) -> Stored:
+    coords = {
+        name: {"dims": coord.dims, "values": coord.values, "attrs": coord.attrs}
+        for name, coord in grid.coords.items()
+    }
+    return {
+        "dims": grid.dims,
+        "shape": grid.shape,
+        "coords": coords,
+        "lat_name": grid.lat_name,
+        "lon_name": grid.lon_name,
+        "index": grid.index,
+        "area": grid.area,
+    }
+
+
+def _grid(
+    *,
+    dims: tuple[str, ...],
+    shape: tuple[int, ...],
+    coords: dict[str, Stored],
+    lat_name: str,
+    lon_name: str,
+    index: Array,
+    area: Array,
+) -> Grid:
+    coordinates = {
+        name: Coordinate(coord["dims"], coord["values"], coord["attrs"])
+        for name, coord in coords.items()
+    }
+    return Grid(dims, shape, coordinates, lat_name, lon_name, index, area)
+
+
+def _of_regions(regions: Regions) -> Stored:
+    return {
+        "names": regions.names,
+        "region": regions.region,
+        "cell": regions.cell,
+        "share": regions.share,
+    }
+
+
+def _regions(*, names: tuple[str, ...], region: Array, cell: Array, share: Array) -> Regions:
+    return Regions(names, region, cell, share)
+
+
+# Values as JSON, with every bit and type kept.
+
+
+def _known(grid: Grid, cells: Array | None) -> dict[str, Array | None]:
+    """Name the large arrays that the model holds, so that a record need not repeat them."""
     chosen = slice(None) if cells is None else cells
     return {
-        "grid": grid,
         "cells": cells,
         "area": grid.area[chosen],
         "lat": grid.lat[chosen],
         "lon": grid.lon[chosen],
+        "grid": None,  # how format 1 names the model's own
     }
 
 
-def _encode(value: Any, known: dict[str, Any]) -> Any:
+def _encode(value: Any, known: Mapping[str, Array | None]) -> Any:
     """Keep what JSON has. Anything else becomes an object, whose "is" says what it was."""
-    if isinstance(value, np.generic):
-        return {"is": "scalar", "dtype": value.dtype.str, "value": value.item()}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    for name, thing in known.items():
-        if value is thing or _are_same_array(value, thing):
-            return {"is": "known", "name": name}
-    if isinstance(value, np.ndarray):
-        return {"is": "array"} | _pack(value)
-    if isinstance(value, range):
-        return {"is": "range", "items": [value.start, value.stop, value.step]}
+    match value:
+        case np.generic():
+            return {"is": "scalar", "dtype": value.dtype.str, "value": value.item()}
+        case np.ndarray():
+            for name, array in known.items():
+                if array is not None and _are_same(value, array):
+                    return {"is": "known", "name": name}
+            return {"is": "array"} | _pack(value)
+        case range():
+            return {"is": "range", "items": [value.start, value.stop, value.step]}
+        case list():
+            return [_encode(item, known) for item in value]
+        case tuple():
+            return {"is": "tuple", "items": _encode(list(value), known)}
+        case dict():
+            items = {key: _encode(item, known) for key, item in value.items()}
+            return {"is": "dict", "items": items} if "is" in items else items
+    return value
+
+
+def _decode(value: Any, known: Mapping[str, Array | None]) -> Any:
     if isinstance(value, list):
-        return [_encode(item, known) for item in value]
-    if type(value) is tuple:
-        return {"is": "tuple", "items": [_encode(item, known) for item in value]}
-    if isinstance(value, dict):
-        return {"is": "dict", "items": {key: _encode(item, known) for key, item in value.items()}}
-    for name, (stored_class, stored_fields) in SCHEMA.items():
-        if type(value) is stored_class:
-            items = {each: _encode(getattr(value, each), known) for each in stored_fields.split()}
-            return {"is": name, "items": items}
-    return {"is": "file", "hash": value.hash}  # too large to record, as a weather is
+        return [_decode(item, known) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match value.get("is"):
+        case None:
+            items = value
+        case "scalar":
+            return np.dtype(value["dtype"]).type(value["value"])
+        case "known":
+            return known[value["name"]]
+        case "array":
+            return _unpack(value)
+        case "range":
+            return range(*value["items"])
+        case "tuple":
+            return tuple(_decode(value["items"], known))
+        case "file":  # a weather, in format 1
+            return value["hash"]
+        case "Additive" | "Ratio" | "Bounded" as kind:  # in format 1
+            items = value["items"] | {"name": kind.lower()}
+        case _:  # a "dict", or any other thing of format 1
+            items = value["items"]
+    return {key: _decode(item, known) for key, item in items.items()}
 
 
-def _are_same_array(first: Any, second: Any) -> bool:
-    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
-        return False
+def _are_same(first: Array, second: Array) -> bool:
     alike = first.dtype == second.dtype and first.shape == second.shape
     return alike and first.tobytes() == second.tobytes()
-
-
-@dataclass(frozen=True)
-class _Decoder:
-    known: dict[str, Any]
-    with_hash: Callable[[str], Any]
-
-    def decode(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self.decode(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        match value["is"]:
-            case "scalar":
-                return np.dtype(value["dtype"]).type(value["value"])
-            case "known":
-                return self.known[value["name"]]
-            case "array":
-                return _unpack(value)
-            case "range":
-                return range(*value["items"])
-            case "tuple":
-                return tuple(self.decode(value["items"]))
-            case "file":
-                return self.with_hash(value["hash"])
-            case name:
-                items = {key: self.decode(item) for key, item in value["items"].items()}
-                return items if name == "dict" else SCHEMA[name][0](**items)
 
 
 def _pack(array: Array) -> dict[str, Any]:

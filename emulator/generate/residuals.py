@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, divide
 from emulator.core.threads import Pool
-from emulator.generate.monthly import Generator, Noise
+from emulator.generate.monthly import MonthlySource
 from emulator.generate.request import OutputField, Request
 from emulator.interp.tables import Tables, knots_of_samples, plotting_positions
 from emulator.model.header import Header
@@ -16,6 +16,9 @@ from emulator.model.layout import columns_at, tables_at, tiles
 from emulator.model.marginals import Distribution
 from emulator.model.response import Design
 from emulator.model.store import Store
+
+MEASURED_CELLS = 2000
+MEASURED_YEARS = range(1, 201)
 
 
 class TableErrors(NamedTuple):
@@ -57,11 +60,11 @@ def _of_ordered(store: Store, index: int, cells: Array) -> list[Distribution]:
     """An ordered variable has no table of its own: generate its training years, and make one."""
     header = store.header
     request = plain_request(header, [index], cells, range(header.samples))
-    noise = Noise(header, request, store.take("modes", None, None))
+    source = MonthlySource(store, request)
     knots = np.empty((header.months, len(cells), header.settings.knots))
     first = 0
     with Pool() as pool:
-        for block in Generator(store, request, noise).by_cells(pool, noise.training_years(), 0):
+        for block in source.by_cells(pool, source.draw.training_years(), 0):
             width = block.shape[1]
             ordered = np.sort(block.reshape(header.samples, -1).T)
             found = knots_of_samples(ordered, header.settings.knots)
@@ -123,3 +126,21 @@ def _errors(distribution: Distribution, ordered: Array, typical: float) -> Table
     gap = np.abs(distribution.cdf(ordered) - p) * untied
     mean_gap = gap.sum(0) / np.maximum(untied.sum(0), 1)
     return TableErrors(miss.mean(0), miss.max(0), mean_gap, gap.max(0))
+
+
+def introduced_error(before: Store, after: Store) -> dict[str, tuple[float, float]]:
+    """Measure how far reducing moved the residuals of one member, at evenly spread cells.
+
+    Returns, per variable, the rms over all cells and in the worst one, in standard deviations.
+    """
+    header = before.header
+    cells = np.unique(np.linspace(0, header.grid.size - 1, MEASURED_CELLS).astype(int))
+    request = plain_request(header, range(len(header.variables)), cells, MEASURED_YEARS)
+    with Pool() as pool:
+        old_fields = MonthlySource(before, request).ensemble(pool, [0])
+        new_fields = MonthlySource(after, request).ensemble(pool, [0])
+    errors = {}
+    for variable, (old,), (new,) in zip(header.variables, old_fields, new_fields, strict=True):
+        moved = divide(np.mean((new - old) ** 2, 0), old.var(0, dtype="f8"))
+        errors[variable.name] = float(np.sqrt(moved.mean())), float(np.sqrt(moved.max()))
+    return errors

@@ -1,6 +1,5 @@
 """From parts to what Python users get: one Dataset, or a stream of members."""
 
-from collections.abc import Sequence
 from itertools import groupby, product
 from math import prod
 from typing import Any
@@ -9,153 +8,15 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
-from emulator.core.grid import SAME_PLACE, Grid
-from emulator.core.messages import EmulatorError, log, require
+from emulator.core.messages import EmulatorError, require
 from emulator.core.threads import Pool, check_memory, thread_limit
-from emulator.core.years import span_text
 from emulator.generate import lazy as lazy_fields
-from emulator.generate import sources
+from emulator.generate.labelling import check_stackable, dataset, label_coords, stacked_dataset
 from emulator.generate.monthly import forced as forced_fields
-from emulator.generate.parts import Part
-from emulator.generate.request import Request
+from emulator.generate.monthly import source_for
+from emulator.generate.request import Part, Request
 from emulator.generate.source import Source
-from emulator.generate.sources import source_for
-from emulator.io.cf import labels
 from emulator.model.store import Store
-
-# --- Several parts as one Dataset: a dimension for each label, and the provenance of each part.
-
-LABEL_ATTRS = {
-    "esm": {"long_name": "emulated Earth system model"},
-    "warming": {"long_name": "global warming level", "units": "K"},
-}
-SERIES_ATTRS = {
-    "driver_values": {"long_name": "global mean temperature that drove the response", "units": "K"}
-}
-
-
-def check_stackable(parts: Sequence[Part]) -> None:
-    """Refuse parts that cannot share a time axis."""
-    first = parts[0].request
-    for part in parts:
-        other = part.request
-        if other.years != first.years:
-            raise EmulatorError(
-                f"{first.attrs['driver']} covers {span_text(first.years)}, but "
-                f"{other.attrs['driver']} covers {span_text(other.years)}. One Dataset has one "
-                "time axis: give years= that all the pathways cover."
-            )
-
-
-def stacked_dataset(
-    parts: Sequence[Part], values: Sequence[Any], members: Sequence[int] | None
-) -> xr.Dataset:
-    """Label each field's array (parts, [member], time, ...), in memory or Dask's."""
-    first = labels.dataset(parts[0].request, [array[0] for array in values], members)
-    if not parts[0].labels:
-        return first
-    axes = _axes(parts)
-    dims = tuple(axes)
-    shape = tuple(axis.size for axis in axes.values())
-    fields = {}
-    for (name, field), array in zip(first.data_vars.items(), values, strict=True):
-        whole = array.reshape(*shape, *field.shape)
-        fields[name] = xr.Variable((*dims, *field.dims), whole, field.attrs, field.encoding)
-    attrs, provenance = _provenance([part.request for part in parts], dims, shape)
-    coords = axes | dict(first.coords.variables) | _places(parts, first) | provenance
-    return xr.Dataset(fields, coords, attrs)
-
-
-def label_coords(parts: Sequence[Part]) -> list[dict[str, xr.Variable]]:
-    """Return each part's labels as scalar coordinates, named and typed as in a stacked Dataset."""
-    axes = _axes(parts)
-    positions = product(*(range(axis.size) for axis in axes.values()))
-    return [
-        {name: axis[index] for (name, axis), index in zip(axes.items(), position, strict=True)}
-        for position in positions
-    ]
-
-
-def _axes(parts: Sequence[Part]) -> dict[str, xr.Variable]:
-    """Return a coordinate for each label. The parts are all their combinations, in C order."""
-    request = parts[0].request
-    taken = {"member", "time", "own_seed", *request.attrs, *labels.space_dims(request)}
-    taken |= {*labels.space_coords(request), *(field.variable.name for field in request.fields)}
-    axes = {}
-    for key in parts[0].labels:
-        name = key
-        if key in taken:
-            name = f"pathway_{key}"
-            log.warning(f"The output has a {key!r} of its own, so the pathways lie along {name!r}.")
-        values = list(dict.fromkeys(part.labels[key] for part in parts))
-        typed = np.array(values) if key in LABEL_ATTRS else labels.typed_labels(values)
-        axes[name] = xr.Variable(name, typed, LABEL_ATTRS.get(key))
-    return axes
-
-
-def _provenance(
-    requests: Sequence[Request], dims: tuple[str, ...], shape: tuple[int, ...]
-) -> tuple[dict[str, Any], dict[str, xr.Variable]]:
-    """Return the attributes that hold for all parts, and the others as coordinates."""
-    attrs = {}
-    coords = {}
-    for name in dict.fromkeys(name for request in requests for name in request.attrs):
-        values = [request.attrs.get(name) for request in requests]
-        table = _as_table(values)
-        if (table == table[0]).all():
-            attrs[name] = values[0]
-        elif table.ndim > 1:
-            annual = table.reshape(*shape, -1)
-            coords[name] = _along_time(requests[0], annual, dims, SERIES_ATTRS.get(name))
-        else:
-            coords[name] = _where_it_varies(xr.Variable(dims, table.reshape(shape)))
-    return attrs, coords
-
-
-def _as_table(values: Sequence[Any]) -> Array:
-    """Stack one attribute of all parts. Where a part lacks it, it is empty or NaN."""
-    example = next(value for value in values if value is not None)
-    blank = "" if isinstance(example, str) else np.full(np.shape(example), np.nan)
-    return np.array([blank if value is None else value for value in values])
-
-
-def _along_time(
-    request: Request, annual: Array, dims: tuple[str, ...], attrs: dict[str, str] | None
-) -> xr.Variable:
-    """Put series (*dims, years), such as the drivers, on the time axis."""
-    if (annual == annual[..., :1]).all():
-        return _where_it_varies(xr.Variable(dims, annual[..., 0], attrs))
-    by_step = np.repeat(annual, request.steps_in_each_year, axis=-1)
-    return _where_it_varies(xr.Variable((*dims, "time"), by_step, attrs))
-
-
-def _where_it_varies(variable: xr.Variable) -> xr.Variable:
-    """Drop the dimensions along which nothing changes."""
-    for dim in variable.dims:
-        first = variable.isel({dim: 0})
-        if (variable == first).all():
-            variable = first
-    return variable
-
-
-def _places(parts: Sequence[Part], first: xr.Dataset) -> dict[str, xr.Variable]:
-    """Where ESMs give different cells for one list of places, say where each ESM's cells lie."""
-    grids: dict[object, Grid] = {part.labels.get("esm"): part.request.grid for part in parts}
-    if parts[0].request.layout != "cells" or len(grids) == 1:
-        return {}
-    tables = {
-        "lat": np.array([grid.lat for grid in grids.values()]),
-        "lon": np.array([grid.lon for grid in grids.values()]),
-    }
-    if all(np.ptp(table, axis=0).max() <= SAME_PLACE for table in tables.values()):
-        return {}
-    return {
-        name: xr.Variable(("esm", "cell"), table, first[name].attrs)
-        for name, table in tables.items()
-    }
-
-
-# --- From parts to what Python users get: one Dataset, or a stream of members.
 
 
 def ensemble(parts: list[Part], lazy: bool, threads: int | None) -> xr.Dataset:
@@ -174,8 +35,15 @@ def _values(parts: list[Part]) -> list[Array]:
     way_out = "Take one member at a time with `stream`, ask for a region, or use lazy=True."
     _check_fits(first, copies * len(parts) * len(first.members), way_out)
     with Pool() as pool:
-        values = [sources.ensembles(store, requests, pool) for store, requests in models]
+        values = [_ensembles(store, requests, pool) for store, requests in models]
     return [stack.reshape(len(parts), *stack.shape[2:]) for stack in _stack(values, np)]
+
+
+def _ensembles(store: Store, requests: list[Request], pool: Pool) -> list[Array]:
+    source = source_for(store, requests[0])
+    if len(requests) > 1:
+        return source.ensembles(pool, requests)
+    return [values[None] for values in source.ensemble(pool, requests[0].members)]
 
 
 def _lazy_values(parts: list[Part]) -> list[Any]:
@@ -240,7 +108,7 @@ class Stream:
             with thread_limit(self._pool.threads):
                 self._source = source_for(part.store, request)
         values = self._source.ensemble(self._pool, [member])
-        found = labels.dataset(request, values, [member]).isel(member=0)
+        found = dataset(request, values, [member]).isel(member=0)
         return found.assign_coords(self._coords[position])
 
     def close(self) -> None:

@@ -15,7 +15,8 @@ from emulator.core.grid import Grid, Regions, continuous
 from emulator.core.messages import EmulatorError, counted, listing, option, switch
 from emulator.core.samples import Variable
 from emulator.core.units import cf_units, conversion, is_difference, is_total, stretch
-from emulator.generate.request import Days, OutputField
+from emulator.generate.call import Call
+from emulator.generate.request import OutputField, Stage
 from emulator.model.header import Header
 from emulator.places.cells import locate, mask_points
 from emulator.places.regions import is_shapes, read_regions, report_empty
@@ -38,31 +39,22 @@ class Content(NamedTuple):
     """The variables and steps of the output, as a `Request` holds them."""
 
     fields_over: Callable[[range], tuple[OutputField, ...]]  # given the years
-    days: Days | None
+    stages: tuple[Stage, ...]
     attrs: dict[str, str]
 
 
-def choose_places(
-    grid: Grid,
-    *,
-    region: Any = None,
-    cells: Any = None,
-    nearest: bool = False,
-    regions: Any = None,
-    region_names: str | None = None,
-    layout: str | None = None,
-    longitudes: str = "model",
-) -> Where:
+def choose_places(grid: Grid, call: Call) -> Where:
     """Resolve the keywords of `Places` on a model's grid."""
+    region, cells, regions, layout = call.region, call.cells, call.regions, call.layout
     if layout not in (*LAYOUTS, None):
         raise EmulatorError(f"layout is one of {listing(LAYOUTS)}, not {layout!r}.")
-    if longitudes not in LONGITUDES:
-        raise EmulatorError(f"longitudes is one of {listing(LONGITUDES)}, not {longitudes!r}.")
-    if nearest and cells is None:
+    if call.longitudes not in LONGITUDES:
+        raise EmulatorError(f"longitudes is one of {listing(LONGITUDES)}, not {call.longitudes!r}.")
+    if call.nearest and cells is None:
         raise EmulatorError(f"{switch('nearest')} applies to a list of {option('cells')}.")
-    if region_names is not None and regions is None:
+    if call.region_names is not None and regions is None:
         raise EmulatorError(f"{option('region_names')} applies to {option('regions')}.")
-    if longitudes == "continuous" and (regions is not None or layout == "mean"):
+    if call.longitudes == "continuous" and (regions is not None or layout == "mean"):
         raise EmulatorError(f"Means have no longitudes. Leave out {option('longitudes')}.")
 
     if isinstance(regions, tuple | list) and len(regions) == 4 and _is_box(regions, grid):
@@ -77,15 +69,15 @@ def choose_places(
                 f"{option('regions')} gives a mean for each region, so it goes with neither a "
                 f"list of cells, a layout nor the format npy. For fields, use {option('region')}."
             )
-        return _means_of_regions(grid, read_regions(grid, regions, region_names), region)
+        return _means_of_regions(grid, read_regions(grid, regions, call.region_names), region)
     if cells is not None:
         if region is not None or layout == "grid":
             raise EmulatorError("A list of cells goes with neither a region nor the layout 'grid'.")
-        found, listed = locate(grid, cells, nearest=nearest)
+        found, listed = locate(grid, cells, nearest=call.nearest)
         where = Where(found, listed, layout or "cells")
     else:
         where = _in_region(grid, region, layout or "grid")
-    if longitudes == "continuous":
+    if call.longitudes == "continuous":
         return _with_continuous_longitudes(where, region[2] if _is_box(region, grid) else None)
     return where
 
@@ -124,7 +116,7 @@ def _with_continuous_longitudes(where: Where, west: float | None) -> Where:
     return Where(order if where.cells is None else where.cells[order], grid, where.layout)
 
 
-def describe_places(where: Where, options: Mapping[str, Any]) -> str:
+def describe_places(where: Where, call: Call) -> str:
     """Say for an attribute which cells the output covers. Other cells give another text."""
     count = counted(where.grid.size, "cell")
     if where.regions is not None:
@@ -132,12 +124,13 @@ def describe_places(where: Where, options: Mapping[str, Any]) -> str:
         return f"{regions} over {count} (checksum {where.regions.checksum()})"
     if where.cells is None:
         return f"all {count}"
-    region = options.get("region")
+    region = call.region
     if isinstance(region, tuple | list | np.ndarray) and np.shape(region) == (4,):
         edges = ",".join(str(edge) for edge in region)
         return f"{count} in the region {edges}"
-    sources = [options.get(name) for name in ("region", "cells")]
-    files = [Path(source).name for source in sources if isinstance(source, str | PathLike)]
+    files = [
+        Path(source).name for source in (region, call.cells) if isinstance(source, str | PathLike)
+    ]
     origin = f" of {listing(files)}" if files else ""
     return f"{count}{origin}, at {where.grid.extent()} (checksum {checksum(where.cells)})"
 

@@ -15,6 +15,7 @@ from emulator.core.messages import track
 from emulator.core.threads import Pool
 from emulator.generate.request import OutputField, Request
 from emulator.kernels.compiling import kernel
+from emulator.model.store import Store
 
 # --- Means over many regions at once, in memory that does not grow with the number of cells.
 #
@@ -150,16 +151,24 @@ class Source(ABC):
     """Gives the values that one request asks for. It keeps no state between calls.
 
     A subclass draws a member's noise and fills any block of years and cells from it. A value has
-    the same bits in whichever block it is made.
+    the same bits in whichever block it is made, and a draw serves every source whose request
+    differs only in its fields and cells. A source may wrap others: see `Stage`.
     """
 
-    request: Request
     cells: int  # how many there are
     noise_bytes: int  # about the size of what `noise` returns
+
+    def __init__(self, store: Store, request: Request) -> None:
+        self.store = store
+        self.request = request
 
     @abstractmethod
     def noise(self, member: int) -> Any:
         """Draw all that is random about a member. Only `fill` looks inside."""
+
+    def draws(self, members: Sequence[int]) -> Sequence[Any]:
+        """Return the `noise` of several members, which a subclass may draw faster together."""
+        return [self.noise(member) for member in members]
 
     @abstractmethod
     def fill(
@@ -192,6 +201,20 @@ class Source(ABC):
                 self._fill_means(pool, draws, outs)
             else:
                 self.fill(pool, draws, dict(enumerate(outs)), request.grid.index)
+        return results
+
+    def ensembles(self, pool: Pool, requests: Sequence[Request]) -> list[Array]:
+        """Return each field (requests, members, steps, *space_shape).
+
+        The requests differ from this source's only in their driver and seed.
+        """
+        first = self.request
+        shape = (len(requests), len(first.members), first.steps, *first.space_shape)
+        results = [np.empty(shape, "f4") for _ in first.fields]
+        for position, request in enumerate(requests):
+            own = type(self)(self.store, request).ensemble(pool, request.members)
+            for result, values in zip(results, own, strict=True):
+                result[position] = values
         return results
 
     def batches(self, members: int) -> Iterator[slice]:

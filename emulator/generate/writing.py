@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from emulator.core.messages import EmulatorError, choice, option
-from emulator.generate.parts import Part
 from emulator.generate.record import Running, Storage
-from emulator.generate.request import Request
+from emulator.generate.request import Part, Request
 from emulator.generate.writers.folder import NpyFolder
 from emulator.generate.writers.means import CsvMeans, NetcdfMeans
 from emulator.generate.writers.netcdf import NetcdfFolder
@@ -42,7 +41,6 @@ def target_for(
 # --- From the arguments of `write` to files: where each part goes, and in which format.
 
 SUFFIXES_OF_ONE_OUTPUT = (*MEANS_BY_SUFFIX, ".zarr")
-KEYWORDS_THAT_NAME_FILES = ("region", "regions", "cells", "predictors", "weather")
 
 
 class WritingOptions(TypedDict, total=False):
@@ -136,11 +134,6 @@ def layout_asked(options: Mapping[str, Any]) -> str:
     if options.get("regions") is not None:
         return "regions"
     return str(options.get("layout") or "grid")
-
-
-def files_named(options: Mapping[str, Any]) -> list[Any]:
-    """Return the values of those keywords of `write` that may be files."""
-    return [options.get(name) for name in KEYWORDS_THAT_NAME_FILES]
 
 
 def write(parts: Sequence[Part], destination: Destination, inputs: Iterable[Any]) -> list[Written]:

@@ -12,9 +12,11 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
+from emulator.core.messages import listing
 from emulator.core.samples import Run, Variable
 from emulator.core.units import degrees_per_kelvin, is_difference
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, Bounded, Kind, Ratio, role_of
+from emulator.core.years import span_text
 from emulator.drivers.driver import Driver
 from emulator.model.bounded import BoundedValues
 from emulator.model.fit_error import FitError
@@ -103,6 +105,20 @@ class Header:
         """The names of the files that it was trained on, or adjusted to."""
         origins = [self.provenance, *self.provenance.get("adjusted_to", [])]
         return [file for origin in origins for file in origin["files"]]
+
+    def adjustment_origins(self) -> list[str]:
+        """Say in a line what each adjustment was to."""
+        stored = {variable.name for variable in self.stored_variables}
+        lines = []
+        origins = self.provenance.get("adjusted_to", [])
+        for record, origin in zip(self.adjustments, origins, strict=True):
+            names = listing((name for name in record.observed if name in stored), 40)
+            lines.append(
+                f"{names or 'nothing kept'} to {listing(origin['files'], 3) or 'data in memory'}, "
+                f"{span_text(record.years)}, at a global mean of {record.global_mean:.2f} K from "
+                f"{origin['global_mean']}"
+            )
+        return lines
 
     def index_of(self, name: str) -> int:
         return [variable.name for variable in self.stored_variables].index(name)

@@ -4,23 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-import numpy as np
-
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError
-from emulator.core.threads import Pool
-from emulator.generate.monthly import Generator
-from emulator.generate.residuals import plain_request
 from emulator.interp.tables import knot_scores
 from emulator.model import eofs
 from emulator.model.header import Header
 from emulator.model.layout import TABLE_ARRAYS, tables_at, tiles
 from emulator.model.settings import checked
 from emulator.model.store import InMemory, Store
-
-MEASURED_CELLS = 2000
-MEASURED_YEARS = range(1, 201)
 
 
 def strip(
@@ -99,21 +91,3 @@ def _rounded_loadings(arrays: dict[str, Array], header: Header) -> dict[str, Arr
         rounded["loadings"][tile] = packed.steps
         rounded["loading_scale"][tile] = packed.scale
     return rounded
-
-
-def introduced_error(before: Store, after: Store) -> dict[str, tuple[float, float]]:
-    """Measure how far `coarsen` moved the residuals of one member, at evenly spread cells.
-
-    Returns, per variable, the rms over all cells and in the worst one, in standard deviations.
-    """
-    header = before.header
-    cells = np.unique(np.linspace(0, header.grid.size - 1, MEASURED_CELLS).astype(int))
-    request = plain_request(header, range(len(header.variables)), cells, MEASURED_YEARS)
-    with Pool() as pool:
-        old_fields = Generator(before, request).ensemble(pool, [0])
-        new_fields = Generator(after, request).ensemble(pool, [0])
-    errors = {}
-    for variable, (old,), (new,) in zip(header.variables, old_fields, new_fields, strict=True):
-        moved = divide(np.mean((new - old) ** 2, 0), old.var(0, dtype="f8"))
-        errors[variable.name] = float(np.sqrt(moved.mean())), float(np.sqrt(moved.max()))
-    return errors

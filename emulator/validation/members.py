@@ -10,12 +10,11 @@ from emulator.core.messages import holding_messages
 from emulator.core.samples import Run
 from emulator.core.threads import Pool
 from emulator.core.years import LAST_YEAR
+from emulator.generate.call import Call, Sampling
 from emulator.generate.drivers import as_driver
-from emulator.generate.monthly import forced_cells
-from emulator.generate.options import check_sampling
+from emulator.generate.monthly import forced_cells, source_for
 from emulator.generate.planning import plan_parts
 from emulator.generate.request import Request
-from emulator.generate.sources import source_for
 from emulator.model.store import Store
 
 
@@ -31,15 +30,15 @@ def request_for(
         name: xr.DataArray(values, {"year": run.years}, name=name)
         for name, values in run.predictors.items()
     }
+    sampling = Sampling.checked(members, seed)
+    call = Call(as_driver(run), years=years, predictors=predictors, sampling=sampling)
     # What is said about a driver advises those who chose it, and here nobody did.
     with holding_messages():
-        (part,) = plan_parts(store, as_driver(run), years, {"predictors": predictors})
-    sampling = check_sampling(members, seed, "multipliers")
-    request = sampling.applied_to(part.request, store.header)
+        (part,) = plan_parts(store, call)
     # Variability belongs to the calendar year, and the response to the driver alone. So other
     # years, beyond any that a user can ask for, give the same climate with other variability.
     later = draw * (LAST_YEAR + 1)
-    return replace(request, years=range(years.start + later, years.stop + later))
+    return replace(part.request, years=range(years.start + later, years.stop + later))
 
 
 class TiledEnsemble:

@@ -195,7 +195,7 @@ class NpyFolder(Folder):
             "member": member,
             "units": {field.variable.name: field.units for field in request.fields},
             "first_year": request.years.start,
-            "steps_per_year": "daily" if request.days else request.months,
+            "steps_per_year": "daily" if request.daily else request.months,
             "calendar": request.calendar,
             "checksums": checksums,
         }

@@ -12,6 +12,7 @@ from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice
 from emulator.core.threads import Pool
+from emulator.generate import labelling
 from emulator.generate.request import OutputField, Request
 from emulator.generate.source import BLOCK_BYTES, Source
 from emulator.io.cf import labels
@@ -28,7 +29,7 @@ NETCDF_NAME = re.compile(r"\w[^/\\\x00-\x1f\x7f]*(?<! )")  # in Zarr a slash wou
 
 def frame(request: Request) -> xr.Dataset:
     """Return time, the grid and their bounds, encoded as a CF file holds them."""
-    variables = labels.space_coords(request, bounds=True)
+    variables = labelling.space_coords(request, bounds=True)
     has_corners = any(variable.sizes.get("bnds", 2) != 2 for variable in variables.values())
     variables |= _time(request, "time_edge" if has_corners else "bnds")
     for field in request.fields:
@@ -67,7 +68,7 @@ def member_coord(request: Request) -> xr.Variable:
 def stored_attrs(request: Request, field: OutputField) -> dict[str, str]:
     """Return a variable's attributes, with the links to coordinates that xarray keeps implicit."""
     grid = request.grid
-    attrs = labels.field_attrs(request, field)
+    attrs = labelling.field_attrs(request, field)
     auxiliary = [
         name
         for name, coord in grid.coords.items()

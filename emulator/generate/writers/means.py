@@ -15,13 +15,13 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.threads import Pool
+from emulator.generate import labelling
 from emulator.generate import source as walks
+from emulator.generate.monthly import source_for
 from emulator.generate.request import Request
-from emulator.generate.sources import source_for
 from emulator.generate.writers.frame import frame, member_coord
 from emulator.generate.writers.member_files import description_of, write_description
 from emulator.generate.writers.target import Target
-from emulator.io.cf import labels
 from emulator.io.files import check_target, netcdf_lock, publish
 from emulator.model.store import Store
 
@@ -69,12 +69,12 @@ class NetcdfMeans(Means):
         content["member"] = member_coord(request)
         with netcdf_lock:
             content.to_netcdf(files[0], engine="netcdf4")
-        dims = ("member", "time", *labels.space_dims(request))
+        dims = ("member", "time", *labelling.space_dims(request))
         with netcdf_lock, netCDF4.Dataset(files[0], "a") as file:
             variables = []
             for field in request.fields:
                 variable = file.createVariable(field.variable.name, "f4", dims, fill_value=np.nan)
-                variable.setncatts(labels.field_attrs(request, field))
+                variable.setncatts(labelling.field_attrs(request, field))
                 variables.append(variable)
             for batch in batches:
                 for variable, means in zip(variables, batch.means, strict=True):
@@ -120,7 +120,7 @@ def sha256_of(path: Path) -> str:
 
 def _dates(request: Request) -> tuple[list[str], list[tuple[int, ...]]]:
     """Return the headings of the columns that date a row, and their cells at each step."""
-    if request.days is not None:
+    if request.daily:
         edges, units = request.time_edges()
         dates = cftime.num2date(edges[:-1], units, request.calendar)
         return ["year", "month", "day"], [(date.year, date.month, date.day) for date in dates]

@@ -16,10 +16,10 @@ from emulator.core.messages import EmulatorError, counted, listing, log, require
 from emulator.core.threads import Pool
 from emulator.core.version import __version__
 from emulator.generate import record
+from emulator.generate.monthly import source_for
 from emulator.generate.record import Running, Storage
 from emulator.generate.request import Request, recipe
 from emulator.generate.source import Source
-from emulator.generate.sources import source_for
 from emulator.generate.writers import swaps
 from emulator.generate.writers.swaps import Claim, claimed
 from emulator.io.files import Workspace, cannot_write, check_apart

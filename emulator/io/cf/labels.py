@@ -14,7 +14,6 @@ from emulator.core.calendars import GREGORIAN
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
 from emulator.core.units import standard_name
-from emulator.generate.request import OutputField, Request, day_method
 
 MEMBER = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
 REGION = {"long_name": "region"}
@@ -45,27 +44,6 @@ def variable_attrs(variable: Variable, units: str, residual: bool = False) -> di
     return {key: value for key, value in attrs.items() if value}
 
 
-def field_attrs(request: Request, field: OutputField) -> dict[str, str]:
-    methods = day_method(field.variable.name) if request.days else "time: mean"
-    if request.averaged:
-        methods += " area: mean"
-    attrs = variable_attrs(field.variable, field.units, residual=request.driver is None)
-    return attrs | {"cell_methods": methods}
-
-
-def space_dims(request: Request) -> tuple[str, ...]:
-    if request.regions is not None:
-        return ("region",)
-    return () if request.averaged else request.grid.dims
-
-
-def space_coords(request: Request, bounds: bool = False) -> dict[str, xr.Variable]:
-    """Return the coordinates of the output's places: the grid's, the regions' names, or none."""
-    if request.regions is not None:
-        return {"region": xr.Variable("region", typed_labels(request.regions.names), REGION)}
-    return {} if request.averaged else grid_coords(request.grid, bounds)
-
-
 def typed_labels(texts: Sequence[Any]) -> Array:
     """Labels are read as text. Give them back as numbers, if that keeps their spelling."""
     for number in (int, float):
@@ -77,11 +55,6 @@ def typed_labels(texts: Sequence[Any]) -> Array:
     return np.array(texts)
 
 
-def time_coord(request: Request) -> xr.Variable:
-    edges, units = request.time_edges()
-    return dated(edges, units, request.years, request.calendar)
-
-
 def dated(edges: Array, units: str, years: range, calendar: str) -> xr.Variable:
     """Date the middle of each step as xarray would: datetime64 where it fits, else cftime."""
     middles = (edges[1:] + edges[:-1]) / 2
@@ -90,22 +63,6 @@ def dated(edges: Array, units: str, years: range, calendar: str) -> xr.Variable:
     else:
         dates = cftime.num2date(middles, units, calendar)
     return xr.Variable("time", dates, TIME, {"units": units, "calendar": calendar, "dtype": "f8"})
-
-
-def dataset(request: Request, values: Sequence[Any], members: Sequence[int] | None) -> xr.Dataset:
-    """Label each field's array ([member], time, ...), in memory or Dask's."""
-    space = space_dims(request)
-    coords = {"time": time_coord(request)} | space_coords(request)
-    dims: tuple[str, ...] = ("time", *space)
-    if members is not None:
-        dims = ("member", *dims)
-        coords = {"member": xr.Variable("member", np.array(members, "i4"), MEMBER)} | coords
-    encoding = {} if request.averaged else grid_mapping(request.grid)
-    fields = {
-        field.variable.name: xr.Variable(dims, array, field_attrs(request, field), encoding)
-        for field, array in zip(request.fields, values, strict=True)
-    }
-    return xr.Dataset(fields, coords, deepcopy(request.attrs))
 
 
 def by_month(grid: Grid, values: Array, attrs: dict[str, str], *dims: str) -> xr.DataArray:
