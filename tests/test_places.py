@@ -10,7 +10,8 @@ import xarray as xr
 
 from emulator.core.grid import Coordinate, Grid
 from emulator.core.messages import EmulatorError
-from emulator.places.cells import locate, mask_points
+from emulator.places.cells import locate
+from emulator.places.masks import mask_points
 
 
 def regular(lat, lon, missing=()):

@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm
 from pictures import close_figures, collisions, drawn, shown_at  # noqa: F401
 
 from emulator import EmulatorError, plot
-from emulator.plot import frames
+from emulator.plot import coasts
 from emulator.plot.frames import Globe
 
 
@@ -114,15 +114,15 @@ def test_coasts_pass_through_known_capes(lat, lon, cape):
 
 
 def test_coasts_have_no_strokes_where_their_polygons_were_cut():
-    lon, lat = frames.coastlines(360).T
+    lon, lat = coasts.coastlines(360).T
     along_a_cut = (np.diff(lon) == 0) & np.isin(lon[1:], (-180, 0, 180))
     assert not (along_a_cut & (np.abs(np.diff(lat)) > 0.5)).any()
     assert np.nanmax(np.abs(np.diff(lon))) < 20
 
 
 def test_a_map_is_still_drawn_without_the_shorelines(monkeypatch, caplog):
-    monkeypatch.setattr(frames, "SHORELINES", "mpl_toolkits.absent")
-    monkeypatch.setattr(frames, "_installed", frames._installed.__wrapped__)
+    monkeypatch.setattr(coasts, "SHORELINES", "mpl_toolkits.absent")
+    monkeypatch.setattr(coasts, "_installed", coasts._installed.__wrapped__)
     assert not plot.field(grids()["regular"]).axes[0].lines
     assert "climate-field-emulator[plot]" in caplog.text
 

@@ -1,52 +1,47 @@
 """Find the model's cells around any place, and how much each of them counts there."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from emulator.adjust.method import Blend
 from emulator.core.arrays import Array, divide
-from emulator.core.geometry import GAP, POINT, Boxes, footprints
-from emulator.core.grid import Grid, nearest_places, unit_vectors
+from emulator.core.geometry import (
+    SLACK,
+    are_points,
+    cells_holding,
+    domain,
+    footprints,
+    mesh_spacing,
+    radii,
+    same_cells,
+    without_gaps,
+)
+from emulator.core.grid import Grid, nearest_places, unbroken, unit_vectors
 
 CORNERS = 4
-SAME_CELL = 0.01  # degrees: coordinates printed to two decimals still match
 LONE_RADIUS = 0.5  # degrees: how far a station reaches, or a cell whose size is unknown
 # In radii, from a cell's centre to its corner. Three reach across the next cell, which is about
 # how much two land masks differ along a coast.
 COASTAL_REACH = 3.0
-SLACK = 1.01  # a factor on distances, so that rounding decides nothing
 LEAST_WEIGHT = 0.01  # of the corners that have data. With less, distance decides.
 
 
 def within_reach(grid: Grid, lat: Array, lon: Array) -> Array:
     """Mark the places that lie on the model's grid, in a cell or next to one."""
-    near_a_cell = _within_radii(grid, lat, lon, COASTAL_REACH)
-    if not grid.is_regular:
-        return near_a_cell
-    points = np.arange(np.prod(grid.shape))
-    whole = replace(grid, index=points, area=np.ones(len(points)))
+    whole = domain(grid) if grid.is_regular else None
+    if whole is None:
+        return _within_radii(grid, lat, lon, COASTAL_REACH)
+    near_a_cell = _within_radii(whole.only(grid.index), lat, lon, COASTAL_REACH)
     return np.asarray(near_a_cell & _within_radii(whole, lat, lon, 1.0))
 
 
-def _within_radii(grid: Grid, lat: Array, lon: Array, radii: float) -> Array:
-    cell, distance = nearest_places(grid.lat, grid.lon, lat, lon)
-    radius = _radii(grid)[cell]
-    reach = np.where(radius > 2 * POINT, SLACK * radii * radius, LONE_RADIUS)
-    return np.asarray(distance <= reach)
-
-
-def _radii(grid: Grid) -> Array:
-    """Return the degrees (cells,) from each cell's centre to its farthest corner."""
+def _within_radii(grid: Grid, lat: Array, lon: Array, count: float) -> Array:
+    """Mark the places that lie in a cell, or within `count` radii of the nearest."""
     ground = footprints(grid)
-    if isinstance(ground, Boxes):
-        north = ground.rows[ground.row][:, [0, 0, 1, 1]]
-        east = ground.columns[ground.column][:, [0, 1, 0, 1]]
-        corners = unit_vectors(north, east)
-    else:
-        corners = ground.corners
-    chords = np.linalg.norm(corners - unit_vectors(grid.lat, grid.lon)[:, None], axis=-1).max(1)
-    return np.asarray(np.degrees(2 * np.arcsin(np.minimum(chords / 2, 1))))
+    cell, distance = nearest_places(grid.lat, grid.lon, lat, lon)
+    if are_points(ground):
+        return np.asarray(distance <= max(LONE_RADIUS, mesh_spacing(grid) or 0))
+    is_near = distance <= SLACK * count * radii(grid, ground)[cell]
+    return np.asarray(is_near | (cells_holding(grid, ground, lat, lon) >= 0))
 
 
 def surroundings(grid: Grid, lat: Array, lon: Array) -> Blend:
@@ -58,11 +53,9 @@ def surroundings(grid: Grid, lat: Array, lon: Array) -> Blend:
         sources[has_corner] = corners[has_corner]
         weights[has_corner] = shares[has_corner]
 
-    nearest, distance = nearest_places(grid.lat, grid.lon, lat, lon)
-    if np.array_equal(lat, grid.lat) and np.array_equal(lon, grid.lon):
-        nearest = np.arange(grid.size)  # even where two stations share a place
-    is_own = distance < SAME_CELL
-    sources[is_own] = nearest[is_own, None]
+    own = same_cells(grid, lat, lon)
+    is_own = own >= 0
+    sources[is_own] = own[is_own, None]
     weights[is_own] = np.eye(CORNERS)[0]
 
     order = np.argsort(-weights, axis=1, kind="stable")
@@ -107,8 +100,13 @@ def _between(axis: Array, wanted: Array) -> tuple[Array, Array]:
     sides = order[np.stack([after - 1, after % len(axis)], 1)]
     behind = (wanted - axis[sides[:, 0]]) % 360
     ahead = (axis[sides[:, 1]] - wanted) % 360
-    steps = np.diff(axis[order] % 360, append=axis[order[0]] % 360 + 360)
-    beside = np.minimum(np.roll(steps, 1), np.roll(steps, -1))
-    is_gap = ((steps > GAP * beside) | (steps > 180))[after - 1]
+    is_gap = _gaps(axis)[sides[:, 0]]
     share = np.where(is_gap, behind > ahead, divide(behind, behind + ahead))
     return sides, np.stack([1 - share, share], 1)
+
+
+def _gaps(axis: Array) -> Array:
+    """Mark the degrees after which a gap follows, going round the circle."""
+    distinct, position = np.unique(unbroken(axis), return_inverse=True)
+    steps = np.diff(distinct, append=distinct[0] + 360)
+    return np.asarray((steps > without_gaps(steps)) | (steps > 180))[position]

@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
-from emulator.core.grid import SAME_PLACE, Grid, nearest_places
+from emulator.core.geometry import same_places
+from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing
 from emulator.core.samples import Variable
 from emulator.generate import residuals
@@ -131,8 +132,8 @@ def _find_cells(field: xr.DataArray, grid: Grid) -> tuple[tuple[Hashable, ...], 
 
     placed = np.flatnonzero(np.isfinite(own).all(0))
     own = own[:, placed]
-    nearest, distance = nearest_places(*own, *np.nan_to_num(wanted, posinf=0, neginf=0))
-    off_the_grid = (distance > SAME_PLACE) | ~np.isfinite(wanted).all(0)
+    nearest = same_places(own[0], own[1], points.lat, points.lon)
+    off_the_grid = nearest < 0
     if off_the_grid.any():
         north, east = wanted[:, off_the_grid.argmax()]
         raise EmulatorError(

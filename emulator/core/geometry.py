@@ -1,337 +1,227 @@
-"""The ground that each cell stands for: a box of latitude and longitude, or a ring of corners.
+"""The geometry of cells: the ground that each stands for, its area, and which holds a place.
 
-The grid's bounds say so where it has them. Otherwise a cell reaches halfway to its neighbours,
-and a station is a point.
+Weights, regional means, maps and adjustment all ask here, so that they agree. A cell's *footprint*
+is what the grid's bounds say. Without bounds it depends on the kind of grid:
+
+    regular, curvilinear                  halfway to its neighbours, but not across a gap
+    a list of a regular grid's cells      the box that it had in that grid
+    a mesh that covers the globe          all that is nearer to it than to another point
+    stations, and any other list          a point
+
+Angles are in degrees. Areas are in steradians, so that their sum shows what a grid covers.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from emulator.core.arrays import Array
-from emulator.core.grid import Grid, unit_vectors
+from emulator.core.grid import SAME_PLACE, Coordinate, Grid, arc, unbroken, unit_vectors
 
-POINT = 1e-4  # degrees: a point is a box this wide, about 10 m
-GAP = 1.9  # a step this many times those nearby has skipped a row, as cropping leaves behind
-NEARBY = 3  # steps on each side
-FEWEST_ON_LATTICE = 12  # fewer places at round coordinates are likelier stations than cells
-FEWEST_ON_MESH = 100
+SPHERE = 4 * np.pi
+KM_PER_DEGREE = 111.2
+POINT = 1e-4  # a point is a box this wide, about 10 m
+SLACK = 1.01  # a factor on distances, so that rounding decides nothing
 
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
     """Cells between parallels and meridians. Many share a row or a column."""
 
-    rows: Array  # (rows, 2) south and north, in degrees
+    rows: Array  # (rows, 2) south and north
     columns: Array  # (columns, 2) west and east, with west < east and the middle within ±180
     row: Array  # (cells,) positions in `rows`
     column: Array  # (cells,) positions in `columns`
+
+    @property
+    def corners(self) -> Array:
+        """The (cells, 4, 3) unit vectors, in order around each cell."""
+        north = self.rows[self.row][:, [0, 0, 1, 1]]
+        return unit_vectors(north, self.columns[self.column][:, [0, 1, 1, 0]])
+
+    @property
+    def areas(self) -> Array:
+        widths = np.diff(np.radians(self.columns))[:, 0]
+        return np.asarray(heights(self.rows)[self.row] * widths[self.column])
 
 
 @dataclass(frozen=True, eq=False)
 class Rings:
     """Cells whose corners are joined by great circles."""
 
-    corners: Array  # (cells, corners, 3) unit vectors, in order around the cell
+    corners: Array  # (cells, corners, 3) unit vectors, in order around each cell
+
+    @property
+    def areas(self) -> Array:
+        """Sum a fan of spherical triangles (a, b, c)."""
+        a = self.corners[..., :1, :]
+        b = self.corners[..., 1:-1, :]
+        c = self.corners[..., 2:, :]
+        volume = np.abs(np.vecdot(a, np.cross(b, c)))
+        half_angles = np.arctan2(volume, 1 + np.vecdot(a, b) + np.vecdot(b, c) + np.vecdot(c, a))
+        return np.asarray(2 * half_angles.sum(-1))
 
 
-def footprints(grid: Grid) -> Boxes | Rings:
+Footprints = Boxes | Rings
+
+
+def footprints(grid: Grid, unknown: float = POINT) -> Footprints:
+    """Return the ground of each cell. A cell is `unknown` degrees wide if nothing says how wide."""
     lat = grid.coords[grid.lat_name]
     lon = grid.coords[grid.lon_name]
     lat_bounds = _sound_bounds(grid, grid.lat_name)
     lon_bounds = _sound_bounds(grid, grid.lon_name)
     if grid.is_regular:
         place = dict(zip(grid.dims, np.unravel_index(grid.index, grid.shape), strict=True))
-        rows, columns = axis_edges(lat.values, lon.values, lat_bounds, lon_bounds)
-        return Boxes(rows, columns, place[lat.dims[0]], place[lon.dims[0]])
+        rows = _halfway(lat.values, unknown) if lat_bounds is None else np.sort(lat_bounds)
+        if lon_bounds is None:
+            columns = _halfway(unbroken(lon.values), unknown)
+        else:
+            columns = _eastward(lon_bounds, lon.values)
+        rows = np.clip(rows, -90, 90)
+        return Boxes(rows, _near_greenwich(columns), place[lat.dims[0]], place[lon.dims[0]])
     if lat_bounds is not None and lon_bounds is not None and lat.dims == lon.dims:
         north = lat_bounds.reshape(-1, lat_bounds.shape[-1])[grid.index]
         east = lon_bounds.reshape(-1, lon_bounds.shape[-1])[grid.index]
         if north.shape[-1] > 2:
             return Rings(unit_vectors(north, east))
         return _listed_boxes(np.sort(north), _eastward(east, grid.lon))
-    if len(grid.shape) == 2 and min(grid.shape) > 1:
+    if _has_rows_and_columns(grid):
         return Rings(_corners_between_centres(grid))
-    has_station_names = any(coord.values.dtype.kind == "U" for coord in grid.coords.values())
-    if has_station_names:
-        return _points(grid)
-    return _lattice(grid) or _mesh(grid) or _points(grid)
-
-
-def axis_edges(
-    lat: Array, lon: Array, lat_bounds: Array | None = None, lon_bounds: Array | None = None
-) -> tuple[Array, Array]:
-    """Return the `rows` and `columns` of `Boxes` for the two axes of a regular grid."""
-    rows = _halfway(lat) if lat_bounds is None else np.sort(lat_bounds)
-    columns = _halfway(_unbroken(lon)) if lon_bounds is None else _eastward(lon_bounds, lon)
-    return np.clip(rows, -90, 90), _near_greenwich(columns)
-
-
-def _sound_bounds(grid: Grid, name: str) -> Array | None:
-    bounds = grid.bounds(name)
-    if bounds is None:
-        return None
-    has_width = np.ptp(bounds, axis=-1) > 0
-    # The corners of a cell around a pole may share one latitude, but the ends of a row may not.
-    is_sound = has_width.any() if bounds.shape[-1] > 2 else has_width.all()
-    return bounds if is_sound else None
-
-
-def _halfway(centres: Array) -> Array:
-    """Return intervals (centres, 2) that meet halfway, except across a gap."""
-    distinct, position = np.unique(centres.astype("f8"), return_inverse=True)
-    if len(distinct) == 1:
-        return np.asarray(centres[:, None] + [-POINT / 2, POINT / 2], "f8")
-    steps = np.diff(distinct)
-    nearby = np.lib.stride_tricks.sliding_window_view(np.pad(steps, NEARBY, "edge"), 2 * NEARBY + 1)
-    usual = nearby.min(axis=1)
-    reach = np.pad(np.where(steps > GAP * usual, usual, steps) / 2, 1, "edge")
-    return np.stack([distinct - reach[:-1], distinct + reach[1:]], axis=-1)[position]
-
-
-def _unbroken(lon: Array) -> Array:
-    """Shift longitudes by whole turns so that their widest gap lies outside them."""
-    around = np.unique(lon.astype("f8") % 360)
-    west = around[np.argmax(np.diff(around, prepend=around[-1] - 360))]
-    return np.asarray(west + (lon.astype("f8") % 360 - west) % 360)
-
-
-def _eastward(bounds: Array, centres: Array) -> Array:
-    """Order pairs of longitudes as west and east, also where they straddle the date line."""
-    middle = centres.astype("f8")[:, None]
-    offsets = bounds - middle
-    return np.sort(middle + offsets - 360 * np.round(offsets / 360))
-
-
-def _near_greenwich(columns: Array) -> Array:
-    return np.asarray(columns - 360 * np.round(columns.mean(axis=1, keepdims=True) / 360))
-
-
-def _listed_boxes(rows: Array, columns: Array) -> Boxes:
-    """Gather one row (cells, 2) and one column (cells, 2) for each cell."""
-    distinct_rows, row = np.unique(np.clip(rows, -90, 90), axis=0, return_inverse=True)
-    distinct_columns, column = np.unique(_near_greenwich(columns), axis=0, return_inverse=True)
-    return Boxes(distinct_rows, distinct_columns, row.ravel(), column.ravel())
-
-
-def _around(lat: Array, lon: Array, height: float, width: float) -> Boxes:
-    halves = np.array([-0.5, 0.5])
-    return _listed_boxes(lat[:, None] + height * halves, lon[:, None] + width * halves)
-
-
-def _points(grid: Grid) -> Boxes:
+    lattice = _lattice(grid.lat, grid.lon)
+    if lattice and lattice.is_dense:
+        return _around(grid.lat, grid.lon, lattice.height, lattice.width)
+    if mesh := _global_mesh(grid):
+        rings = [mesh.regions[point] for point in grid.index]
+        most = max(map(len, rings))
+        padded = [[*ring, *ring[-1:] * (most - len(ring))] for ring in rings]
+        return Rings(mesh.vertices[np.array(padded)])
     off_the_pole = np.clip(grid.lat, -90 + 10 * POINT, 90 - 10 * POINT)  # where a box has no area
-    return _around(off_the_pole, grid.lon, POINT, POINT)
+    return _around(off_the_pole, grid.lon, unknown, unknown)
 
 
-def _lattice(grid: Grid) -> Boxes | None:
-    """Recognise a list of the land cells of a regular grid: most have a neighbour to the east."""
-    lat = grid.lat
-    lon = _unbroken(grid.lon)
-    height = _even_step(lat)
-    width = _even_step(lon)
-    if grid.size < FEWEST_ON_LATTICE or height is None or width is None:
-        return None
-    row = np.rint((lat - lat.min()) / height)
-    column = np.rint((lon - lon.min()) / width)
-    place = row * (column.max() + 2) + column  # a spare column keeps the rows apart
-    has_eastern_neighbour = np.isin(place + 1, place)
-    return _around(lat, lon, height, width) if has_eastern_neighbour.mean() >= 0.5 else None
+def are_points(ground: Footprints) -> bool:
+    """Tell whether the cells have no known size, as stations."""
+    if isinstance(ground, Rings):
+        return False
+    return bool(max(np.diff(ground.rows).max(), np.diff(ground.columns).max()) < 2 * POINT)
 
 
-def _even_step(values: Array) -> float | None:
-    """Return the step of an even axis from which these values were picked, if there is one."""
-    steps = np.diff(np.unique(values.round(4)))
-    if not len(steps):
-        return None
-    multiples = steps / steps.min()
-    if np.abs(multiples / multiples.round() - 1).max() > 0.02:
-        return None
-    return float(steps.sum() / multiples.round().sum())
+def radii(grid: Grid, ground: Footprints) -> Array:
+    """Return the degrees (cells,) from each cell's centre to its farthest corner."""
+    centres = unit_vectors(grid.lat, grid.lon)[:, None]
+    return arc(np.linalg.norm(ground.corners - centres, axis=-1).max(1))
 
 
-def _mesh(grid: Grid) -> Rings | None:
-    """If the points cover the globe evenly, give each the ground that is nearest to it."""
-    from scipy.spatial import SphericalVoronoi
+def domain(grid: Grid) -> Grid | None:
+    """Return a grid whose cells cover all that a model was run for. Stations cover nothing.
 
-    lat = grid.at_points(grid.lat_name).ravel()
-    if len(lat) < FEWEST_ON_MESH:
-        return None
-    try:
-        mesh = SphericalVoronoi(unit_vectors(lat, grid.at_points(grid.lon_name).ravel()))
-        areas = mesh.calculate_areas()  # this also puts each cell's corners in order
-    except (ValueError, RuntimeError):  # repeated points, or all on one circle
-        return None
-    if areas.max() > 4 * np.median(areas):
-        return None
-    rings = [mesh.regions[point] for point in grid.index]
-    most = max(map(len, rings))
-    padded = [[*ring, *ring[-1:] * (most - len(ring))] for ring in rings]
-    return Rings(mesh.vertices[np.array(padded)])
-
-
-def _corners_between_centres(grid: Grid) -> Array:
-    """On a curvilinear grid, put each corner in the middle of the four centres around it."""
-    centres = unit_vectors(grid.at_points(grid.lat_name), grid.at_points(grid.lon_name))
-    beyond = np.pad(centres, [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
-    nodes = beyond[:-1, :-1] + beyond[:-1, 1:] + beyond[1:, 1:] + beyond[1:, :-1]
-    nodes /= np.linalg.norm(nodes, axis=-1, keepdims=True)
-    corners = np.stack([nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]], axis=2)
-    return corners.reshape(-1, 4, 3)[grid.index]
-
-
-# --- The area of every point of a grid, in steradians, so that their sum shows what it covers.
-
-SPHERE = 4 * np.pi
-LONE_WIDTH = 0.01  # degrees, for a point with no neighbour to measure against
-
-
-def areas_from_bounds(grid: Grid) -> Array | None:
-    """Return (points,) areas from the cells' bounds, with NaN where those are NaN.
-
-    An axis of a regular grid that has no bounds goes by its spacing. Other grids then give None.
+    The sea in a model of the land belongs to it. Of a list of cells, that is the box around them.
     """
-    lat = grid.coords[grid.lat_name]
-    lon = grid.coords[grid.lon_name]
-    lat_bounds = grid.bounds(grid.lat_name)
-    lon_bounds = grid.bounds(grid.lon_name)
-    if grid.is_regular:
-        heights = _spaced_heights(lat.values) if lat_bounds is None else _heights(lat_bounds)
-        widths = _spaced_widths(lon.values) if lon_bounds is None else _column_widths(lon_bounds)
-        return np.outer(heights, widths).ravel()
-    if lat_bounds is None or lon_bounds is None or lat.dims != lon.dims:
+    if grid.is_regular or _has_rows_and_columns(grid):
+        coords = grid.coords
+        for name in (grid.lat_name, grid.lon_name):
+            if _is_thinned(grid, name):
+                coords = coords | {name: replace(coords[name], attrs={})}
+        points = np.arange(np.prod(grid.shape))
+        whole = replace(grid, coords=coords, index=points, area=np.ones(len(points)))
+        return whole if len(points) > 1 or not are_points(footprints(whole)) else None
+    ground = footprints(grid, mesh_spacing(grid) or POINT)
+    if are_points(ground):
         return None
-    if lat_bounds.shape[-1] == 2:
-        return np.ravel(_heights(lat_bounds) * _widths(lon_bounds))
-    return _polygons(unit_vectors(lat_bounds, lon_bounds)).ravel()
+    margin = np.median(radii(grid, ground))
+    coords = {}
+    for name, degrees in (("lat", grid.lat), ("lon", unbroken(grid.lon))):
+        middle = np.array([(degrees.min() + degrees.max()) / 2])
+        reach = min(np.ptp(degrees) / 2 + margin, 180 - POINT)
+        coords[name] = Coordinate((name,), middle, {"bounds": f"{name}_bnds"})
+        coords[f"{name}_bnds"] = Coordinate((name, "bnds"), middle[:, None] + [-reach, reach])
+    return Grid(("lat", "lon"), (1, 1), coords, "lat", "lon", np.arange(1), np.ones(1))
 
 
-def areas_from_spacing(grid: Grid) -> Array | None:
-    """Return (points,) areas from the distances between points; None for scattered stations."""
+# The cell that holds a place
+
+CANDIDATES = 4  # of the nearest cells. Where cells are long, the very nearest may not hold a place.
+
+
+def cells_holding(grid: Grid, ground: Footprints, lat: Array, lon: Array) -> Array:
+    """Return the cell that holds each place, or -1. The result has the shape of `lat` and `lon`.
+
+    It is exact for boxes in rows and columns. Otherwise it is the nearest cell, within its radius.
+    """
+    from scipy.spatial import KDTree
+
+    if isinstance(ground, Boxes) and (grid.is_regular or _are_apart(ground)):
+        return _boxes_holding(ground, lat, lon)
+    ranks = list(range(1, min(CANDIDATES, grid.size) + 1))
+    tree: Any = KDTree(unit_vectors(grid.lat, grid.lon))
+    chords, nearest = tree.query(unit_vectors(lat, lon), ranks)
+    is_held = (arc(chords) <= SLACK * radii(grid, ground)[nearest]).any(axis=-1)
+    return np.where(is_held, nearest[..., 0], -1)
+
+
+def _are_apart(boxes: Boxes) -> bool:
+    """Tell whether the rows of listed boxes overlap no other row, and their columns no column."""
+    return all(
+        (strips[:-1, 1] - strips[1:, 0] < 0.05 * np.diff(strips).min()).all()
+        for strips in (boxes.rows, boxes.columns)
+    )
+
+
+def _boxes_holding(boxes: Boxes, lat: Array, lon: Array) -> Array:
+    west = boxes.columns.min()
+    row = _strips_holding(boxes.rows, lat)
+    column = _strips_holding(boxes.columns, (lon - west) % 360 + west)
+    keys = boxes.row * len(boxes.columns) + boxes.column
+    wanted = row * len(boxes.columns) + column
+    order = np.argsort(keys)
+    cell = order[np.searchsorted(keys, wanted, sorter=order) % len(keys)]
+    return np.where((row >= 0) & (column >= 0) & (keys[cell] == wanted), cell, -1)
+
+
+def _strips_holding(strips: Array, degrees: Array) -> Array:
+    """Return the position in (strips, 2) that holds each of some degrees, or -1."""
+    order = np.argsort(strips[:, 0])
+    starts, ends = strips[order].T
+    strip = np.searchsorted(starts, degrees + POINT / 10, "right") - 1
+    reach = ends + 0.02 * (ends - starts)  # over the rounding between two strips
+    return np.where((strip >= 0) & (degrees <= reach[strip]), order[strip], -1)
+
+
+# The same place
+
+ROUNDED = 0.01  # coordinates that were printed to two decimals are off by less
+
+
+def same_cells(grid: Grid, lat: Array, lon: Array) -> Array:
+    """Return the cell at each place, or -1 where the grid has no point or no data."""
+    if np.array_equal(lat, grid.lat) and np.array_equal(lon, grid.lon):
+        return np.arange(grid.size)  # even where two stations share a place
+    cell_at = grid.cell_at()
+    cells_first = np.argsort(cell_at < 0, kind="stable")
     north, east = grid.points()
-    if len(grid.shape) == 2 and min(grid.shape) > 1:
-        vectors = unit_vectors(north, east).reshape(*grid.shape, 3)
-        sides = np.cross(_step_along(vectors, 0), _step_along(vectors, 1))
-        return np.ravel(np.linalg.norm(sides, axis=-1))
-    # A list may hold the land cells of a regular grid. Points without data may be made up.
-    for chosen in (slice(None), grid.index):
-        row = _lattice_step(north[chosen])
-        column = _lattice_step(_from_western_edge(east[chosen]))
-        if row and column:
-            return np.asarray(_cosine(north) * np.radians(row) * np.radians(column))
-    return _voronoi(unit_vectors(north, east))
+    found = same_places(north[cells_first], east[cells_first], lat, lon)
+    return np.where(found >= 0, cell_at[cells_first[found]], -1)
 
 
-def _cosine(lat: Array) -> Array:
-    return np.asarray(np.cos(np.radians(np.clip(lat, -90, 90))))
+def same_places(lat: Array, lon: Array, wanted_lat: Array, wanted_lon: Array) -> Array:
+    """Return the position of each wanted place among (lat, lon), or -1.
 
-
-def _spacing(centres: Array) -> Array:
-    """Return the width of each centre's interval. A repeated centre shares it."""
-    distinct, place, count = np.unique(centres.round(5), return_inverse=True, return_counts=True)
-    widths = np.gradient(distinct) if len(distinct) > 1 else np.array([LONE_WIDTH])
-    if np.ptp(widths) < 0.01 * widths.mean():  # even, but for rounding
-        widths = np.full_like(widths, widths.mean())
-    return np.asarray((widths / count)[place])
-
-
-def _from_western_edge(lon: Array) -> Array:
-    """Shift longitudes so that their widest gap lies outside them."""
-    around = np.unique(lon % 360)
-    west = around[np.argmax(np.diff(around, prepend=around[-1] - 360))]
-    return np.asarray((lon % 360 - west) % 360)
-
-
-def _heights(bounds: Array) -> Array:
-    """Return the extent of (..., 2) bounds in sin(latitude), to which area is proportional."""
-    return np.asarray(np.ptp(np.sin(np.radians(np.clip(bounds, -90, 90))), axis=-1))
-
-
-def _spaced_heights(lat: Array) -> Array:
-    """Weigh rows by cos(latitude), as other tools do, but so that they add up to their band."""
-    lat = lat.astype("f8")
-    spacing = _spacing(lat)
-    weights = _cosine(lat) * spacing
-    band = np.array([np.min(lat - spacing / 2), np.max(lat + spacing / 2)])
-    return np.asarray(weights * _heights(band) / weights.sum())
-
-
-def _widths(bounds: Array) -> Array:
-    """Return the radians between (..., 2) longitudes, which may lie on either side of a seam."""
-    widths = np.ptp(bounds, axis=-1)
-    across_seam = (widths > 180) & (widths < 360)
-    return np.asarray(np.radians(np.where(across_seam, 360 - widths, widths)))
-
-
-def _column_widths(bounds: Array) -> Array:
-    """Return the radians of (columns, 2) bounds. A column repeated at 360° shares its width."""
-    edges = np.sort(bounds.round(4) % 360, axis=1).round(4)
-    _, column, copies = np.unique(edges, axis=0, return_inverse=True, return_counts=True)
-    # Two columns that are the halves of the globe have the same edges, and are no copies.
-    return np.asarray(_widths(bounds) / (copies[column.ravel()] if len(bounds) > 2 else 1))
-
-
-def _spaced_widths(lon: Array) -> Array:
-    return np.asarray(np.radians(_spacing(_from_western_edge(lon.astype("f8")))))
-
-
-def _polygons(corners: Array) -> Array:
-    """Sum a fan of spherical triangles (a, b, c) over unit vectors (..., corners, 3)."""
-    a = corners[..., :1, :]
-    b = corners[..., 1:-1, :]
-    c = corners[..., 2:, :]
-    volume = np.abs(np.vecdot(a, np.cross(b, c)))
-    half_angles = np.arctan2(volume, 1 + np.vecdot(a, b) + np.vecdot(b, c) + np.vecdot(c, a))
-    return np.asarray(2 * half_angles.sum(-1))
-
-
-def _step_along(vectors: Array, axis: int) -> Array:
-    """Return each cell's side along one axis of (rows, columns, 3), as a tangent vector.
-
-    Its length is the mean of the arcs to the two neighbours.
+    Coordinates may differ by SAME_PLACE, or be ROUNDED if no other place is nearly as close.
     """
-    chords = np.moveaxis(np.diff(vectors, axis=axis), axis, 0)
-    half_chords = np.clip(np.linalg.norm(chords, axis=-1, keepdims=True) / 2, 1e-12, 1)
-    arcs = np.pad(2 * np.arcsin(half_chords), [(1, 1), (0, 0), (0, 0)], "edge")
-    length = np.moveaxis(arcs[1:] + arcs[:-1], 0, axis) / 2
-
-    direction = np.gradient(vectors, axis=axis, edge_order=2 if len(chords) > 1 else 1)
-    direction -= vectors * np.vecdot(direction, vectors)[..., None]  # leave what is tangent
-    norm = np.linalg.norm(direction, axis=-1, keepdims=True)
-    return np.asarray(direction * length / np.maximum(norm, 1e-12))
-
-
-def _lattice_step(values: Array) -> float | None:
-    """Return the step of an even axis from which these values, with repeats, were picked."""
-    gaps = np.diff(np.unique(values.round(4)))
-    has_repeats = len(gaps) + 1 < len(values)
-    if not (len(gaps) and has_repeats):
-        return None
-    multiples = gaps / gaps.min()
-    even = gaps.min() > 0.005 and np.abs(multiples / multiples.round() - 1).max() < 0.02
-    return float(gaps.sum() / multiples.round().sum()) if even else None
-
-
-def _voronoi(vectors: Array) -> Array | None:
-    """Give each point what lies nearest to it, if they cover the globe without holes."""
-    from scipy.spatial import SphericalVoronoi
-
-    try:
-        areas = np.asarray(SphericalVoronoi(vectors).calculate_areas())
-    except (ValueError, RuntimeError):  # repeated points, or too few
-        return None
-    borders_a_hole = areas.max() >= 4 * np.median(areas)
-    return None if len(areas) < 100 or borders_a_hole else areas
-
-
-# --- Match places by their coordinates as written, where a degree of each counts the same.
+    _, distinct = np.unique(lat + 1j * (lon % 360), return_index=True)
+    found, gaps = neighbours(lat[distinct], lon[distinct], wanted_lat, wanted_lon, 2)
+    nearest, *second = gaps.max(axis=2).T
+    tolerance = np.clip(second[0] / 3, SAME_PLACE, ROUNDED) if second else ROUNDED
+    return np.where(nearest <= tolerance, distinct[found[:, 0]], -1)
 
 
 def neighbours(
     lat: Array, lon: Array, wanted_lat: Array, wanted_lon: Array, count: int
 ) -> tuple[Array, Array]:
-    """For each wanted place, find the `count` nearest of (lat, lon).
+    """For each wanted place, find the `count` nearest of (lat, lon) by coordinates as written.
 
     Return their positions as (wanted, count), and how many degrees of latitude and of longitude
     away they are as (wanted, count, 2).
@@ -351,3 +241,310 @@ def neighbours(
 def _wrapped(lat: Array, lon: Array) -> Array:
     # The first % rounds a tiny negative to 360, which the tree does not accept.
     return np.asarray(np.stack([lat, lon], -1, dtype="f8") % 360 % 360)
+
+
+# Areas, as weights. They are those of all points, with data or not.
+
+LONE_WIDTH = 0.01  # of a row or column with no neighbour to measure against
+
+
+def areas_from_bounds(grid: Grid) -> Array | None:
+    """Return (points,) areas from the cells' bounds, with NaN where those are NaN.
+
+    An axis of a regular grid that has no bounds goes by its spacing. Other grids then give None.
+    """
+    lat = grid.coords[grid.lat_name]
+    lon = grid.coords[grid.lon_name]
+    lat_bounds = grid.bounds(grid.lat_name)
+    lon_bounds = grid.bounds(grid.lon_name)
+    if grid.is_regular:
+        rows = _spaced_heights(lat.values)
+        columns = _spaced_widths(lon.values)
+        if lat_bounds is not None:
+            rows = _as_sample(grid, grid.lat_name, heights(lat_bounds), rows)
+        if lon_bounds is not None:
+            columns = _as_sample(grid, grid.lon_name, _column_widths(lon_bounds), columns)
+        return np.outer(rows, columns).ravel()
+    if lat_bounds is None or lon_bounds is None or lat.dims != lon.dims:
+        return None
+    if lat_bounds.shape[-1] == 2:
+        return np.ravel(heights(lat_bounds) * _widths(lon_bounds))
+    return Rings(unit_vectors(lat_bounds, lon_bounds)).areas.ravel()
+
+
+def areas_from_spacing(grid: Grid) -> Array | None:
+    """Return (points,) areas from the distances between points; None for scattered stations."""
+    north, east = grid.points()
+    if _has_rows_and_columns(grid):
+        vectors = unit_vectors(north, east).reshape(*grid.shape, 3)
+        sides = np.cross(_step_along(vectors, 0), _step_along(vectors, 1))
+        return np.ravel(np.linalg.norm(sides, axis=-1))
+    # The places of points without data may be made up.
+    if lattice := _lattice(north, east) or _lattice(grid.lat, grid.lon):
+        return np.asarray(_cosine(north) * np.radians(lattice.height) * np.radians(lattice.width))
+    mesh = _global_mesh(grid)
+    return None if mesh is None else np.asarray(mesh.calculate_areas())
+
+
+def heights(bounds: Array) -> Array:
+    """Return the extent of (..., 2) latitudes in their sine, to which area is proportional."""
+    return np.asarray(np.ptp(np.sin(np.radians(np.clip(bounds, -90, 90))), axis=-1))
+
+
+def _as_sample(grid: Grid, name: str, bounded: Array, spaced: Array) -> Array:
+    """Let the cells of a thinned axis stand for those between them, if they are enough."""
+    is_sample = _is_thinned(grid, name) and len(bounded) >= FEWEST_IN_A_SAMPLE
+    return bounded * (spaced.sum() / bounded.sum()) if is_sample else bounded
+
+
+def _cosine(lat: Array) -> Array:
+    return np.asarray(np.cos(np.radians(np.clip(lat, -90, 90))))
+
+
+def _spacing(centres: Array) -> Array:
+    """Return the width of each centre's interval. A repeated centre shares it."""
+    distinct, place, count = np.unique(centres.round(5), return_inverse=True, return_counts=True)
+    if len(distinct) == 1:
+        return np.asarray(LONE_WIDTH / count[place])
+    steps = np.diff(distinct)
+    widths = np.gradient(distinct - np.r_[0, np.cumsum(steps - without_gaps(steps))])
+    if np.ptp(widths) < 0.01 * widths.mean():  # even, but for rounding
+        widths = np.full_like(widths, widths.mean())
+    return np.asarray((widths / count)[place])
+
+
+def _spaced_heights(lat: Array) -> Array:
+    """Weigh rows by cos(latitude), as other tools do, but so that they add up to their ground."""
+    lat = lat.astype("f8")
+    spacing = _spacing(lat)
+    weights = _cosine(lat) * spacing
+    band = np.array([np.min(lat - spacing / 2), np.max(lat + spacing / 2)])
+    rows = np.unique(_halfway(lat, LONE_WIDTH), axis=0)
+    seams = np.column_stack([rows[:-1, 1], rows[1:, 0]])
+    gaps = seams[seams[:, 1] > seams[:, 0] + POINT]
+    return np.asarray(weights * (heights(band) - heights(gaps).sum()) / weights.sum())
+
+
+def _spaced_widths(lon: Array) -> Array:
+    eastward = unbroken(lon)
+    return np.asarray(np.radians(_spacing(eastward - eastward.min())))
+
+
+def _widths(bounds: Array) -> Array:
+    """Return the radians between (..., 2) longitudes, which may lie on either side of a seam."""
+    widths = np.ptp(bounds, axis=-1)
+    across_seam = (widths > 180) & (widths < 360)
+    return np.asarray(np.radians(np.where(across_seam, 360 - widths, widths)))
+
+
+def _column_widths(bounds: Array) -> Array:
+    """Return the radians of (columns, 2) bounds. A column repeated at 360° shares its width."""
+    edges = np.sort(bounds.round(4) % 360, axis=1).round(4)
+    _, column, copies = np.unique(edges, axis=0, return_inverse=True, return_counts=True)
+    # Two columns that are the halves of the globe have the same edges, and are no copies.
+    return np.asarray(_widths(bounds) / (copies[column.ravel()] if len(bounds) > 2 else 1))
+
+
+def _step_along(vectors: Array, axis: int) -> Array:
+    """Return each cell's side along one axis of (rows, columns, 3), as a tangent vector.
+
+    Its length is the mean of the arcs to the two neighbours.
+    """
+    chords = np.moveaxis(np.diff(vectors, axis=axis), axis, 0)
+    half_chords = np.clip(np.linalg.norm(chords, axis=-1, keepdims=True) / 2, 1e-12, 1)
+    arcs = 2 * np.arcsin(half_chords) * _kept_of_steps(vectors, axis)[:, None, None]
+    arcs = np.pad(arcs, [(1, 1), (0, 0), (0, 0)], "edge")
+    length = np.moveaxis(arcs[1:] + arcs[:-1], 0, axis) / 2
+
+    direction = np.gradient(vectors, axis=axis, edge_order=2 if len(chords) > 1 else 1)
+    direction -= vectors * np.vecdot(direction, vectors)[..., None]  # leave what is tangent
+    norm = np.linalg.norm(direction, axis=-1, keepdims=True)
+    return np.asarray(direction * length / np.maximum(norm, 1e-12))
+
+
+# One axis of a grid
+
+GAP = 1.9  # a step this many times the usual one has skipped a row, as cropping leaves behind
+RUN = 3  # so many long steps in a row are a coarser part of the grid, and no gaps
+STEEPEST = 4  # but no grid gets this many times coarser within such a run
+FEWEST_IN_A_SAMPLE = 10  # rows or columns
+
+
+def without_gaps(steps: Array) -> Array:
+    """Return the steps between ascending centres, with each gap cut down to a step nearby."""
+    finest = sliding_window_view(np.pad(steps, RUN, "edge"), 2 * RUN + 1).min(axis=1)
+    run = min(RUN, len(steps))
+    shortest_in_run = sliding_window_view(steps, run).min(axis=1)
+    usual = sliding_window_view(np.pad(shortest_in_run, run - 1), run).max(axis=1)
+    is_long = steps > GAP * np.quantile(steps, 0.5, method="lower")  # one short step makes no gaps
+    stands_out = (steps > GAP * usual) | (steps > STEEPEST * finest)
+    return np.where(is_long & stands_out, finest, steps)
+
+
+def _halfway(centres: Array, unknown: float) -> Array:
+    """Return intervals (centres, 2) that meet halfway, except across a gap."""
+    centres = centres.astype("f8")
+    _, first, position = np.unique(centres.round(5), return_index=True, return_inverse=True)
+    distinct = centres[first]
+    if len(distinct) == 1:
+        return np.asarray(centres[:, None] + [-unknown / 2, unknown / 2])
+    reach = np.pad(without_gaps(np.diff(distinct)) / 2, 1, "edge")
+    return np.stack([distinct - reach[:-1], distinct + reach[1:]], axis=-1)[position]
+
+
+def _sound_bounds(grid: Grid, name: str) -> Array | None:
+    bounds = grid.bounds(name)
+    if bounds is None:
+        return None
+    has_width = np.ptp(bounds, axis=-1) > 0
+    # The corners of a cell around a pole may share one latitude, but the ends of a row may not.
+    is_sound = has_width.any() if bounds.shape[-1] > 2 else has_width.all()
+    return bounds if is_sound else None
+
+
+def _is_thinned(grid: Grid, name: str) -> bool:
+    """Tell whether an axis keeps only every few rows or columns of a finer grid, with bounds."""
+    bounds = grid.bounds(name)
+    if bounds is None or not grid.is_regular or len(bounds) < 3:
+        return False
+    centres = grid.coords[name].values
+    is_longitude = name == grid.lon_name
+    spacing = _spacing(unbroken(centres) if is_longitude else centres.astype("f8"))
+    widths = np.degrees(_widths(bounds))
+    return bool((spacing > 1.5 * widths).all() and spacing.max() < 1.5 * spacing.min())
+
+
+def _eastward(bounds: Array, centres: Array) -> Array:
+    """Order pairs of longitudes as west and east, also where they straddle the date line."""
+    middle = centres.astype("f8")[:, None]
+    offsets = bounds - middle
+    return np.sort(middle + offsets - 360 * np.round(offsets / 360))
+
+
+def _near_greenwich(columns: Array) -> Array:
+    return np.asarray(columns - 360 * np.round(columns.mean(axis=1, keepdims=True) / 360))
+
+
+# Curvilinear grids
+
+
+def _has_rows_and_columns(grid: Grid) -> bool:
+    return len(grid.shape) == 2 and min(grid.shape) > 1
+
+
+def _kept_of_steps(vectors: Array, axis: int) -> Array:
+    """Return the part of each step along an axis of (rows, columns, 3) that is no gap."""
+    steps = np.median(np.linalg.norm(np.diff(vectors, axis=axis), axis=-1), axis=1 - axis)
+    kept = np.ones(len(steps))
+    moves = steps > 1e-9  # some ocean grids repeat a row
+    if moves.any():
+        kept[moves] = without_gaps(steps[moves]) / steps[moves]
+    return kept
+
+
+def _corners_between_centres(grid: Grid) -> Array:
+    """Put each corner in the middle of the four centres around it. A gap is an edge."""
+    centres = unit_vectors(grid.at_points(grid.lat_name), grid.at_points(grid.lon_name))
+    corners = np.empty((*grid.shape, 4, 3))
+    for rows in _stretches(centres, 0):
+        for columns in _stretches(centres, 1):
+            block = np.ix_(rows, columns)
+            beyond = np.pad(centres[block], [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+            nodes = beyond[:-1, :-1] + beyond[:-1, 1:] + beyond[1:, 1:] + beyond[1:, :-1]
+            nodes /= np.linalg.norm(nodes, axis=-1, keepdims=True)
+            around = [nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]]
+            corners[block] = np.stack(around, axis=2)
+    return corners.reshape(-1, 4, 3)[grid.index]
+
+
+def _stretches(vectors: Array, axis: int) -> list[Array]:
+    """Split the positions along an axis at its gaps, unless that leaves one without a neighbour."""
+    positions = np.arange(vectors.shape[axis])
+    stretches = np.split(positions, np.flatnonzero(_kept_of_steps(vectors, axis) < 1) + 1)
+    return stretches if min(map(len, stretches)) > 1 else [positions]
+
+
+# Lists of points
+
+FEWEST_ON_LATTICE = 12  # fewer places at round coordinates are likelier stations than cells
+FEWEST_ON_MESH = 100
+
+
+class Lattice(NamedTuple):
+    """The regular grid from which a list of places was picked."""
+
+    height: float
+    width: float
+    # Whether most have a neighbour to the east. Otherwise the steps are good enough for weights,
+    # but may be multiples of the true ones, and so give no footprints.
+    is_dense: bool
+
+
+def _lattice(lat: Array, lon: Array) -> Lattice | None:
+    lon = unbroken(lon)
+    lon = lon - lon.min()
+    height = _even_step(lat)
+    width = _even_step(lon)
+    if height is None or width is None:
+        return None
+    row = np.rint((lat - lat.min()) / height)
+    column = np.rint(lon / width)
+    place = row * (column.max() + 2) + column  # a spare column keeps the rows apart
+    is_dense = len(lat) >= FEWEST_ON_LATTICE and np.isin(place + 1, place).mean() >= 0.5
+    have_repeats = max(len(np.unique(row)), len(np.unique(column))) < len(lat)
+    is_lattice = is_dense or (have_repeats and min(height, width) > ROUNDED / 2)
+    return Lattice(height, width, bool(is_dense)) if is_lattice else None
+
+
+def _even_step(values: Array) -> float | None:
+    """Return the step of an even axis from which these values were picked, if there is one."""
+    steps = np.diff(np.unique(values.round(4)))
+    if not len(steps):
+        return None
+    multiples = steps / steps.min()
+    if np.abs(multiples / multiples.round() - 1).max() > 0.02:
+        return None
+    return float(steps.sum() / multiples.round().sum())
+
+
+def _global_mesh(grid: Grid) -> Any:
+    """Return the Voronoi cells of all points, if those cover the globe without holes."""
+    from scipy.spatial import SphericalVoronoi
+
+    if np.prod(grid.shape) < FEWEST_ON_MESH:
+        return None
+    try:
+        mesh = SphericalVoronoi(unit_vectors(*grid.points()))
+        areas = mesh.calculate_areas()  # this also puts each cell's corners in order
+    except (ValueError, RuntimeError):  # repeated points, or all on one circle
+        return None
+    return mesh if areas.max() < 4 * np.median(areas) else None
+
+
+def mesh_spacing(grid: Grid) -> float | None:
+    """Return the degrees between the points of a mesh, or None if they are spaced like stations."""
+    if grid.size < FEWEST_ON_MESH:
+        return None
+    near, far = np.quantile(distances_to_next(grid), [0.1, 0.9])
+    return float(far) if far <= 3 * near else None
+
+
+def distances_to_next(grid: Grid) -> Array:
+    """Return the degrees from each distinct place to the next. A lone one is 180 from it."""
+    from scipy.spatial import KDTree
+
+    places = np.unique(unit_vectors(grid.lat, grid.lon).round(9), axis=0)
+    chords, _ = KDTree(places).query(places, [2])
+    return arc(chords).ravel()
+
+
+def _listed_boxes(rows: Array, columns: Array) -> Boxes:
+    """Gather one row (cells, 2) and one column (cells, 2) for each cell."""
+    distinct_rows, row = np.unique(np.clip(rows, -90, 90), axis=0, return_inverse=True)
+    distinct_columns, column = np.unique(_near_greenwich(columns), axis=0, return_inverse=True)
+    return Boxes(distinct_rows, distinct_columns, row.ravel(), column.ravel())
+
+
+def _around(lat: Array, lon: Array, height: float, width: float) -> Boxes:
+    halves = np.array([-0.5, 0.5])
+    return _listed_boxes(lat[:, None] + height * halves, lon[:, None] + width * halves)

@@ -1,4 +1,9 @@
-"""Where the cells are. Regular, curvilinear, unstructured and station grids are one type."""
+"""Where the cells are. Regular, curvilinear, unstructured and station grids are one type.
+
+Values are held as (..., cells), without the points that have no data. `Grid` says where each cell
+belongs, and `Regions` how much of it lies in each named region. How large a cell is, and which
+holds a given place, is in `geometry`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +40,11 @@ class Coordinate:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """An array of points, of which the *cells* are those that have data."""
+    """An array of points, of which the *cells* are those that have data.
+
+    A regular grid has the `dims` (lat, lon), each with its coordinate. A curvilinear one has two
+    dimensions along both of which latitude and longitude vary, and a list of places has one.
+    """
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -81,7 +90,7 @@ class Grid:
 
     def at_cells(self, name: str) -> Array:
         """Return a coordinate as (cells,)."""
-        return self.at_points(name)[np.unravel_index(self.index, self.shape)]
+        return self.at_points(name).ravel()[self.index]
 
     def points(self) -> tuple[Array, Array]:
         """Return the latitude and longitude of every point, as float64 (points,) in C order."""
@@ -189,15 +198,26 @@ def nearest_places(
         return unit_vectors(np.clip(north, -90 + SAME_PLACE / 10, 90 - SAME_PLACE / 10), east)
 
     chord, found = KDTree(embed(lat, lon)).query(embed(wanted_lat, wanted_lon))
-    return found, np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1)))
+    return found, arc(chord)
 
 
-# --- Join a region that a grid's own longitudes split in two, such as Europe on 0 to 360.
+def arc(chord: Array) -> Array:
+    """Return the degrees between unit vectors that are this far apart."""
+    return np.asarray(np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1))))
+
+
+def unbroken(lon: Array) -> Array:
+    """Shift longitudes by whole turns, to break only at their widest gap: 350, 10 give 350, 370."""
+    turned = lon.astype("f8") % 360
+    around = np.unique(turned)
+    west = around[np.argmax(np.diff(around, prepend=around[-1] - 360))]
+    return np.asarray(west + (turned - west) % 360)
 
 
 def continuous(grid: Grid, west: float | None = None) -> tuple[Array, Grid]:
     """Make the longitudes run eastward without a jump. Return the cells' order, and the new grid.
 
+    This joins a region that the grid's own longitudes split in two, such as Europe on 0 to 360.
     west: where they start, in degrees. By default, after the widest gap between them.
     A regular grid's columns are put in that order. On other grids only the numbers change.
     """
@@ -226,10 +246,9 @@ def continuous(grid: Grid, west: float | None = None) -> tuple[Array, Grid]:
 
 def _after_widest_gap(degrees: Array) -> float:
     """Return the longitude east of the widest gap. All round the globe, that is the lowest."""
-    distinct = np.unique(degrees)
-    gaps = np.diff(distinct, prepend=distinct[-1] - 360)
-    is_split = gaps.max() > gaps[0] + SAME_PLACE
-    return float(distinct[gaps.argmax() if is_split else 0])
+    eastward = unbroken(degrees)
+    is_split = 360 - SAME_PLACE > np.ptp(degrees) > np.ptp(eastward) + SAME_PLACE
+    return float(degrees[eastward == eastward.min()].min() if is_split else degrees.min())
 
 
 def _reordered(grid: Grid, dim: str, order: Array) -> tuple[Array, Grid]:
@@ -241,14 +260,11 @@ def _reordered(grid: Grid, dim: str, order: Array) -> tuple[Array, Grid]:
     return cells, replace(grid, coords=coords, index=index, area=grid.area[cells])
 
 
-# --- Named regions, as the share that each one has of each cell.
-
-
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """A sparse table of shares. Regions may overlap, and need not cover the grid.
+    """Named regions, as the share that each has of each cell. They may overlap, or leave cells out.
 
-    Each entry is one overlap of a region with a cell. They are sorted by cell, then by region.
+    The table is sparse: each entry is one overlap, and they are sorted by cell, then by region.
     """
 
     names: tuple[str, ...]

@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.grid import nearest_places
+from emulator.core.geometry import same_cells
 from emulator.core.messages import EmulatorError, counted, listing, log
 from emulator.core.samples import Variable
 from emulator.core.units import conversion, is_difference
 from emulator.core.variables import MEAN, TEMPERATURES, Bounded, Kind, role_of
 from emulator.days.weather import WeatherHeader
 from emulator.generate.request import daily_units
-
-SAME_CELL = 0.01  # degrees: coordinates printed to two decimals still match
 
 
 class Change(NamedTuple):
@@ -113,11 +111,7 @@ def common_limits(own: Variable, other: Variable) -> Kind:
 
 def match_cells(weather: WeatherHeader, lat: Array, lon: Array) -> Array:
     """Return the weather's cell at each place, or -1 where it has none."""
-    grid = weather.grid
-    if np.array_equal(lat, grid.lat) and np.array_equal(lon, grid.lon):
-        return np.arange(grid.size)  # even where two stations share a place
-    cells, distance = nearest_places(grid.lat, grid.lon, lat, lon)
-    return np.where(distance < SAME_CELL, cells, -1)
+    return same_cells(weather.grid, lat, lon)
 
 
 def refuse_lacking_cells(

@@ -18,7 +18,8 @@ from emulator.core.units import cf_units, conversion, is_difference, is_total, s
 from emulator.generate.call import Call
 from emulator.generate.request import OutputField, Stage
 from emulator.model.header import Header
-from emulator.places.cells import locate, mask_points
+from emulator.places.cells import locate
+from emulator.places.masks import mask_points
 from emulator.places.regions import is_shapes, read_regions, report_empty
 
 LAYOUTS = ("grid", "cells", "mean")

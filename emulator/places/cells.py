@@ -1,4 +1,4 @@
-"""Lists of cells and masks, matched to a grid by their coordinates."""
+"""Lists of places, from a table or from pairs of numbers, and the model's cell at each."""
 
 import os
 import re
@@ -8,104 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.geometry import neighbours
+from emulator.core.geometry import KM_PER_DEGREE, neighbours, same_cells
 from emulator.core.grid import SAME_PLACE, Coordinate, Grid, nearest_places
 from emulator.core.messages import EmulatorError, listing, log
 from emulator.io import tables
-from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, Axis, lat_lon_names, points_of
+from emulator.io.cf.coordinates import LAT, LON, Axis
 from emulator.io.tables import Table, number, plain
 
-# --- Read latitudes and longitudes, whose hemisphere may be a sign, a letter or in the heading.
-
-_JOINING_HYPHEN = re.compile(r"(?<=\w) ?- ?(?=\w)")  # as in east-west, where it is no minus
-_SIGN = re.compile(r"[-+](?!\d)|positive|negative|plus|minus")
-_MINUS = ("-", "negative", "minus")
-
-
-class _Angle(NamedTuple):
-    name: str
-    limit: int  # degrees
-    positive: str  # the letters of the hemispheres
-    negative: str
-    hemisphere: str  # the pattern of either one in a heading
-
-
-_LATITUDE = _Angle("latitude", 90, "n", "s", hemisphere="n|s|north|south")
-_LONGITUDE = _Angle("longitude", 360, "e", "w", hemisphere="e|w|east|west")
-
-
-def read_degrees(table: Table, lat_column: int, lon_column: int) -> tuple[Array, Array]:
-    """Return the degrees north and east of each row."""
-    lat_cells = table.columns[lat_column]
-    lon_cells = table.columns[lon_column]
-    lat_letters = _letters_after(table, lat_column, _LATITUDE)
-    lon_letters = _letters_after(table, lon_column, _LONGITUDE)
-    if lat_letters and lon_letters:  # one such column alone could be the aspect of a slope
-        lat_cells = _with_letters(lat_cells, lat_letters)
-        lon_cells = _with_letters(lon_cells, lon_letters)
-    return (
-        _degrees(table, table.header[lat_column], lat_cells, _LATITUDE),
-        _degrees(table, table.header[lon_column], lon_cells, _LONGITUDE),
-    )
-
-
-def _letters_after(table: Table, column: int, angle: _Angle) -> list[str]:
-    """Return the next column if it holds only hemispheres, as some lists of stations have."""
-    cells = table.columns[column + 1] if column + 1 < len(table.columns) else []
-    are_letters = all(cell.lower() in (angle.positive, angle.negative) for cell in cells)
-    return cells if are_letters else []
-
-
-def _with_letters(cells: list[str], letters: list[str]) -> list[str]:
-    """Join each number to its letter, unless a minus sign says it already."""
-    return [
-        cell + letter if number(cell) is not None and not cell.startswith("-") else cell
-        for cell, letter in zip(cells, letters, strict=True)
-    ]
-
-
-def _degrees(table: Table, title: str, cells: list[str], angle: _Angle) -> Array:
-    counts_backward = _counts_backward(title, angle)
-    if counts_backward and all(cell.startswith("-") for cell in cells):
-        raise EmulatorError(
-            f"{table.name}: both the heading {title!r} and the minus signs below it give a "
-            f"direction. Name the column {angle.name}, and write south and west as negative."
-        )
-    usual_letter = angle.negative if counts_backward else angle.positive
-    degrees = np.empty(len(cells))
-    for row, cell in enumerate(cells):
-        has_letter = cell.lower().endswith((angle.positive, angle.negative))
-        letter = cell[-1].lower() if has_letter else usual_letter
-        digits = cell[:-1] if has_letter else cell
-        value = number(digits.rstrip(" °"))
-        if value is None or abs(value) > angle.limit + SAME_PLACE or (has_letter and value < 0):
-            raise EmulatorError(
-                f"{table.place(row)}: {cell[:40]!r} is not a {angle.name}. Give decimal degrees "
-                f"between -{angle.limit} and {angle.limit}, and check the order of the columns."
-            )
-        degrees[row] = -value if letter == angle.negative else value
-    return degrees
-
-
-def _counts_backward(title: str, angle: _Angle) -> bool:
-    """Tell whether a heading says that positive numbers lie to the south, or to the west.
-
-    "lon (°W)" and "lon (west positive)" say so. "lon (E/W)" and "lon (negative west)" do not.
-    """
-    words = _JOINING_HYPHEN.sub(" ", plain(title).lower()).replace("_", " ")
-    named = re.findall(rf"(?:\b|deg)({angle.hemisphere})\b", words)
-    letters: list[str] = [hemisphere[0] for hemisphere in named]
-    signs = _SIGN.findall(words)
-    if letters and len(signs) == len(letters):
-        if signs[0] in _MINUS:
-            return letters[0] == angle.positive
-        return letters[0] == angle.negative
-    return set(letters) == {angle.negative}
-
-
-# --- Read a list of places, and find the cell at each.
-
-KM_PER_DEGREE = 111.2
 FLOAT32_ERROR = 2e-5  # degrees, at a longitude of 360
 _IDS = ("id", r"\w+_id|(cell|grid|station)_?(id|code)", "cell|station|site|name")  # best first
 # 7, 7.0 or 7.0e+00, in up to nine digits. An id such as 007 stays text.
@@ -218,8 +127,7 @@ def _unnamed_columns(table: Table) -> _Columns:
 
 def _match(grid: Grid, lat: Array, lon: Array) -> Array:
     """Return each place's cell, or -1."""
-    found, gaps = neighbours(grid.lat, grid.lon, lat, lon, 1)
-    cells: Array = np.where(gaps[:, 0].max(axis=1) <= SAME_PLACE, found[:, 0], -1)
+    cells = same_cells(grid, lat, lon)
     rest = np.flatnonzero(cells < 0)
     if rest.size:
         cells[rest] = _match_rounded(grid, lat[rest], lon[rest])
@@ -237,114 +145,89 @@ def _match_rounded(grid: Grid, lat: Array, lon: Array) -> Array:
     return np.where(fits.sum(axis=1) == 1, grid.cell_at()[fitting], -1)
 
 
-# --- Read a mask, and find the points of a grid that it marks.
+# Degrees, whose hemisphere may be a sign, a letter, or stand in the heading
 
-MASK_SLACK = 0.006  # degrees: coordinates rounded to two decimals
-
-
-def mask_points(grid: Grid, mask: Any) -> Array:
-    """Return which of the grid's points a mask marks. Points that it does not cover are outside."""
-    name, mask = _opened(mask)
-    if getattr(mask, "coords", None):
-        points = _by_coordinates(name, grid, mask)
-    else:
-        has_our_dims = set(getattr(mask, "dims", ())) == set(grid.dims)
-        points = _marked(name, mask.transpose(*grid.dims) if has_our_dims else mask)
-    if points.shape != grid.shape:
-        raise EmulatorError(
-            f"{name} has shape {points.shape}, but the grid ({listing(grid.dims)}) has "
-            f"{grid.shape}. Give that shape, or a DataArray with latitude and longitude."
-        )
-    if not points.ravel()[grid.index].any():
-        raise EmulatorError(f"{name} marks no cell that has data. Mark the region with 1 or True.")
-    return points
+_JOINING_HYPHEN = re.compile(r"(?<=\w) ?- ?(?=\w)")  # as in east-west, where it is no minus
+_SIGN = re.compile(r"[-+](?!\d)|positive|negative|plus|minus")
+_MINUS = ("-", "negative", "minus")
 
 
-def _opened(mask: Any) -> tuple[str, Any]:
-    """Return what to call a mask, and its one array."""
-    if isinstance(mask, str | os.PathLike):
-        path = tables.local_file(mask)
-        with tables.open_netcdf(path) as dataset:
-            return path.name, _mask_variable(path.name, dataset).load()
-    if hasattr(mask, "data_vars"):
-        return "The mask", _mask_variable("The mask", mask)
-    return "The mask", mask
+class _Angle(NamedTuple):
+    name: str
+    limit: int  # degrees
+    positive: str  # the letters of the hemispheres
+    negative: str
+    hemisphere: str  # the pattern of either one in a heading
 
 
-def _mask_variable(name: str, dataset: Any) -> Any:
-    axes = lat_lon_names(dataset, name)
-    dataset = dataset.set_coords(axes)
-    space = {dim for axis in axes for dim in dataset[axis].dims}
-    fields = [
-        key
-        for key, array in dataset.data_vars.items()
-        if space <= set(array.dims) and not BOUNDS_NAME.search(str(key))
+_LATITUDE = _Angle("latitude", 90, "n", "s", hemisphere="n|s|north|south")
+_LONGITUDE = _Angle("longitude", 360, "e", "w", hemisphere="e|w|east|west")
+
+
+def read_degrees(table: Table, lat_column: int, lon_column: int) -> tuple[Array, Array]:
+    """Return the degrees north and east of each row."""
+    lat_cells = table.columns[lat_column]
+    lon_cells = table.columns[lon_column]
+    lat_letters = _letters_after(table, lat_column, _LATITUDE)
+    lon_letters = _letters_after(table, lon_column, _LONGITUDE)
+    if lat_letters and lon_letters:  # one such column alone could be the aspect of a slope
+        lat_cells = _with_letters(lat_cells, lat_letters)
+        lon_cells = _with_letters(lon_cells, lon_letters)
+    return (
+        _degrees(table, table.header[lat_column], lat_cells, _LATITUDE),
+        _degrees(table, table.header[lon_column], lon_cells, _LONGITUDE),
+    )
+
+
+def _letters_after(table: Table, column: int, angle: _Angle) -> list[str]:
+    """Return the next column if it holds only hemispheres, as some lists of stations have."""
+    cells = table.columns[column + 1] if column + 1 < len(table.columns) else []
+    are_letters = all(cell.lower() in (angle.positive, angle.negative) for cell in cells)
+    return cells if are_letters else []
+
+
+def _with_letters(cells: list[str], letters: list[str]) -> list[str]:
+    """Join each number to its letter, unless a minus sign says it already."""
+    return [
+        cell + letter if number(cell) is not None and not cell.startswith("-") else cell
+        for cell, letter in zip(cells, letters, strict=True)
     ]
-    if "mask" in fields:
-        return dataset["mask"]
-    if len(fields) != 1:
+
+
+def _degrees(table: Table, title: str, cells: list[str], angle: _Angle) -> Array:
+    counts_backward = _counts_backward(title, angle)
+    if counts_backward and all(cell.startswith("-") for cell in cells):
         raise EmulatorError(
-            f"{name} must hold one field, or one named mask, but holds {listing(fields) or 'none'}."
+            f"{table.name}: both the heading {title!r} and the minus signs below it give a "
+            f"direction. Name the column {angle.name}, and write south and west as negative."
         )
-    return dataset[fields[0]]
+    usual_letter = angle.negative if counts_backward else angle.positive
+    degrees = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        has_letter = cell.lower().endswith((angle.positive, angle.negative))
+        letter = cell[-1].lower() if has_letter else usual_letter
+        digits = cell[:-1] if has_letter else cell
+        value = number(digits.rstrip(" °"))
+        if value is None or abs(value) > angle.limit + SAME_PLACE or (has_letter and value < 0):
+            raise EmulatorError(
+                f"{table.place(row)}: {cell[:40]!r} is not a {angle.name}. Give decimal degrees "
+                f"between -{angle.limit} and {angle.limit}, and check the order of the columns."
+            )
+        degrees[row] = -value if letter == angle.negative else value
+    return degrees
 
 
-def _marked(name: str, mask: Any) -> Array:
-    """Return where a mask is 1, and refuse one that holds more than 1, 0 and missing values."""
-    try:
-        values: Array = np.ma.filled(np.ma.asarray(getattr(mask, "values", mask), "f8"), 0)
-    except (TypeError, ValueError) as error:
-        raise EmulatorError(f"{name} must be a netCDF file, a DataArray or an array.") from error
-    others = np.setdiff1d(values[~np.isnan(values)], [0, 1])
-    if others.size:
-        are_codes = (others == others.round()).all()
-        kind = "region codes" if are_codes else "fractions"
-        test = f"== {others[-1]:g}" if are_codes else "> 0.5"
-        examples = listing((f"{value:g}" for value in others), 4)
-        raise EmulatorError(
-            f"{name} holds {kind} ({examples}), but a mask is 1 inside, and 0 or missing outside. "
-            f"Make one by a comparison, such as `mask {test}`."
-        )
-    return np.asarray(values == 1)
+def _counts_backward(title: str, angle: _Angle) -> bool:
+    """Tell whether a heading says that positive numbers lie to the south, or to the west.
 
-
-def _by_coordinates(name: str, grid: Grid, mask: Any) -> Array:
-    own = points_of(mask, name)
-    extra = [dim for dim in mask.dims if dim not in own.dims and mask.sizes[dim] != 1]
-    if extra:
-        raise EmulatorError(f"{name} holds several masks, along {listing(extra)}. Select one.")
-    marked = _marked(name, mask.transpose(..., *own.dims)).reshape(own.shape)
-    if not np.isfinite(own.lat + own.lon).any():
-        raise EmulatorError(f"{name} has no points. Check the order of any slice of latitudes.")
-
-    nearest, distances = neighbours(own.lat, own.lon, *grid.points(), 1)
-    found = nearest[:, 0]
-    gaps = distances[:, 0]  # (the grid's points, 2) degrees to the mask's nearest
-    matched = gaps.max(axis=1) <= MASK_SLACK
-    used = np.isin(np.arange(marked.size), found[matched]).reshape(own.shape)
-
-    axes = [mask[axis].values for axis in lat_lon_names(mask, name)]
-    if marked.ndim == 2 and all(axis.ndim == 1 for axis in axes):
-        within_mask = (gaps < [_reach(axis) for axis in axes]).all(axis=1)
-        # A coarser or shifted mask leaves points unmatched within it.
-        fits = matched[within_mask].all() and not (len(grid.shape) > 1 and _is_finer(used))
-    else:
-        fits = matched.all() or used[marked].all()
-    if not (fits and matched.any()):
-        raise EmulatorError(
-            f"{name} is on another grid than the model: {used.sum()} of its {used.size} points are "
-            "the model's. Regrid it first, for example with `cdo remapnn,TRAINING_FILE`."
-        )
-    return np.asarray(marked.ravel()[found] & matched).reshape(grid.shape)
-
-
-def _reach(axis: Array) -> float:
-    """Return how far from a point of a regular mask, in degrees, a place is still within it."""
-    steps = np.abs((np.diff(axis) + 180) % 360 - 180)
-    return 0.75 * float(np.median(steps)) if steps.size else MASK_SLACK
-
-
-def _is_finer(used: Array) -> bool:
-    """Tell whether the grid uses no two neighbouring rows, or columns, of a regular mask."""
-    strides = [np.diff(np.flatnonzero(used.any(axis))) for axis in (0, 1)]
-    return any(stride.size and stride.min() > 1 for stride in strides)
+    "lon (°W)" and "lon (west positive)" say so. "lon (E/W)" and "lon (negative west)" do not.
+    """
+    words = _JOINING_HYPHEN.sub(" ", plain(title).lower()).replace("_", " ")
+    named = re.findall(rf"(?:\b|deg)({angle.hemisphere})\b", words)
+    letters: list[str] = [hemisphere[0] for hemisphere in named]
+    signs = _SIGN.findall(words)
+    if letters and len(signs) == len(letters):
+        if signs[0] in _MINUS:
+            return letters[0] == angle.positive
+        return letters[0] == angle.negative
+    return set(letters) == {angle.negative}

@@ -15,180 +15,13 @@ import numpy as np
 import shapely
 
 from emulator.core.arrays import Array
+from emulator.core.grid import SAME_PLACE
 from emulator.core.messages import EmulatorError, listing, log, require
 from emulator.io.tables import local_file, read_text
-
-# --- Choose the column that names the regions in a table of shapes.
-
-# Titles of columns that hold names, the likeliest first.
-_TITLES = (
-    r"names?",
-    r"regions?|label",
-    r"name.*|.*name",
-    r"acronym|abbrevs?|code|iso.*",
-    r"id|.*_id",
-)
-
-
-def choose_names(
-    source: str, columns: Mapping[str, Sequence[Any]], count: int, wanted: str | None
-) -> list[str]:
-    """Return a name for each of `count` shapes. Shapes that share a name are one region."""
-    texts = {title: [_text(value) for value in values] for title, values in columns.items()}
-    if wanted is not None:
-        return _stated(source, texts, wanted)
-    ranked = sorted(texts, key=_rank)
-    usable = [title for title in ranked if _can_name(title, texts[title])]
-    # A repeated name may be two places, such as two counties named Washington.
-    distinct = [title for title in usable if len(set(texts[title])) == count]
-    if distinct:
-        say = log.info if distinct[0] == ranked[0] else log.warning
-        say(f"{source}: regions are named by the column {distinct[0]}. {_choice(texts)}")
-        return texts[distinct[0]]
-    if usable and _rank(usable[0]) < len(_TITLES):
-        names = texts[usable[0]]
-        repeated = [name for name, times in Counter(names).items() if times > 1]
-        log.warning(f"{source}: shapes that share a {usable[0]} were joined: {listing(repeated)}.")
-        return names
-    if count > 1:
-        log.warning(f"{source} has no column of names, so its regions are numbered from 0.")
-    return [str(number) for number in range(count)]
-
-
-def _stated(source: str, texts: Mapping[str, list[str]], wanted: str) -> list[str]:
-    alike = [title for title in texts if title.casefold() == str(wanted).casefold()]
-    if not alike:
-        raise EmulatorError(f"{source} has no column {wanted!r}. {_choice(texts)}")
-    names = texts[wanted if wanted in texts else alike[0]]
-    if not all(names):
-        raise EmulatorError(
-            f"{source}: shape {names.index('') + 1} has no {wanted}. {_choice(texts)}"
-        )
-    return names
-
-
-def _choice(texts: Mapping[str, list[str]]) -> str:
-    return f"--region-names (region_names=) can pick: {listing(texts, 20) or 'none'}."
-
-
-def _rank(title: str) -> int:
-    matches = (rank for rank, rule in enumerate(_TITLES) if re.fullmatch(rule, title, re.I))
-    return next(matches, len(_TITLES))
-
-
-def _can_name(title: str, texts: list[str]) -> bool:
-    """Under an unknown title only words do: numbers are likelier an area or a population."""
-    are_numbers = all(re.fullmatch(r"[-+.\de]+", text) for text in texts)
-    return all(texts) and (_rank(title) < len(_TITLES) or not are_numbers)
-
-
-def _text(value: Any) -> str:
-    """Write a value as a name, which is empty for a missing one."""
-    text = str(value).strip()
-    if isinstance(value, str):
-        return text
-    return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")
-
-
-# --- Outlines on the sphere, drawn in the plane of longitude and latitude, where shapely works.
-#
-# The plane has two edges that the sphere lacks. An outline that crosses the date line is cut there,
-# and one that goes round a pole is closed along the plane's top or bottom.
-
-Outline = Any  # a shapely Polygon or MultiPolygon, in degrees
-AT_POLE = 89.9  # degrees of latitude, beyond which an edge may run any way round
-FULL_WIDTH = 359.5  # degrees of longitude
-SURELY_ACROSS = 270  # degrees: so long an edge is a short one across the date line
-
-
-def jumps(lon: Array, lat: Array) -> Array:
-    """Mark the edges of a closed ring that are meant the short way round, across the map's edge.
-
-    An edge from 170 to -170 is one. But a ring may also be a wide band, such as the tropics.
-    """
-    lengths = np.abs(np.diff(lon))
-    along_pole = np.minimum(np.abs(lat[1:]), np.abs(lat[:-1])) >= AT_POLE
-    is_long: Array = (lengths > 180) & ~along_pole
-    if not is_long.any() or not shapely.is_valid(shapely.polygons(np.stack([lon, lat], -1))):
-        return is_long
-    at_side = (lon == lon.min()) | (lon == lon.max())
-    has_side = np.any(at_side[1:] & (lengths == 0) & (np.diff(lat) != 0))
-    is_band = (lengths <= SURELY_ACROSS) | ((lengths >= FULL_WIDTH) & has_side)
-    return np.zeros_like(is_long) if is_band[is_long].all() else is_long
-
-
-def enclosed(lon: Array, lat: Array, jumping: Array) -> Outline:
-    """Return what a closed ring encloses, within ±180°. `jumping` marks edges as `jumps` does."""
-    turns = np.cumsum(np.where(jumping, -np.round(np.diff(lon) / 360), 0))
-    lon = lon + 360 * np.r_[0, turns]
-    if turns[-1]:  # The ring ends a turn from where it began, so it holds a pole: the nearer one.
-        pole = np.copysign(90, np.trapezoid(np.sin(np.radians(lat)), lon) * turns[-1])
-        # Cut where the ring is nearest to the pole, so that the cut crosses none of its edges.
-        start = int(np.argmax(lat[:-1] * pole))
-        lon = np.r_[lon[start:-1], lon[: start + 1] + 360 * turns[-1]]
-        lat = np.r_[lat[start:-1], lat[: start + 1], pole, pole]
-        lon = np.r_[lon, lon[-1], lon[0]]
-    return _folded(mended(shapely.polygons(np.stack([lon, lat], -1))))
-
-
-def mended(outline: Outline) -> Outline:
-    """Undo crossings and spikes, which real borders often have."""
-    if shapely.is_valid(outline):
-        return outline
-    return shapely.make_valid(outline, method="structure", keep_collapsed=False)
-
-
-def _folded(outline: Outline) -> Outline:
-    """Move what lies beyond ±180° back by whole turns."""
-    west, _, east, _ = outline.bounds
-    if outline.is_empty or (west >= -180 and east <= 180):
-        return outline
-    pieces = []
-    for turn in range(int(np.floor((west + 180) / 360)), int(np.ceil((east + 180) / 360))):
-        moved = mended(shifted(outline, -360 * turn))
-        pieces += list(polygons_in(moved.intersection(shapely.box(-180, -90, 180, 90))))
-    return shapely.union_all(pieces)
-
-
-def shifted(outline: Outline, degrees: float) -> Outline:
-    return shapely.transform(outline, lambda points: points + np.array([degrees, 0]))
-
-
-def polygons_in(geometry: Any) -> Array:
-    """Return the polygons of any geometry, without its points and lines."""
-    parts = shapely.get_parts(shapely.get_parts(geometry))
-    is_polygon = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
-    return np.asarray(parts[is_polygon & ~shapely.is_empty(parts)])
-
-
-def edges(geometries: Array) -> tuple[Array, Array, Array]:
-    """Return each edge's start and end (edges, 2), with the inside on its left, and its owner."""
-    parts, owner = shapely.get_parts(shapely.orient_polygons(geometries), return_index=True)
-    rings, part = shapely.get_rings(parts, return_index=True)
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    first = np.flatnonzero(ring[1:] == ring[:-1])
-    return points[first], points[first + 1], owner[part[ring[first]]]
-
-
-def areas(geometries: Array) -> Array:
-    """Return areas on the unit sphere, for edges that are straight in longitude and latitude."""
-    start, end, owner = edges(geometries)
-    # Green's theorem: area is -∮ sin(lat) d lon. Holes run the other way, and so subtract.
-    westward = np.radians(start[:, 0] - end[:, 0])
-    strips = westward * mean_sine(np.radians(start[:, 1]), np.radians(end[:, 1]))
-    return np.bincount(owner, strips, len(geometries))
-
-
-def mean_sine(start: Array, end: Array) -> Array:
-    """Average the sine of an angle that changes evenly from `start` to `end`, in radians."""
-    return np.asarray(np.sin((start + end) / 2) * np.sinc((end - start) / (2 * np.pi)))
-
-
-# --- Read regions that are drawn as polygons: their names, and their outlines in degrees.
+from emulator.places.outlines import Outline, enclosed, jumps, polygons_in
 
 TEXT_SUFFIXES = (".geojson", ".json")
 SUFFIXES = (*TEXT_SUFFIXES, ".shp", ".gpkg")
-SLACK = 1e-3  # degrees by which rounding may take an outline past a pole or the date line
 PIECES = 200  # into which an edge as long as its whole shape is cut before it is unprojected
 
 
@@ -266,7 +99,7 @@ class _Unprojection:
         lon, lat = shapely.get_coordinates(ring).T
         if self.transformer:
             lon, lat = self.transformer.transform(lon, lat)
-        if not (np.all(np.abs(lat) <= 90 + SLACK) and np.all(np.abs(lon) <= 360 + SLACK)):
+        if not (np.all(np.abs(lat) <= 90 + SAME_PLACE) and np.all(np.abs(lon) <= 360 + SAME_PLACE)):
             raise EmulatorError(
                 f"{self.source}: {label} does not lie on the globe. Give longitude before "
                 "latitude, in degrees, or state the projection (a shapefile's is its .prj file)."
@@ -276,7 +109,7 @@ class _Unprojection:
         if self.is_projected:
             return enclosed(lon, lat, lengths > 180)
         jumping = jumps(lon, lat)
-        if np.any((lengths > 180) & (lengths < 360 - SLACK)):
+        if np.any((lengths > 180) & (lengths < 360 - SAME_PLACE)):
             way = "the short way round" if jumping.any() else "as drawn"
             self.guesses.setdefault(way, []).append(label)
         return enclosed(lon, lat, jumping)
@@ -385,3 +218,75 @@ def _only_layer(name: str, layers: Array) -> int:
             "`geopandas.read_file(path, layer=...)`."
         )
     return found[0]
+
+
+# The column that names the regions
+
+# Titles of columns that hold names, the likeliest first.
+_TITLES = (
+    r"names?",
+    r"regions?|label",
+    r"name.*|.*name",
+    r"acronym|abbrevs?|code|iso.*",
+    r"id|.*_id",
+)
+
+
+def choose_names(
+    source: str, columns: Mapping[str, Sequence[Any]], count: int, wanted: str | None
+) -> list[str]:
+    """Return a name for each of `count` shapes. Shapes that share a name are one region."""
+    texts = {title: [_text(value) for value in values] for title, values in columns.items()}
+    if wanted is not None:
+        return _stated(source, texts, wanted)
+    ranked = sorted(texts, key=_rank)
+    usable = [title for title in ranked if _can_name(title, texts[title])]
+    # A repeated name may be two places, such as two counties named Washington.
+    distinct = [title for title in usable if len(set(texts[title])) == count]
+    if distinct:
+        say = log.info if distinct[0] == ranked[0] else log.warning
+        say(f"{source}: regions are named by the column {distinct[0]}. {_choice(texts)}")
+        return texts[distinct[0]]
+    if usable and _rank(usable[0]) < len(_TITLES):
+        names = texts[usable[0]]
+        repeated = [name for name, times in Counter(names).items() if times > 1]
+        log.warning(f"{source}: shapes that share a {usable[0]} were joined: {listing(repeated)}.")
+        return names
+    if count > 1:
+        log.warning(f"{source} has no column of names, so its regions are numbered from 0.")
+    return [str(number) for number in range(count)]
+
+
+def _stated(source: str, texts: Mapping[str, list[str]], wanted: str) -> list[str]:
+    alike = [title for title in texts if title.casefold() == str(wanted).casefold()]
+    if not alike:
+        raise EmulatorError(f"{source} has no column {wanted!r}. {_choice(texts)}")
+    names = texts[wanted if wanted in texts else alike[0]]
+    if not all(names):
+        raise EmulatorError(
+            f"{source}: shape {names.index('') + 1} has no {wanted}. {_choice(texts)}"
+        )
+    return names
+
+
+def _choice(texts: Mapping[str, list[str]]) -> str:
+    return f"--region-names (region_names=) can pick: {listing(texts, 20) or 'none'}."
+
+
+def _rank(title: str) -> int:
+    matches = (rank for rank, rule in enumerate(_TITLES) if re.fullmatch(rule, title, re.I))
+    return next(matches, len(_TITLES))
+
+
+def _can_name(title: str, texts: list[str]) -> bool:
+    """Under an unknown title only words do: numbers are likelier an area or a population."""
+    are_numbers = all(re.fullmatch(r"[-+.\de]+", text) for text in texts)
+    return all(texts) and (_rank(title) < len(_TITLES) or not are_numbers)
+
+
+def _text(value: Any) -> str:
+    """Write a value as a name, which is empty for a missing one."""
+    text = str(value).strip()
+    if isinstance(value, str):
+        return text
+    return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")

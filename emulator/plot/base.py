@@ -97,7 +97,7 @@ def legend_below(ax: Axes, handles: Sequence[Artist]) -> None:
     )
 
 
-# --- Ticks whose labels do not touch, however narrow the layout makes their axis.
+# Ticks whose labels do not touch, however narrow the layout makes their axis
 
 DEGREE_STEPS = (1, 1.5, 2, 3, 5, 6, 10)
 DECIMAL_STEPS = (1, 2, 2.5, 5, 10)
@@ -141,7 +141,7 @@ def set_ticks(axis: Axis, label: Callable[[float], str], steps: tuple[float, ...
     axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
 
 
-# --- The words of titles: what is shown, and where.
+# The words of titles: what is shown, and where
 
 # How to word a dimension of which one label was selected. Others are given as "name label".
 SELECTIONS = {
@@ -197,7 +197,7 @@ def _with_hemisphere(degrees: float, positive: str, negative: str) -> str:
     return f"{abs(degrees):.7g}°{positive if degrees > 0 else negative}"
 
 
-# --- A map's colour scale, and the bar that explains it.
+# A map's colour scale, and the bar that explains it
 
 # Whether values lie (below, above) the scale, and which ends of the bar are then pointed.
 POINTED_ENDS = {

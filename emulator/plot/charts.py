@@ -1,4 +1,4 @@
-"""An ensemble through time, beside a climate-model run."""
+"""Pictures of an emulator: its parts, its response, its members through time, its adjustment."""
 
 from numbers import Integral
 from typing import Any
@@ -14,7 +14,8 @@ from emulator.api.emulator import Emulator
 from emulator.api.view import describe
 from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
-from emulator.core.grid import SAME_PLACE, Grid, nearest_places
+from emulator.core.geometry import same_places
+from emulator.core.grid import Grid, nearest_places, unbroken
 from emulator.core.messages import EmulatorError, byte_size, listing
 from emulator.core.samples import Variable
 from emulator.core.units import conversion, is_difference
@@ -25,12 +26,10 @@ from emulator.io.cf.coordinates import points_of
 from emulator.places.cells import locate
 from emulator.plot import base
 from emulator.plot.base import EMULATED, ESM, canvas, legend_below, set_title, with_units
-from emulator.plot.frames import unbroken
 from emulator.plot.maps import field
 
-# --- Charts of an emulator's parts: one cell's table, and the size of each component.
-
 Place = tuple[float, float]  # latitude, longitude
+WIDEST_PERCENT = 100.0  # of an adjustment's colour scale: a desert's thousands would hide all else
 
 
 def table(
@@ -103,9 +102,6 @@ def nearest_cell(grid: Grid, place: Place) -> Array:
     return cell
 
 
-# --- The map of an emulator's response to warming.
-
-
 def warming_pattern(
     emu: Emulator, variable: str | None = None, ax: Axes | None = None, **style: Any
 ) -> Figure:
@@ -144,9 +140,6 @@ def _change_per_kelvin(emu: Emulator, variable: Variable) -> xr.DataArray:
     if variable.kind == RATIO:
         return (100 * change / cool.where(cool > 0)).assign_attrs(units="% per K")
     return change.assign_attrs(units=f"{variable.units} per K")
-
-
-# --- An ensemble through time, beside a climate-model run.
 
 
 def fan(
@@ -231,8 +224,8 @@ def _area(whole: Grid, options: dict[str, Any]) -> tuple[Grid, str]:
 def _area_mean(run: xr.DataArray, grid: Grid) -> xr.DataArray:
     """Average a run over the emulator's own cells, with the emulator's weights."""
     points = points_of(run, "esm")
-    found, distance = nearest_places(points.lat, points.lon, grid.lat, grid.lon)
-    if distance.max() > 2 * SAME_PLACE or set(run.dims) != {"time", *points.dims}:
+    found = same_places(points.lat, points.lon, grid.lat, grid.lon)
+    if (found < 0).any() or set(run.dims) != {"time", *points.dims}:
         raise EmulatorError("esm must be one run over `time` on the emulator's grid.")
     values = run.transpose("time", *points.dims).values.reshape(run.sizes["time"], -1)
     means = grid.mean(values[:, found])
@@ -256,11 +249,6 @@ def _annual_means(series: xr.DataArray, variable: Variable, units: str) -> tuple
     scale, offset = conversion(own_units, units, days, is_difference(variable))
     converted = values * scale + offset
     return years, (converted * days).sum(-1) / days.sum(-1)
-
-
-# --- The map of how far an emulator was adjusted.
-
-WIDEST_PERCENT = 100.0  # of the colour scale: a desert's thousands would hide all else
 
 
 def adjustment(

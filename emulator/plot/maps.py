@@ -10,22 +10,16 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 from emulator.core.arrays import Array
+from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing
-from emulator.io.cf.coordinates import Points, points_of
+from emulator.io.cf.grids import grid_of
 from emulator.places.regions import is_shapes
 from emulator.plot import base
 from emulator.plot.base import canvas, colour_bar, colour_scale, room, set_title
-from emulator.plot.cells import (
-    NOTHING,
-    are_stations,
-    borders,
-    cells_at,
-    draw_mask,
-    draw_shapes,
-    named_shapes,
-    shape_shown_by,
-)
-from emulator.plot.frames import Frame, Pixels, draw_coasts, frame_of_places
+from emulator.plot.cells import NOTHING, DrawnCells, are_stations
+from emulator.plot.coasts import draw_coasts
+from emulator.plot.frames import Frame, Pixels, frame_of_places
+from emulator.plot.outlines import borders, draw_mask, draw_shapes, named_shapes, shape_shown_by
 
 POINTS_BETWEEN_DOTS = 3
 ROWS = 360  # of pixels
@@ -56,25 +50,21 @@ def field(
     if not isinstance(data, xr.DataArray):
         raise EmulatorError("A map takes one variable of a Dataset, such as fields['tas'].")
     name = str(data.name or "The field")
-    points = points_of(data, name)
-    values = _along(data, points.dims, name)
-    dotted = _dotted(stipple, data, points)
-    known = np.isfinite(points.lat + points.lon)
-    if not np.isfinite(values[known]).any():
+    grid = grid_of(data, name)
+    values = _along(data, grid.dims, name)[grid.index]
+    dotted = _dotted(stipple, data, grid)
+    if not np.isfinite(values).any():
         raise EmulatorError(f"{name} has no values to map.")
     if markers is None:
-        markers = are_stations(data, points)
+        markers = are_stations(data, grid)
 
     figure, ax = canvas(ax)
     draw = _draw_markers if markers else _draw_cells
-    style = colour_scale(values[known], style)
-    frame, drawn = draw(
-        ax, points.lat[known], points.lon[known], values[known], dotted[known], style
-    )
+    frame, drawn = draw(ax, grid, values, dotted, colour_scale(values, style))
     if coastlines:
         draw_coasts(ax, frame)
     if outlines is not None:
-        _draw_outlines(ax, frame, outlines, data)
+        _draw_outlines(ax, frame, outlines, grid)
     frame.dress(ax)
     _caption(ax, drawn, data, title, label)
     return figure
@@ -132,11 +122,11 @@ def _shapes_named(wanted: list[str], regions: Any, region_names: str | None) -> 
     return [shapes[name] for name in wanted]
 
 
-def _draw_outlines(ax: Axes, frame: Frame, regions: Any, data: xr.DataArray) -> None:
+def _draw_outlines(ax: Axes, frame: Frame, regions: Any, grid: Grid) -> None:
     if is_shapes(regions):
         draw_shapes(ax, frame, list(named_shapes(regions).values()))
     else:
-        draw_mask(ax, frame, regions, data)
+        draw_mask(ax, frame, regions, grid)
 
 
 def _caption(
@@ -160,29 +150,29 @@ def _along(data: xr.DataArray, dims: tuple[Hashable, ...], name: str) -> Array:
     return data.transpose(..., *dims).values.astype("f8").ravel()
 
 
-def _dotted(stipple: xr.DataArray | None, data: xr.DataArray, points: Points) -> Array:
+def _dotted(stipple: xr.DataArray | None, data: xr.DataArray, grid: Grid) -> Array:
     if stipple is None:
-        return np.full(points.lat.shape, False)
+        return np.full(grid.size, False)
     advice = "stipple must be a DataArray of True and False on the grid of the map."
-    if not isinstance(stipple, xr.DataArray) or not set(points.dims) <= set(stipple.dims):
+    if not isinstance(stipple, xr.DataArray) or not set(grid.dims) <= set(stipple.dims):
         raise EmulatorError(advice)
     try:
-        xr.align(data, stipple, join="exact", exclude=set(data.dims) - set(points.dims))
+        xr.align(data, stipple, join="exact", exclude=set(data.dims) - set(grid.dims))
     except ValueError as error:
         raise EmulatorError(advice) from error
-    marks = np.nan_to_num(_along(stipple, points.dims, "stipple"))
+    marks = np.nan_to_num(_along(stipple, grid.dims, "stipple"))
     if not np.isin(marks, (0, 1)).all():
         raise EmulatorError(f"{advice} Compare it first, as in p_value < 0.05.")
-    return np.asarray(marks == 1)
+    return np.asarray(marks[grid.index] == 1)
 
 
 def _draw_cells(
-    ax: Axes, lat: Array, lon: Array, values: Array, dotted: Array, style: dict[str, Any]
+    ax: Axes, grid: Grid, values: Array, dotted: Array, style: dict[str, Any]
 ) -> tuple[Frame, ScalarMappable]:
-    cells = cells_at(lat, lon)
+    cells = DrawnCells(grid)
     frame = cells.frame()
     pixels = frame.pixels(ROWS if len(values) < MANY_CELLS else FINE_ROWS)
-    shown = np.where(pixels.on_map, cells.shown_by(pixels), NOTHING)
+    shown = cells.shown_by(pixels)
     drawn = _paint(ax, frame, values, shown, style)
     if dotted.any():
         _draw_dots(ax, pixels, (dotted & np.isfinite(values))[shown] & (shown != NOTHING))
@@ -209,10 +199,10 @@ def _draw_dots(ax: Axes, pixels: Pixels, wanted: Array) -> None:
 
 
 def _draw_markers(
-    ax: Axes, lat: Array, lon: Array, values: Array, dotted: Array, style: dict[str, Any]
+    ax: Axes, grid: Grid, values: Array, dotted: Array, style: dict[str, Any]
 ) -> tuple[Frame, ScalarMappable]:
-    frame = frame_of_places(lat, lon)
-    x, y = frame.project(lat, lon)
+    frame = frame_of_places(grid.lat, grid.lon)
+    x, y = frame.project(grid.lat, grid.lon)
     size = np.clip(6000 / len(values), 6, 60)
     style = {"s": size, "edgecolors": "black", "linewidths": 0.4, "zorder": 3} | style
     style.pop("interpolation", None)  # it applies to cells only

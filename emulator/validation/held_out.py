@@ -10,7 +10,8 @@ from scipy import ndimage
 
 from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
-from emulator.core.grid import SAME_PLACE, Grid, nearest_places
+from emulator.core.geometry import same_cells
+from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing
 from emulator.core.samples import FEWEST_SAMPLES, Run, Samples
 from emulator.core.smoothing import smooth
@@ -140,7 +141,7 @@ def match(store: Store, data: Samples, own_global_mean: bool) -> HeldOut:
     model = store.header
     columns = _columns(model, data)
     cells = _match_cells(data.grid, model.grid, name)
-    probes = _find(data.grid, *np.array(model.probes).T)
+    probes = same_cells(data.grid, *np.array(model.probes).T)
     if own_global_mean:
         _check_predictor(model, data, probes, name)
     _convert(model, data, columns, name)
@@ -174,7 +175,7 @@ def _columns(model: Header, data: Samples) -> list[int]:
 
 def _match_cells(theirs: Grid, ours: Grid, name: str) -> Array:
     """Return where each of our cells lies among theirs."""
-    cells = _find(theirs, ours.lat, ours.lon)
+    cells = same_cells(theirs, ours.lat, ours.lon)
     lost = np.flatnonzero(cells < 0)
     if lost.size:
         raise EmulatorError(
@@ -232,14 +233,6 @@ def sample_years(data: Samples) -> Array:
     for run in data.runs:
         years[run.samples] = run.years
     return years
-
-
-def _find(grid: Grid, lat: Array, lon: Array) -> Array:
-    """Return the cell at each place, or -1."""
-    if np.array_equal([grid.lat, grid.lon], [lat, lon]):  # stations may share a place
-        return np.arange(grid.size)
-    cells, distance = nearest_places(grid.lat, grid.lon, lat, lon)
-    return np.where(distance <= 2 * SAME_PLACE, cells, -1)
 
 
 def _check_predictor(model: Header, data: Samples, probes: Array, name: str) -> None:

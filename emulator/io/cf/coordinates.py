@@ -1,9 +1,13 @@
-"""Find latitude and longitude in a file or an xarray object, whatever they are called."""
+"""Find latitude and longitude in a file or an xarray object, whatever they are called.
+
+Most files list them. Others give rotated coordinates, positions in a larger grid, degrees that
+count the other way, or leave some out: then the places are worked out here.
+"""
 
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -12,9 +16,6 @@ from emulator.core.arrays import Array
 from emulator.core.grid import Coordinate, lat_lon_of, unit_vectors
 from emulator.core.messages import EmulatorError
 from emulator.io.cf.view import CFView
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 BOUNDS_NAME = re.compile("bnds|bounds|vertices")
 _PREFIX = r"((nav|cell|grid|cent(er|re)|decimal)_?)?"
@@ -80,12 +81,12 @@ def _signs(name: str, attrs: Mapping[Hashable, Any], axis: Axis) -> tuple[bool, 
     )
 
 
-def lat_lon_names(data: "xr.DataArray | xr.Dataset", described_as: object) -> tuple[str, str]:
+def lat_lon_names(data: xr.DataArray | xr.Dataset, described_as: object) -> tuple[str, str]:
     """Name the latitude and longitude of `data`, or refuse it as `described_as`."""
     return _axis_name(data, LAT, described_as), _axis_name(data, LON, described_as)
 
 
-def _axis_name(data: "xr.DataArray | xr.Dataset", axis: Axis, described_as: object) -> str:
+def _axis_name(data: xr.DataArray | xr.Dataset, axis: Axis, described_as: object) -> str:
     # Coordinates first: a field made as `lat > 30` inherits the attributes of latitude.
     name = find_axis(data.coords, axis) or find_axis(getattr(data, "data_vars", {}), axis)
     if name is None:
@@ -95,21 +96,21 @@ def _axis_name(data: "xr.DataArray | xr.Dataset", axis: Axis, described_as: obje
     return name
 
 
-def points_of(data: "xr.DataArray | xr.Dataset", described_as: object) -> Points:
+def points_of(data: xr.DataArray | xr.Dataset, described_as: object) -> Points:
     """Return the dimensions in space of `data`, and the place of each point along them."""
     lat_name, lon_name = lat_lon_names(data, described_as)
     lat = data[lat_name].variable
     lon = data[lon_name].variable
     sizes = dict(lat.sizes) | dict(lon.sizes)
 
-    def flat(coordinate: "xr.Variable") -> Array:
+    def flat(coordinate: xr.Variable) -> Array:
         spread = coordinate.set_dims(sizes)  # type: ignore[no-untyped-call]
         return np.asarray(spread.transpose(*sizes).values, "f8").ravel()
 
     return Points(tuple(sizes), tuple(sizes.values()), flat(lat), flat(lon))
 
 
-# --- Work out where points are, when a file does not simply list their latitudes and longitudes.
+# Places that must be worked out
 
 
 def unrotated(view: CFView, dims: set[str], mapping: str) -> dict[str, Coordinate] | None:

@@ -1,0 +1,100 @@
+"""Outlines on the sphere, drawn in the plane of longitude and latitude, where shapely works.
+
+The plane has two edges that the sphere lacks. An outline that crosses the date line is cut there,
+and one that goes round a pole is closed along the plane's top or bottom.
+"""
+
+from typing import Any
+
+import numpy as np
+import shapely
+
+from emulator.core.arrays import Array
+
+Outline = Any  # a shapely Polygon or MultiPolygon, in degrees
+AT_POLE = 89.9  # degrees of latitude, beyond which an edge may run any way round
+FULL_WIDTH = 359.5  # degrees of longitude
+SURELY_ACROSS = 270  # degrees: so long an edge is a short one across the date line
+
+
+def jumps(lon: Array, lat: Array) -> Array:
+    """Mark the edges of a closed ring that are meant the short way round, across the map's edge.
+
+    An edge from 170 to -170 is one. But a ring may also be a wide band, such as the tropics.
+    """
+    lengths = np.abs(np.diff(lon))
+    along_pole = np.minimum(np.abs(lat[1:]), np.abs(lat[:-1])) >= AT_POLE
+    is_long: Array = (lengths > 180) & ~along_pole
+    if not is_long.any() or not shapely.is_valid(shapely.polygons(np.stack([lon, lat], -1))):
+        return is_long
+    at_side = (lon == lon.min()) | (lon == lon.max())
+    has_side = np.any(at_side[1:] & (lengths == 0) & (np.diff(lat) != 0))
+    is_band = (lengths <= SURELY_ACROSS) | ((lengths >= FULL_WIDTH) & has_side)
+    return np.zeros_like(is_long) if is_band[is_long].all() else is_long
+
+
+def enclosed(lon: Array, lat: Array, jumping: Array) -> Outline:
+    """Return what a closed ring encloses, within ±180°. `jumping` marks edges as `jumps` does."""
+    turns = np.cumsum(np.where(jumping, -np.round(np.diff(lon) / 360), 0))
+    lon = lon + 360 * np.r_[0, turns]
+    if turns[-1]:  # The ring ends a turn from where it began, so it holds a pole: the nearer one.
+        pole = np.copysign(90, np.trapezoid(np.sin(np.radians(lat)), lon) * turns[-1])
+        # Cut where the ring is nearest to the pole, so that the cut crosses none of its edges.
+        start = int(np.argmax(lat[:-1] * pole))
+        lon = np.r_[lon[start:-1], lon[: start + 1] + 360 * turns[-1]]
+        lat = np.r_[lat[start:-1], lat[: start + 1], pole, pole]
+        lon = np.r_[lon, lon[-1], lon[0]]
+    return _folded(mended(shapely.polygons(np.stack([lon, lat], -1))))
+
+
+def mended(outline: Outline) -> Outline:
+    """Undo crossings and spikes, which real borders often have."""
+    if shapely.is_valid(outline):
+        return outline
+    return shapely.make_valid(outline, method="structure", keep_collapsed=False)
+
+
+def _folded(outline: Outline) -> Outline:
+    """Move what lies beyond ±180° back by whole turns."""
+    west, _, east, _ = outline.bounds
+    if outline.is_empty or (west >= -180 and east <= 180):
+        return outline
+    pieces = []
+    for turn in range(int(np.floor((west + 180) / 360)), int(np.ceil((east + 180) / 360))):
+        moved = mended(shifted(outline, -360 * turn))
+        pieces += list(polygons_in(moved.intersection(shapely.box(-180, -90, 180, 90))))
+    return shapely.union_all(pieces)
+
+
+def shifted(outline: Outline, degrees: float) -> Outline:
+    return shapely.transform(outline, lambda points: points + np.array([degrees, 0]))
+
+
+def polygons_in(geometry: Any) -> Array:
+    """Return the polygons of any geometry, without its points and lines."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    is_polygon = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
+    return np.asarray(parts[is_polygon & ~shapely.is_empty(parts)])
+
+
+def edges(geometries: Array) -> tuple[Array, Array, Array]:
+    """Return each edge's start and end (edges, 2), with the inside on its left, and its owner."""
+    parts, owner = shapely.get_parts(shapely.orient_polygons(geometries), return_index=True)
+    rings, part = shapely.get_rings(parts, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    first = np.flatnonzero(ring[1:] == ring[:-1])
+    return points[first], points[first + 1], owner[part[ring[first]]]
+
+
+def areas(geometries: Array) -> Array:
+    """Return areas on the unit sphere, for edges that are straight in longitude and latitude."""
+    start, end, owner = edges(geometries)
+    # Green's theorem: area is -∮ sin(lat) d lon. Holes run the other way, and so subtract.
+    westward = np.radians(start[:, 0] - end[:, 0])
+    strips = westward * mean_sine(np.radians(start[:, 1]), np.radians(end[:, 1]))
+    return np.bincount(owner, strips, len(geometries))
+
+
+def mean_sine(start: Array, end: Array) -> Array:
+    """Average the sine of an angle that changes evenly from `start` to `end`, in radians."""
+    return np.asarray(np.sin((start + end) / 2) * np.sinc((end - start) / (2 * np.pi)))
