@@ -40,6 +40,7 @@ def overriding_options(
         click.option("--drop-incomplete", is_flag=True, help=drop_incomplete),
         base.pairs_option("--axes", "AXIS=NAME", "Name time, lat, lon or member: lat=y."),
         base.pairs_option("--units", "NAME=UNITS", "Units that the files lack or get wrong."),
+        base.pairs_option("--columns", "OLD=NEW", "Rename a variable of the files: MxT=tasmax."),
         click.option("--calendar", help="The calendar, where the files lack it or get it wrong."),
         click.option(
             "--stamps",

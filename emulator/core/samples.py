@@ -1,5 +1,6 @@
 """What the readers hand to training: variables, runs, and one matrix of distinct years."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
@@ -8,7 +9,20 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.scratch import ShelvedYears
-from emulator.core.variables import Kind, role_of
+from emulator.core.variables import (
+    FRESH_SNOW,
+    MEAN,
+    RAIN,
+    RAINFALL,
+    SNOWFALL,
+    WIND,
+    Kind,
+    is_rain_by_name,
+    is_sure_name,
+    own_role,
+    role_of,
+    wind_height,
+)
 
 FEWEST_SAMPLES = 10
 MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
@@ -46,7 +60,36 @@ class Variable:
     @property
     def role(self) -> str:
         """The CMIP name of its quantity in lower case, or its own name if that is unknown."""
-        return role_of(self.name, self.standard_name, self.long_name)
+        return role_of(self.name, self.standard_name, self.long_name, self.cell_methods)
+
+
+def claimants(
+    variables: Sequence[Variable], temperature: str | None = None
+) -> dict[str, list[str]]:
+    """Return the names that have the best claim to each role, which is one unless it is unclear.
+
+    A variable that loses its role to another stands for itself. `temperature` is the user's choice.
+    """
+    roles = {one.name: MEAN if one.name == temperature else one.role for one in variables}
+    if {SNOWFALL, FRESH_SNOW} & set(roles.values()):
+        for one in variables:
+            is_total = "precipitation" in f"{one.standard_name} {one.long_name}".lower()
+            if roles[one.name] == RAIN and is_rain_by_name(one.name) and not is_total:
+                roles[one.name] = RAINFALL
+    claims = {
+        one.name: (
+            one.name == temperature,
+            is_sure_name(one.name),
+            role_of(one.name) == one.role,  # by its name, if only a loose one
+            one.role == WIND and wind_height(one.name, one.long_name) == 10,
+        )
+        for one in variables
+    }
+    found: dict[str, list[str]] = {}
+    for name, role in roles.items():
+        best = max(claims[rival] for rival in roles if roles[rival] == role)
+        found.setdefault(role if claims[name] == best else own_role(name), []).append(name)
+    return found
 
 
 @dataclass(frozen=True, eq=False)

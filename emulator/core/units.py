@@ -15,11 +15,10 @@ from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
 from emulator.core.variables import (
-    MEAN,
+    RATIO,
     Quantity,
-    is_sure_name,
+    names_a_difference,
     quantity_of,
-    role_of,
     whole_in,
     with_standard_name,
 )
@@ -67,14 +66,6 @@ _UDUNITS_WORDS = {*_PERIODS, "kg", "mm", "cm", "m", "inch", "sec", "h", "hr", "d
 _UDUNITS_WORDS |= {"W", "J", "kJ", "MJ", "mph", "knot", "knots"}
 _FRACTIONS = {"tenths?": 0.1, "hundredths?": 0.01}
 
-# A difference of temperatures has the units of a temperature, but converts without their offset.
-DIFFERENCE = "(a temperature difference)"  # ends the long name of one that nothing else gives away
-_DIFFERENCE_NAMES = r"dtr(_?adjust)?|etr|.*range|.*_(anom|anomaly|diff|delta|change|std|sd)"
-_DIFFERENCE_WORDS = (
-    r"(temperature|diurnal) (range|difference|anomal|change)"
-    r"|(range|difference|anomaly|change|deviation) (of|in|between) .*temperature"
-)
-
 
 class _Unit(NamedTuple):
     """value in the dimension's first unit = value × size + zero, each `period`"""
@@ -120,8 +111,8 @@ def cf_units(units: str) -> str:
     """Return a spelling that UDUNITS reads rightly. Unknown units stay as they are."""
     factor, rest = _factor(units)
     unit = _parse(rest)
-    if factor != 1 and unit:
-        return f"{factor:g} {cf_units(rest)}"
+    if unit and rest != units.strip():
+        return f"{factor:.12g} {cf_units(rest)}".removeprefix("1 ")
     is_plain = units.isascii() and set(re.findall("[A-Za-z]+", units)) <= _UDUNITS_WORDS
     if unit and unit.period and not is_plain:
         return f"{unit.amount} {unit.period}-1".replace("J m-2 s-1", "W m-2")
@@ -155,10 +146,22 @@ def is_speed(units: str) -> bool:
     return bool(unit and (unit.amount, unit.period) == ("m", "s"))
 
 
+def is_rate(units: str) -> bool:
+    unit = _parse(units)
+    return bool(unit and unit.period)
+
+
 def is_total(units: str) -> bool:
     """Say whether these are an amount per month or year, whose length the calendar decides."""
     unit = _parse(units)
     return unit is not None and unit.period in ("month", "year")
+
+
+def daily_units(units: str) -> str:
+    """Return the units for the days of a monthly variable: its own, unless they are totals."""
+    if not is_total(units):
+        return units
+    return "mm day-1" if is_water_flux(units) else "W m-2"
 
 
 def stretch(units: str, old_days: Array, new_days: Array) -> Array:
@@ -179,19 +182,10 @@ def possible_values(quantity: Quantity | None, units: str) -> tuple[float, float
     """Return the least and the greatest that a day's value can be, in these units."""
     if quantity is None or not converts(quantity.units, units):
         return -inf, inf
-    is_range = quantity.role == "dtr"
+    is_range = quantity.kind == RATIO
     scale, offset = conversion(quantity.units, units, ONE_YEAR, difference=is_range)
     least, greatest = quantity.possible
     return least * scale.item() + offset, greatest * scale.item() + offset
-
-
-def names_a_difference(name: str, long_name: str) -> bool:
-    """Say whether a variable with the units of a temperature is a difference of two."""
-    if long_name.endswith(DIFFERENCE) or re.fullmatch(_DIFFERENCE_NAMES, name, re.I):
-        return True
-    # A model's temperatures are absolute, whatever their long names still say.
-    is_absolute = is_sure_name(name) and role_of(name) in (name.lower(), MEAN, "tos")
-    return not is_absolute and bool(re.search(_DIFFERENCE_WORDS, long_name, re.I))
 
 
 def is_difference(variable: Variable) -> bool:
@@ -255,11 +249,16 @@ def _parse(units: str) -> _Unit | None:
 
 
 def _factor(units: str) -> tuple[float, str]:
-    """Split '0.1 mm' or 'tenths of degrees C' into a number and the rest."""
+    """Split '0.1 mm', 'tenths of degrees C' or 'mm/3h' into a number and the rest."""
     units = units.strip()
     for word, factor in _FRACTIONS.items():
         if found := re.fullmatch(rf"{word}[\s_]+(?:of[\s_]+)?(?:an?[\s_]+)?(.+)", units, re.I):
             return factor, found[1]
+    if found := re.fullmatch(
+        r"(.+?)\s*(?:/|\sper\s)\s*\(?([1-9]\d?)[ -]?(?:h|hrs?|hours?)\)?", units
+    ):
+        factor, amount = _factor(found[1])
+        return factor / int(found[2]), f"{amount}/hour"
     found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?)(?:[\s*]*)([^\d\s*./-].*)", units)
     return (float(found[1]), found[2]) if found and float(found[1]) else (1.0, units)
 

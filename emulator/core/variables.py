@@ -11,7 +11,8 @@ in the package that knows such names.
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from math import inf
 from typing import ClassVar
@@ -92,12 +93,15 @@ MAXIMUM = "tasmax"
 TEMPERATURES = (MEAN, MINIMUM, MAXIMUM)
 RAIN = "pr"  # all precipitation, frozen or not
 RAINFALL = "prra"  # its liquid part
-SNOWFALL = "prsn"
+SNOWFALL = "prsn"  # as water
+FRESH_SNOW = "fresh_snow"  # as a depth, about ten times that
 HUMIDITY = "hurs"
 SPECIFIC_HUMIDITY = "huss"
 DEW_POINT = "tdps"
 VAPOUR_PRESSURE = "vp"
 SUNLIGHT = "rsds"
+DAYLIGHT = "rsds_daylight"  # as Daymet has it: the mean over the hours between sunrise and sunset
+DAY_LENGTH = "dayl"
 WIND = "sfcwind"
 PRESSURE = "ps"
 EVAPORATIVE_DEMAND = "evspsblpot"
@@ -191,6 +195,7 @@ QUANTITIES = (
         by_depth="lwe_snowfall_rate",
         is_precipitation=True,
     ),
+    Quantity(FRESH_SNOW, "mm/day", FROM_ZERO, (0.0, 3000.0), "(fresh|new)_snow"),
     Quantity(
         "prc", WATER, RATIO, WET, "prc precc", "convective_precipitation_flux",
         by_depth="lwe_convective_precipitation_rate",
@@ -241,6 +246,8 @@ QUANTITIES = (
         standard_names="surface_downwelling_shortwave_flux_in_air "
         "(integral_wrt_time_of_)?surface_downwelling_shortwave_flux(_in_air)?",
     ),
+    Quantity(DAYLIGHT, "W m-2", RATIO, (0.0, 1000.0), "rsds_daylight"),
+    Quantity(DAY_LENGTH, "s", FROM_ZERO, (0.0, 86_400.0), "dayl day_length"),
     Quantity(
         "rlds", "W m-2", ADDITIVE, (10.0, 800.0),
         names="rlds flds lw_down strd msdwlwrf sdlwrf dlwrf allsky_sfc_lw_dwn",
@@ -252,8 +259,9 @@ QUANTITIES = (
         standard_names="wind_speed",
     ),
     Quantity("sfcwindmax", "m s-1", RATIO, (0.0, 150.0), "(sfc_)?wind_max", "wind_speed"),
-    Quantity("uas", "m s-1", ADDITIVE, (-100.0, 100.0), "uas", "eastward_wind"),
-    Quantity("vas", "m s-1", ADDITIVE, (-100.0, 100.0), "vas", "northward_wind"),
+    Quantity("uas", "m s-1", ADDITIVE, (-100.0, 100.0), "uas 10u uwnd", "eastward_wind",
+             loose_names="u10"),  # in CESM, that is the speed
+    Quantity("vas", "m s-1", ADDITIVE, (-100.0, 100.0), "vas 10v vwnd v10", "northward_wind"),
     Quantity(  # from above the highest summit to below any sea
         PRESSURE, "hPa", ADDITIVE, (250.0, 1200.0),
         names="ps sp psurf surface_pressure",
@@ -293,6 +301,8 @@ EXTREMES = {
     HUMIDITY: {"min": "hursmin", "max": "hursmax"},
     WIND: {"max": "sfcwindmax"},
 }
+# A word of the long name that turns one quantity into another, whatever the name.
+_QUALIFIED = {SUNLIGHT: ("daylight", DAYLIGHT), SNOWFALL: ("depth", FRESH_SNOW)}
 # The names of a minimum, mean and maximum that belong together, where data holds several sets.
 FAMILIES = (
     ("tasmin", "tas", "tasmax"),
@@ -314,33 +324,94 @@ _FILLER = (
     r"|(bias )?adjust(ed)?|near surface|surface(?= air| wind)|(at )?(2|10) ?(m|met(er|re)s?)"
 )
 _EXTREME = r"\b(min|max)(?:imum)?\b"
+# A difference of temperatures has the units of a temperature, but converts without their offset.
+DIFFERENCE = "(a temperature difference)"  # ends the long name of one that nothing else gives away
+_DIFFERENCE_NAMES = r"dtr(_?adjust)?|etr|.*range|.*_(anom|anomaly|diff|delta|change|std|sd)"
+_DIFFERENCE_WORDS = (
+    r"(temperature|diurnal) (range|difference|anomal|change)"
+    r"|(range|difference|anomaly|change|deviation) (of|in|between) .*temperature"
+)
 # How a share's units spell the whole.
 _WHOLES = {100.0: r"%|per ?cent(age)?|pct", 1.0: r"1(\.0?)?|frac(tion)?|\(?0 ?- ?1\)?"}
 
 
 @cache
-def quantity_of(name: str, standard_name: str = "", long_name: str = "") -> Quantity | None:
+def quantity_of(
+    name: str, standard_name: str = "", long_name: str = "", cell_methods: str = ""
+) -> Quantity | None:
     """Return the quantity that a variable holds, or None if it is none that we know.
 
     A name outweighs the attributes, which are often left over from the variable that this one was
     computed from. A loose name, such as `temperature`, counts only where they say nothing.
     """
-    if named := _exactly(name):
-        return named
-    by_name = _in_words(name)
-    if by_name and by_name.role not in EXTREMES and not _listed(name, by_name.loose_names):
-        return by_name
-    found = with_standard_name(standard_name) or _in_words(standard_name) or _in_words(long_name)
-    found = found or by_name
-    extremes = extremes_in(name) or extremes_in(long_name)
-    is_mean = found and (found.role in EXTREMES or found.role == RAIN)
-    return extreme_of(found, extremes) if found and is_mean else found
+    found = _exactly(name) or _by_description(name, standard_name, long_name)
+    if not found or (found.kind == ADDITIVE and names_a_difference(name, long_name)):
+        return None
+    word, other = _QUALIFIED.get(found.role, ("", ""))
+    if word and word in long_name.lower() and "water" not in long_name.lower():
+        return BY_ROLE[other]
+    extremes = extremes_in(" ".join(time_methods(cell_methods)))
+    if extremes and not daily_extreme(found.role):
+        return _extreme_of(found, extremes, "within days" in cell_methods)
+    return found
 
 
-def role_of(name: str, standard_name: str = "", long_name: str = "") -> str:
+def role_of(name: str, standard_name: str = "", long_name: str = "", cell_methods: str = "") -> str:
     """Return the CMIP name, in lower case, of a variable. An unknown one stands for itself."""
-    quantity = quantity_of(name, standard_name, long_name)
-    return quantity.role if quantity and quantity.role else _unadjusted(name).lower()
+    quantity = quantity_of(name, standard_name, long_name, cell_methods)
+    return quantity.role if quantity and quantity.role else own_role(name)
+
+
+def own_role(name: str) -> str:
+    """Return the role of a variable that stands for nothing but itself."""
+    own = _unadjusted(name).lower()
+    return f"other {own}" if own in BY_ROLE else own
+
+
+def daily_extreme(role: str) -> str:
+    """Return "min" or "max" for the role of a daily extreme, and '' for any other."""
+    pairs = (pair for extremes in EXTREMES.values() for pair in extremes.items())
+    return next((which for which, extreme in pairs if extreme == role), "")
+
+
+def names_a_difference(name: str, long_name: str) -> bool:
+    """Say whether a variable with the units of a temperature is a difference of two."""
+    if long_name.endswith(DIFFERENCE) or re.fullmatch(_DIFFERENCE_NAMES, name, re.I):
+        return True
+    # A model's temperatures are absolute, whatever their long names still say.
+    named = _exactly(name)
+    is_absolute = named and named.role in (name.lower(), MEAN, "tos")
+    return not is_absolute and bool(re.search(_DIFFERENCE_WORDS, long_name, re.I))
+
+
+def time_methods(cell_methods: str) -> list[str]:
+    """List what was done over time, in order, such as ["maximum within days", "mean over days"]."""
+    bare = re.sub(r"\(.*?\)", "", cell_methods)
+    return re.findall(r"time: *(?:\w+: *)*(\w+(?: (?:within|over) (?:days|years))?)", bare)
+
+
+def is_rain_by_name(name: str) -> bool:
+    """Say whether this is `rain`, which is all precipitation unless snowfall stands beside it."""
+    return any(_listed(word, "rain(fall)?") for word in _as_words(name).split())
+
+
+def is_mean_by_name(name: str) -> bool:
+    """Say whether a name itself says "mean", as `tavg` does and `tas` does not."""
+    return bool(re.search("mean|avg|ave$|^tg$", name, re.I))
+
+
+def is_sunlight_by_day(name: str, neighbours: Sequence[str]) -> bool:
+    """Say whether this is Daymet's `srad`, which comes with the length of the day."""
+    return name.lower() == "srad" and "dayl" in map(str.lower, neighbours)
+
+
+def is_depth_of_snow(name: str, description: str, units: str, neighbours: Sequence[str]) -> bool:
+    """Say whether a snowfall was measured with a ruler: in cm or inches, or as GHCN has it."""
+    is_unclear = re.fullmatch("snow(fall)?(_sum)?", name, re.I)
+    if not is_unclear or re.search("lwe|water|flux|depth", description, re.I):
+        return False
+    is_ghcn = name.lower() == "snow" and "prcp" in map(str.lower, neighbours)
+    return is_ghcn or bool(re.match(r"(cm|in|inch|inches)\b", units))
 
 
 def is_sure_name(name: str) -> bool:
@@ -357,14 +428,6 @@ def with_standard_name(standard_name: str) -> Quantity | None:
 def extremes_in(text: str) -> list[str]:
     """List each "min" and "max" that is a word of a name or a description."""
     return re.findall(_EXTREME, _as_words(text))
-
-
-def extreme_of(quantity: Quantity, extremes: list[str]) -> Quantity | None:
-    """Return a quantity's daily "min" or "max", or itself if `extremes` is empty."""
-    if not extremes:
-        return quantity
-    role = EXTREMES.get(quantity.role, {}).get(extremes[0], "")
-    return BY_ROLE.get(role) if len(extremes) == 1 else None
 
 
 def wind_height(name: str, long_name: str = "") -> float | None:
@@ -402,6 +465,32 @@ def physical_bounds(name: str, standard_name: str, units: str) -> Bounded | None
     return limits_of(quantity_of(name, standard_name), units)
 
 
+def _by_description(name: str, standard_name: str, long_name: str) -> Quantity | None:
+    by_name = _in_words(name)
+    if by_name and by_name.role not in EXTREMES and not _listed(name, by_name.loose_names):
+        return by_name
+    if re.fullmatch(_DIFFERENCE_NAMES, name, re.I):  # it keeps the attributes of what it came from
+        return None
+    found = with_standard_name(standard_name) or _in_words(standard_name) or _in_words(long_name)
+    found = found or by_name
+    if not found or not (found.role in EXTREMES or found.role == RAIN):
+        return found
+    is_daily = (
+        not re.search("annual|year|month|season", long_name, re.I) or "daily" in long_name.lower()
+    )
+    return _extreme_of(found, extremes_in(name) or extremes_in(long_name), is_daily)
+
+
+def _extreme_of(quantity: Quantity, extremes: list[str], is_daily: bool = True) -> Quantity:
+    """Apply each "min" and "max". What has no row, such as a year's wettest day, has no role."""
+    if not extremes or len(set(extremes)) > 1:  # then it is "the mean of minimum and maximum"
+        return quantity
+    role = EXTREMES.get(quantity.role, {}).get(extremes[0])
+    if role and is_daily and len(extremes) == 1:
+        return BY_ROLE[role]
+    return replace(quantity, role="", is_precipitation=False)
+
+
 def _pattern(names: str) -> str:
     return "|".join(names.split()).replace("_", r"[\s_.-]?")
 
@@ -430,5 +519,5 @@ def _in_words(text: str) -> Quantity | None:
         for quantity in QUANTITIES:
             known = f"{quantity.names} {quantity.loose_names} {quantity.standard_names}"
             if _listed(phrase, known):
-                return extreme_of(quantity, extremes)
+                return _extreme_of(quantity, extremes)
     return None

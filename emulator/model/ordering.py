@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.samples import Variable
+from emulator.core.samples import Variable, claimants
 from emulator.core.units import ONE_YEAR, conversion, is_temperature
-from emulator.core.variables import ADDITIVE, FAMILIES, MAXIMUM, MEAN, MINIMUM, role_of
+from emulator.core.variables import ADDITIVE, FAMILIES, MAXIMUM, MEAN, MINIMUM
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def find_orderings(variables: Sequence[Variable]) -> tuple[Ordering, ...]:
         for variable in variables
         if variable.kind == ADDITIVE and is_temperature(variable.units)
     }
-    adjusted = [name for name in temperatures if name.endswith("adjust")]
-    raw = [name for name in temperatures if name not in adjusted]
+    adjusted = [one for name, one in temperatures.items() if name.endswith("adjust")]
+    raw = [one for one in temperatures.values() if one not in adjusted]
     families = [*FAMILIES, _family_among(raw), _family_among(adjusted)]
     # Of families that share names, the one with the most members here decides.
     families.sort(key=lambda names: -len(temperatures.keys() & names))
@@ -60,14 +60,14 @@ def find_orderings(variables: Sequence[Variable]) -> tuple[Ordering, ...]:
     return tuple(orderings)
 
 
-def _family_among(names: Sequence[str]) -> tuple[str, str, str]:
+def _family_among(variables: Sequence[Variable]) -> tuple[str, str, str]:
     """Pick the minimum, mean and maximum in any spelling. A role with none, or two, gets ""."""
-
-    def only(role: str) -> str:
-        found = [name for name in names if role_of(name) == role]
-        return found[0] if len(found) == 1 else ""
-
-    return only(MINIMUM), only(MEAN), only(MAXIMUM)
+    roles = claimants(variables)
+    low, mean, high = (
+        names[0].lower() if len(names := roles.get(role, [])) == 1 else ""
+        for role in (MINIMUM, MEAN, MAXIMUM)
+    )
+    return low, mean, high
 
 
 def _ordering(variable: Variable, anchor: Variable, sign: int) -> Ordering:

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 MEMBER = r"r\d+i\d+p\d+(?:f\d+)?"
-SCENARIO = r"(?:esm-)?(?:ssp\d-?\d\.?\d(?:-over|-covid)?(?:-bgc)?|rcp\d[.p]?\d|sres[ab]\w\w?)"
+SCENARIO = (
+    r"(?:esm-)?(?:ssp\d-?\d\.?\d(?:-over|-covid)?(?:-bgc)?|rcp\d[.p]?\d|sres[ab]\w\w?"
+    r"|scen7-[a-z]{1,4}(?:-ext)?)"
+)
+BRAND = r"(t[a-z]+)-[a-z\d]+-[a-z\d]+-[a-z\d]+"  # CMIP7's, over time, height, space and area type
 HISTORY = r"(?:esm-?)?hist(?:orical)?(?!-(?:nat|ghg|aer))|20c3m"
 IDEALISED = r"picontrol|1pctco2|abrupt-?[\dp]+xco2|amip|hist(?:orical|-)(?:nat|ghg|aer)"
 # The attributes, or labels along a member dimension, that name each part of a model.
@@ -66,7 +70,11 @@ def _word(pattern: str, name: str) -> str:
 
 
 def _from_cmip_name(name: str) -> Identity | None:
-    """Read VARIABLE_TABLE_MODEL_EXPERIMENT_MEMBER, which is how CMIP and CORDEX names begin."""
+    """Read VARIABLE_TABLE_MODEL_EXPERIMENT_MEMBER, which is how CMIP and CORDEX names begin.
+
+    In place of the table, CMIP7 has BRAND_FREQUENCY_REGION_GRID.
+    """
+    name = re.sub(rf"^([^_]+)_{BRAND}_[^_]+_[^_]+_", r"\1_", name)
     found = re.match(rf"[^_]+_[^_]+_([^_]+)_([^_]+)_({MEMBER})(?![a-z\d])", name)
     if not found:
         return None
@@ -76,6 +84,15 @@ def _from_cmip_name(name: str) -> Identity | None:
     if cordex := re.match(CORDEX_NAME, name):
         model = cordex["regional"]
     return Identity("" if is_history(model) else model, tidy_experiment(experiment), member)
+
+
+def temporal_label(variable: str, name: str, attrs: Mapping[str, Any]) -> str:
+    """Return the start of a CMIP7 variable's brand, such as "tavg" or "tmaxavg", or ''."""
+    stated = f"{attrs.get('variable_id', variable)}_{attrs.get('branding_suffix', '')}"
+    for text in (str(attrs.get("branded_variable", "")), stated, name):
+        if found := re.match(rf"{re.escape(variable)}_{BRAND}", text):
+            return found[1]
+    return ""
 
 
 def _isimip_model(name: str, experiment: str) -> str:

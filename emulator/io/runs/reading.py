@@ -20,6 +20,7 @@ class ReadingOptions(TypedDict, total=False):
     drop_incomplete: bool  # drop the cells that are missing only at times, and do not refuse them
     axes: Mapping[str, str] | None  # {"time", "lat", "lon" or "member": its name in the files}
     units: Mapping[str, str] | None  # {variable: units}
+    columns: Mapping[str, str] | None  # {name in the files: the name to read it by}
     calendar: str | None
     stamps: str | None  # whether times without bounds mark the "start" or the "end" of their step
     accept: Accept  # the keys of doubtful input that is meant
@@ -73,6 +74,7 @@ class Reading:
     frequency: str | None = None
     axes: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
     calendar: str | None = None
     stamps: str | None = None
     drop_incomplete: bool = False

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from emulator.core.messages import EmulatorError, listing, option, warn
-from emulator.core.variables import MEAN, RAIN, RAINFALL, SNOWFALL, names_pattern
+from emulator.core.variables import BY_ROLE, MEAN, RAIN, names_pattern, role_of
 from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.names import MEMBER, is_history, is_scenario
 from emulator.io.runs.reading import BY_HAND, Reading
@@ -21,6 +21,7 @@ from emulator.io.runs.reading import BY_HAND, Reading
 BRANCHES = {
     r"(esm-)?ssp534-over(-bgc)?": r"\1ssp585\2",
     r"ssp245-cov.*": "ssp245",
+    r"(.*scen7-[a-z]+)-ext": r"\1",
 }
 SCENARIOS_START = 2015
 # A control run counts its years from anywhere, so they say nothing of where a child branches.
@@ -151,7 +152,8 @@ def _stem(field: Field) -> str:
     if not source.path:
         return ""
     held = [re.escape(name) for name in source.names if len(source.dims(name)) > 1]
-    variables = "|".join([*held, names_pattern(MEAN, RAIN, RAINFALL, SNOWFALL, "prc", "precl")])
+    roles = {MEAN, RAIN, *map(role_of, source.names)}
+    variables = "|".join([*held, names_pattern(*sorted(roles & BY_ROLE.keys()))])
     stem = re.sub(DATES, "", source.path.stem)
     stem = re.sub(rf"(?<![a-z\d])({variables})(?![a-z\d])", "", stem, flags=re.I)
     return re.sub(r"[._ ]+", "_", stem).strip("_-")

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import xarray as xr
@@ -37,6 +37,7 @@ class Source(CFView):
     path: Path | None
     close: Callable[[], None] = lambda: None  # closes a file of ours, which xarray then reopens
     is_plain_file: bool = False  # we opened it, so its values are surely those in the file
+    old_names: Mapping[str, str] = field(default_factory=dict)  # of the variables that we renamed
     _users: list[None] = field(default_factory=list)  # one for each `in_use` block under way
 
     @property
@@ -47,12 +48,23 @@ class Source(CFView):
     def is_our_output(self) -> bool:
         return {"emulator_version", "model_hash"} <= set(self.data.attrs)
 
+    def relabelled(self, name: str, new_name: str, **attrs: str) -> "Source":
+        """Return the same values, with another name and some other attributes for one variable."""
+        data = self.data.copy()
+        if new_name != name:
+            data = data.drop_vars(new_name, errors="ignore").rename_vars({name: new_name})
+        data.variables[new_name].attrs = data.variables[new_name].attrs | attrs
+        old_names = {**self.old_names, new_name: self.old_names.get(name, name)}
+        return replace(self, data=data, old_names=old_names)
+
     def read_quickly(self, name: str, steps: Array) -> Array | None:
         """Return steps of a variable's first dimension as stored, if its file has a quick way."""
         variable = self.data.variables[name]
         if not (self.path and self.is_plain_file and variable.encoding.get("zlib")):
             return None
-        return read_steps(self.path, name, variable.shape, steps, netcdf_lock)
+        return read_steps(
+            self.path, self.old_names.get(name, name), variable.shape, steps, netcdf_lock
+        )
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -72,7 +72,7 @@ def _span_text(first: int, last: int, step: float) -> str:
     return start if start == end else f"{start} to {end}"
 
 
-def _nominal(spacing: float, field: Field) -> float:
+def nominal_step(spacing: float, field: Field) -> float:
     """Round the days between steps to a year, a month, or a whole fraction of a day."""
     if 300 <= spacing <= 370:
         return ANNUAL
@@ -87,7 +87,7 @@ def _nominal(spacing: float, field: Field) -> float:
 
 
 def _step(fields: list[Field], place: str) -> float:
-    steps = {_nominal(f.time.spacing, f): f.source.name for f in fields if f.time.spacing}
+    steps = {nominal_step(f.time.spacing, f): f.source.name for f in fields if f.time.spacing}
     if len(steps) > 1:
         examples = (f"{name} ({step:g} days)" for step, name in steps.items())
         raise EmulatorError(f"{place} mixes time steps: {listing(examples)}. Give only one kind.")
@@ -95,10 +95,10 @@ def _step(fields: list[Field], place: str) -> float:
         return next(iter(steps))
     # Every file holds one step and no bounds, so only the gaps between the files can tell.
     gaps = np.diff(np.unique([f.time.month[0] * 30 + f.time.day[0] for f in fields]))
-    return _nominal(float(np.median(gaps)), fields[0]) if len(gaps) else ANNUAL
+    return nominal_step(float(np.median(gaps)), fields[0]) if len(gaps) else ANNUAL
 
 
-def _keys(field: Field, step: float) -> Array:
+def step_keys(field: Field, step: float) -> Array:
     """Number the steps so that those which stand for the same period are equal."""
     if step >= MONTHLY:
         return field.time.month // 12 if step == ANNUAL else field.time.month
@@ -228,7 +228,7 @@ def join_steps(stages: list[list[Field]], run: str, reading: Reading) -> Timelin
         position=np.concatenate([field.time.position for field in fields]),
         month=np.concatenate([field.time.month for field in fields]),
     )
-    keys = np.concatenate([_keys(field, line.step) for field in fields])
+    keys = np.concatenate([step_keys(field, line.step) for field in fields])
     kept = _until_branching(line, keys, stages, place, reading)
     return _settle_overlaps(line.only(kept), keys[kept], place, reading)
 

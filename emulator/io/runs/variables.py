@@ -1,8 +1,8 @@
 """What each variable is: whether it is the temperature or rain, and in which units."""
 
 import re
+import shlex
 from dataclasses import replace
-from functools import partial
 from math import isfinite
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,19 +11,22 @@ import numpy as np
 
 from emulator.core.messages import EmulatorError, option
 from emulator.core.samples import Variable
+from emulator.core.units import ONE_YEAR as ONE_YEAR
 from emulator.core.units import (
-    DIFFERENCE,
+    cf_units,
     conversion,
     converts,
+    is_rate,
     is_speed,
     is_temperature,
     is_water_flux,
-    names_a_difference,
     standard_name,
     whole_units,
 )
 from emulator.core.variables import (
     ADDITIVE,
+    AIR,
+    DIFFERENCE,
     EVAPORATIVE_DEMAND,
     FROM_ZERO,
     MEAN,
@@ -33,18 +36,19 @@ from emulator.core.variables import (
     Bounded,
     Kind,
     Quantity,
+    daily_extreme,
     limits_of,
+    names_a_difference,
     names_pattern,
     quantity_of,
     role_of,
+    time_methods,
     whole_in,
 )
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading
 
 TEMPERATURE = names_pattern(MEAN)
-AMOUNTS = ("mm", "cm", "m", "kg m-2")
-ONE_YEAR = np.full((1, 1), 365.0)  # the days of one step, where their number does not matter
 NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
 
 _ABSOLUTE: WeakKeyDictionary[Field, bool] = WeakKeyDictionary()  # so that a step is read just once
@@ -52,9 +56,8 @@ _ABSOLUTE: WeakKeyDictionary[Field, bool] = WeakKeyDictionary()  # so that a ste
 
 def quantity(field: Field) -> Quantity | None:
     """Return the quantity that a field holds, by all that its file says."""
-    text = partial(field.source.text, field.name)
-    found = quantity_of(field.name, text("standard_name"), text("long_name"))
-    if not found or not is_temperature(found.units) or found.role == "dtr":
+    found = quantity_of(field.name, *_description(field))
+    if not found or not is_temperature(found.units) or found.kind == RATIO:
         return found
     if holds_differences(field):
         return None
@@ -62,6 +65,17 @@ def quantity(field: Field) -> Quantity | None:
     if quantity_of(field.name) is None and field.units == "K":
         return found if _is_absolute(field) else None
     return found
+
+
+def _description(field: Field) -> list[str]:
+    keys = ("standard_name", "long_name", "cell_methods")
+    return [field.source.text(field.name, key) for key in keys]
+
+
+def as_stated(field: Field) -> Variable:
+    """Return what a file says of a variable, before its values tell its kind."""
+    is_known = quantity(field) is not None
+    return Variable(field.name, field.units, ADDITIVE, *(_description(field) if is_known else []))
 
 
 def _is_absolute(field: Field) -> bool:
@@ -110,7 +124,7 @@ def find_temperature(fields: list[Field], reading: Reading) -> str | None:
         field.name
         for field in warm
         if (quantity(field) is None or role(field) in ("ts", "tos"))
-        and not re.search("max|min", field.name, re.I)
+        and not re.search("max|min", " ".join([field.name, *_description(field)]), re.I)
     }
     # From the surest sign to the weakest, take the first that points at just one variable.
     for names in (air & named, known & named, air, known, known | others):
@@ -121,37 +135,87 @@ def find_temperature(fields: list[Field], reading: Reading) -> str | None:
     return None
 
 
-def _note_missing_period(field: Field, reading: Reading) -> None:
-    spacing = field.time.spacing or 365
-    period = "year" if spacing > 300 else "month" if spacing > 27 else "hour"
-    totals = option("units", f"{field.name}={field.units}/{period}")
-    advice = f"If each is the total of its {period}, use {totals}."
-    if field.units == "m" and spacing > 27:
-        advice += " The monthly means of ECMWF's reanalyses are m/day."
-    elif spacing < 1 and round(24 * spacing) != 1:
-        advice = f"Divide them by the hours of their step, and use {totals}."
-    reading.note(
-        field.name,
-        f"the units {field.units!r} name no period, so values are averaged, never summed, and "
-        f"cannot be converted. {advice}",
-    )
-
-
 def with_units(field: Field, reading: Reading) -> Field:
     """Supply the units that a file leaves out or leaves half said."""
-    is_named_temperature = role_of(field.name) == MEAN
-    if not field.units and (field.name == reading.temperature or is_named_temperature):
-        values = field.snapshot(field.time.position[0])
-        units = "K" if np.any(values > 150) else "degC"
-        reading.note(
-            field.source.name, f"{field.name} has no units; took {units}. See {option('units')}."
-        )
-        return replace(field, units=units)
-    if field.units in AMOUNTS and is_precipitation(field):
-        if abs((field.time.spacing or np.inf) - 1) < 0.01:
-            return replace(field, units=f"{field.units} day-1")
-        _note_missing_period(field, reading)
+    if not field.units and (field.name == reading.temperature or role(field) == MEAN):
+        return replace(field, units=_temperature_units(field, reading))
+    if not lacks_period(field):
+        return field
+    if period := _period(field):
+        return replace(field, units=cf_units(f"{field.units}{period}"))
+    reading.note(field.name, f"its units {field.units!r} name no period. {period_remedy(field)}")
     return field
+
+
+def _temperature_units(field: Field, reading: Reading) -> str:
+    """Tell K from °C by a year's values. Fahrenheit and tenths of a degree pass 60 in summer."""
+    year = field.time.position[field.time.month < field.time.month[0] + 12]
+    values = field.values(np.sort(year[:: max(1, len(year) // 12)]))
+    values = values[np.isfinite(values)]
+    low, high = np.percentile(values, [2, 98]) if values.size else (0, 0)
+    if not (AIR[0] < low <= high < 330 or -100 < low <= high < 50):
+        raise EmulatorError(
+            f"{field.source.name}: {field.name} has no units, and its values, {low:.4g} to "
+            f"{high:.4g}, are neither K nor degC. Give them with "
+            f"{option('units', f'{field.name}=UNITS')}, such as degF or '0.1 degC'."
+        )
+    units = "K" if low > AIR[0] else "degC"
+    reading.note(
+        field.source.name, f"{field.name} has no units; took {units}. See {option('units')}."
+    )
+    return units
+
+
+def lacks_period(field: Field) -> bool:
+    """Say whether a flow of water or energy is given as a bare amount, such as mm or J m-2."""
+    known = quantity(field)
+    is_flow = known and (known.role or known.is_precipitation)
+    return bool(known and is_flow and converts(f"{field.units} day-1", known.units))
+
+
+def _is_from_ecmwf(field: Field) -> bool:
+    said = [*field.source.attrs(field.name), *map(str, field.source.data.attrs.values())]
+    return bool(re.search("GRIB_|ecmf|ecmwf", " ".join(said), re.I))
+
+
+def _period(field: Field) -> str:
+    """Return the ending that gives an amount its period, or '' if the file leaves that open."""
+    spacing = field.time.spacing or 365
+    is_sum = time_methods(field.source.text(field.name, "cell_methods"))[-1:] == ["sum"]
+    if abs(spacing - 1) < 0.01:
+        return " day-1"
+    if spacing < 1:
+        hours = round(24 * spacing)
+        is_whole = abs(24 * spacing - hours) < 0.01
+        return f"/{hours}h" if is_whole and (hours == 1 or is_sum) else ""
+    if is_sum:
+        return " year-1" if spacing > 300 else " month-1" if 27 < spacing < 32 else ""
+    # How ECMWF marks its monthly means of daily totals.
+    return " day-1" if field.source.text(field.name, "GRIB_stepType") == "avgad" else ""
+
+
+def period_remedy(field: Field) -> str:
+    spacing = field.time.spacing or 365
+    period = "year" if spacing > 300 else "month" if spacing > 27 else f"{24 * spacing:g}h"
+
+    def per(period: str) -> str:
+        return option("units", shlex.quote(f"{field.name}={field.units}/{period}"))
+
+    remedy = f"If each value is the total of its step, use {per(period)}."
+    if spacing < 1:
+        return f"{remedy} ERA5's hold one hour, however far apart they are: use {per('hour')}."
+    return f"{remedy} For means of daily totals, as ECMWF's are, use {per('day')}."
+
+
+def check_can_be_averaged(field: Field, months: int) -> None:
+    """Refuse to average bare amounts to fewer steps: their mean would pass for their total."""
+    spacing = field.time.spacing or 365
+    is_monthly_mean = spacing > 27 and _is_from_ecmwf(field)
+    if lacks_period(field) and spacing < (300 if months == 1 else 27) and not is_monthly_mean:
+        raise EmulatorError(
+            f"{field.source.name}: {field.name} is in {field.units!r}, which names no period, so "
+            f"its steps cannot be put together. {period_remedy(field)}"
+        )
 
 
 def common_units(fields: list[Field]) -> str:
@@ -167,6 +231,25 @@ def common_units(fields: list[Field]) -> str:
             ) from None
     units = whole_units(first.units)
     return "degC" if units == "degF" else units
+
+
+def cell_methods(field: Field, months: int) -> str:
+    """Return what a value is over time, in an emulator with so many `months` in a year.
+
+    It is empty for a mean. An amount for each day or month is a mean too, that of a rate.
+    """
+    if which := daily_extreme(role(field)):
+        methods = [f"{which}imum within days", "mean over days"]
+    else:
+        methods = time_methods(field.source.text(field.name, "cell_methods"))
+    plain = ("mean", "point", "sum") if is_rate(field.units) else ("mean", "point")
+    if all(method.split()[0] in plain for method in methods):
+        return ""
+    spacing = field.time.spacing or 365
+    if spacing < (300 if months == 1 else 27) and not methods[-1].startswith("mean"):
+        step = "month" if spacing > 27 else "day" if spacing > 0.9 else "step"
+        return f"time: mean (comment: of the {methods[-1].split()[0]} of each {step})"
+    return " ".join(f"time: {method}" for method in methods)
 
 
 def describe_variable(field: Field, units: str, kind: Kind, greatest: float) -> Variable:

@@ -1,0 +1,402 @@
+"""Find the variable that plays each role in a record, or make it from those that are there.
+
+A station has `tmin`, `tmax`, `rain` and `snow`, where an emulator has `tas` and `pr`. A variable
+that is made from others is a field like any other, so no reader needs to know of it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from dataclasses import fields as dataclass_fields
+from functools import cached_property
+from math import inf, log
+from typing import NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.samples import Variable, claimants
+from emulator.core.units import (
+    ONE_YEAR,
+    conversion,
+    converts,
+    is_total,
+    possible_values,
+)
+from emulator.core.variables import (
+    DAY_LENGTH,
+    DAYLIGHT,
+    EXTREMES,
+    FRESH_SNOW,
+    HUMIDITY,
+    MAXIMUM,
+    MEAN,
+    MINIMUM,
+    RAIN,
+    RAINFALL,
+    SNOWFALL,
+    SUNLIGHT,
+    TEMPERATURES,
+    WIND,
+    daily_extreme,
+    extremes_in,
+    wind_height,
+)
+from emulator.io.cf.view import Packing
+from emulator.io.runs.fields import Field, Order, described, grouped, line_up
+from emulator.io.runs.reading import Reading
+from emulator.io.runs.runs import Pieces
+from emulator.io.runs.timeline import nominal_step, step_keys
+from emulator.io.runs.variables import as_stated, holds_differences, quantity
+
+Runs = dict[str, Pieces]
+
+
+class Formula(NamedTuple):
+    """How a role follows from two others. The result has the units of the first."""
+
+    role: str
+    parts: tuple[str, str]
+    words: str
+    compute: Callable[[Array, Array], Array]
+
+
+FORMULAS = (
+    Formula(MEAN, (MINIMUM, MAXIMUM), "midpoint", lambda low, high: (low + high) / 2),
+    Formula(HUMIDITY, ("hursmin", "hursmax"), "midpoint", lambda low, high: (low + high) / 2),
+    Formula(RAIN, (RAINFALL, SNOWFALL), "sum", np.add),
+    Formula(RAIN, ("prc", "precl"), "sum", np.add),
+    Formula(SUNLIGHT, (DAYLIGHT, DAY_LENGTH), "daily mean", lambda sun, time: sun * time / 86_400),
+)
+# The observed roles that are plainly meant for an emulator's, though they cannot stand for it.
+RELATIVES = {
+    MEAN: (MINIMUM, MAXIMUM),
+    MINIMUM: (MEAN, MAXIMUM),
+    MAXIMUM: (MEAN, MINIMUM),
+    HUMIDITY: ("hursmin", "hursmax"),
+    RAIN: (RAINFALL, "prc", "precl"),
+    SUNLIGHT: (DAYLIGHT,),
+}
+
+
+def match_observed(
+    variables: Sequence[Variable], runs: Runs, reading: Reading
+) -> tuple[dict[str, str], Runs]:
+    """Return {an emulator's variable: the name of its observations}, and runs that hold those."""
+    offered = _first_fields(runs)
+    theirs = claimants([as_stated(field) for field in offered.values()], reading.temperature)
+    ours = {name: role for role, names in claimants(variables).items() for name in names}
+    names: dict[str, str] = {}
+    used: set[str] = set()
+    for variable in variables:
+        role = ours[variable.name]
+        formula = _formula(role, theirs)
+        if name := _counterpart(variable, ours, theirs, offered, reading):
+            used.add(name)
+            runs = _at_height_of(variable, offered[name], runs, reading)
+        elif formula:
+            name = role
+            used.update(theirs[part][0] for part in formula.parts)
+            runs = _with_made(runs, formula, theirs, reading)
+        else:
+            continue
+        names[variable.name] = name
+    for name in used:
+        _check_whole_days(offered[name])
+    unused = {name: field for name, field in offered.items() if name not in used}
+    has_temperature = any(ours[name] in TEMPERATURES for name in names)
+    for variable in variables:
+        role = ours[variable.name]
+        if variable.name not in names and not (role in TEMPERATURES and has_temperature):
+            _refuse_if_meant(variable, role, unused, theirs)
+    if not names:
+        raise EmulatorError(
+            f"The observations ({described(offered.values())}) hold {listing(offered)}, and the "
+            f"emulator has {listing(ours)}. Say which is which with {option('columns', 'OLD=NEW')}."
+        )
+    return names, runs
+
+
+def named_as(variables: Sequence[Variable], runs: Runs, reading: Reading) -> Runs:
+    """Return held-out runs that have just an emulator's variables, under its names."""
+    names, runs = match_observed(variables, runs, reading)
+    if lacking := [variable.name for variable in variables if variable.name not in names]:
+        offered = _first_fields(runs)
+        raise EmulatorError(
+            f"The emulator names {listing(lacking)}, which no file has. The variables of "
+            f"{described(offered.values())} are {listing(offered, 20)}. Say which is which with "
+            f"{option('columns', 'OLD=NEW')}, or validate fewer {option('variables')}."
+        )
+
+    def renamed(stage: list[Field]) -> list[Field]:
+        return [_renamed(f, new) for new, old in names.items() for f in stage if f.name == old]
+
+    return _each_stage(runs, renamed)
+
+
+def record_roles(runs: Runs, reading: Reading) -> tuple[dict[str, str], Runs]:
+    """Return {name: role} for a daily record, and runs that hold those variables.
+
+    A weather makes the midpoint of its temperatures itself, as it keeps them together.
+    """
+    offered = _first_fields(runs)
+    claims = claimants([as_stated(field) for field in offered.values()], reading.temperature)
+    for role, (first, *others) in claims.items():
+        if others:
+            raise EmulatorError(
+                f"{described(offered.values())}: {first} and {others[0]} both seem to be {role}. "
+                f"Choose one with {option('variables')}."
+            )
+    for role in (HUMIDITY, RAIN, SUNLIGHT):
+        if role not in claims and (formula := _formula(role, claims)):
+            runs = _with_made(runs, formula, claims, reading)
+            claims[role] = [role]
+            # Beside their whole, these would only be the same days again, out of step with it.
+            for part in {RAINFALL, DAYLIGHT, DAY_LENGTH} & set(formula.parts):
+                del claims[part]
+    if RAIN not in claims and {RAINFALL, FRESH_SNOW} <= claims.keys():
+        raise _only_a_part(RAIN, RAIN, offered[claims[RAINFALL][0]], RAINFALL, claims)
+    roles = {names[0]: role for role, names in claims.items()}
+    return roles, _each_stage(runs, lambda stage: [f for f in stage if f.name in roles])
+
+
+def _first_fields(runs: Runs) -> dict[str, Field]:
+    by_name = grouped((field for run in runs.values() for field in run.fields), lambda f: f.name)
+    return {name: by_name[name][0] for name in sorted(by_name)}
+
+
+def _each_stage(runs: Runs, change: Callable[[list[Field]], list[Field]]) -> Runs:
+    return {name: run._replace(stages=list(map(change, run.stages))) for name, run in runs.items()}
+
+
+def _counterpart(
+    variable: Variable,
+    ours: dict[str, str],
+    theirs: dict[str, list[str]],
+    offered: dict[str, Field],
+    reading: Reading,
+) -> str:
+    """Name the observed variable that is the same as this one, by its name or else by its role."""
+    name = variable.name
+    role = ours[name]
+    alike = [other for other in theirs.get(role, []) if other == name or other not in ours]
+    if role == MEAN and reading.temperature in offered:
+        alike = [str(reading.temperature)]
+    elif name in offered and _may_be_same(variable, role, offered[name], theirs):
+        return name
+    if len(alike) > 1:
+        raise EmulatorError(
+            f"{described(offered[other] for other in alike)}: {listing(alike)} all seem to be "
+            f"{name}. Name the variables to use with {option('variables')}."
+        )
+    if alike and alike[0] != name:
+        reading.note(alike[0], f"taken as the observations of {name}.")
+    return alike[0] if alike else ""
+
+
+def _may_be_same(variable: Variable, role: str, field: Field, theirs: dict[str, list[str]]) -> bool:
+    """One name may be a maximum here and a mean there, or rain with and without snow."""
+    stated = as_stated(field)
+    if role == RAIN and field.name in theirs.get(RAINFALL, []):
+        return False
+    pairs = ((variable, stated), (stated, variable))
+    return not any(
+        mean.role in (*EXTREMES, RAIN)
+        and other.role != mean.role
+        and extremes_in(other.cell_methods)
+        for mean, other in pairs
+    )
+
+
+def _check_whole_days(field: Field) -> None:
+    known = quantity(field)
+    which = daily_extreme(known.role) if known else ""
+    if which and (field.time.spacing or 1) < 0.99:
+        raise EmulatorError(
+            f"{field.source.name}: {field.name} has several steps a day, whose mean is not the "
+            f"day's {which}imum. Take each day's {which}imum first, as `cdo day{which}` does."
+        )
+
+
+def _refuse_if_meant(
+    variable: Variable, role: str, unused: dict[str, Field], theirs: dict[str, list[str]]
+) -> None:
+    """Refuse to leave a variable as it is, where an observed one looks as if meant for it."""
+    for relative in RELATIVES.get(role, ()):
+        for name in set(theirs.get(relative, [])) & unused.keys():
+            raise _only_a_part(variable.name, role, unused[name], relative, theirs)
+    for field in unused.values():
+        known = quantity(field)
+        is_unknown = known is None and not holds_differences(field)
+        per_day = f"{field.units} day-1"
+        fits = converts(field.units, variable.units) or converts(per_day, variable.units)
+        if field.name == variable.name or (is_unknown and fits and variable.units not in ("", "1")):
+            raise EmulatorError(
+                f"{field.source.name}: {field.name} has units that fit the emulator's "
+                f"{variable.name}, but its file does not say that it is the same. If it is, use "
+                f"{option('columns', f'{field.name}={variable.name}')}. If not, name the variables "
+                f"to use with {option('variables')}."
+            )
+
+
+def _only_a_part(
+    name: str, role: str, field: Field, its_role: str, theirs: dict[str, list[str]]
+) -> EmulatorError:
+    if which := daily_extreme(its_role):
+        fact = f"is the daily {which}imum"
+    elif its_role == MEAN:
+        fact = "is the daily mean"
+    elif its_role == DAYLIGHT:
+        fact = "is a mean over the daylight alone"
+    else:
+        fact = "is only a part of all precipitation"
+    parts = next((f.parts for f in FORMULAS if f.role == role and its_role in f.parts), (role,))
+    lacking = next(part for part in parts if part != its_role)
+    if lacking == SNOWFALL:
+        lacking = "the snowfall as water"
+        fact += f", and {theirs[FRESH_SNOW][0]} a depth of snow" if FRESH_SNOW in theirs else ""
+    return EmulatorError(
+        f"{field.source.name}: {field.name} {fact}, so it cannot stand for {name}. Add {lacking}, "
+        f"or name the variables to use with {option('variables')}. If it is {name} after all, use "
+        f"{option('columns', f'{field.name}={name}')}."
+    )
+
+
+# Fields that are computed from others as they are read.
+
+
+class _Part(NamedTuple):
+    field: Field
+    position: Array  # where each step of the first part's file lies in this one's
+    order: Order  # and each of its points
+    units: str  # in which the formula takes it
+
+    def read(self, positions: Array) -> Array:
+        in_file_order, place = np.unique(self.position[positions], return_inverse=True)
+        values = self.field.values(in_file_order, self.order)[place]
+        if self.units == self.field.units:
+            return values
+        scale, offset = conversion(self.field.units, self.units, ONE_YEAR)
+        return np.asarray(values * scale.item() + offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Field):
+    """A field that is computed from its parts. It has the grid and the positions of the first."""
+
+    parts: tuple[_Part, ...]
+    compute: Callable[..., Array]
+
+    @cached_property
+    def packing(self) -> Packing:
+        return Packing(fills=(), valid=(-inf, inf), scale=None, offset=None, is_unsigned=False)
+
+    @cached_property
+    def precision(self) -> float:
+        return 0.0
+
+    def read(self, positions: Array) -> Array:
+        values = [part.read(positions) for part in self.parts]
+        result = self.compute(*values)
+        # An impossible value is passed on as it is. Averaged with another, it might go unnoticed.
+        for part, own in zip(self.parts, values, strict=True):
+            least, greatest = possible_values(quantity(part.field), part.units)
+            is_impossible = (own < (least or -0.001 * greatest)) | (own > greatest)
+            result[is_impossible] = own[is_impossible]
+        return result
+
+
+def _formula(role: str, claims: dict[str, list[str]]) -> Formula | None:
+    found = (
+        f for f in FORMULAS if f.role == role and all(len(claims.get(p, [])) == 1 for p in f.parts)
+    )
+    return next(found, None)
+
+
+def _with_made(
+    runs: Runs, formula: Formula, claims: dict[str, list[str]], reading: Reading
+) -> Runs:
+    """Add a variable that is named after the formula's role."""
+    first, second = (claims[part][0] for part in formula.parts)
+    reading.note(formula.role, f"made from {first} and {second}, as their {formula.words}.")
+
+    def with_made(stage: list[Field]) -> list[Field]:
+        by_name = grouped(stage, lambda field: field.name)
+        pairs = _overlapping(by_name.get(first, []), by_name.get(second, []))
+        made = filter(None, (_combine(formula, *pair) for pair in pairs))
+        return [*(field for field in stage if field.name != formula.role), *made]
+
+    changed = _each_stage(runs, with_made)
+    if formula.role not in _first_fields(changed):
+        offered = _first_fields(runs)
+        raise EmulatorError(
+            f"{described([offered[first], offered[second]])}: {first} and {second} share no "
+            f"dates, so {formula.role} cannot be made from them. Give both for the same years."
+        )
+    return changed
+
+
+def _overlapping(ours: list[Field], theirs: list[Field]) -> Iterator[tuple[Field, Field]]:
+    starts = np.array([field.time.month[0] for field in theirs])
+    ends = np.array([field.time.month[-1] for field in theirs])
+    for field in ours:
+        overlaps = (starts <= field.time.month[-1]) & (ends >= field.time.month[0])
+        yield from ((field, theirs[index]) for index in np.flatnonzero(overlaps))
+
+
+def _combine(formula: Formula, first: Field, second: Field) -> Derived | None:
+    """Return the field that two make in the steps that they share, if they share any."""
+    steps = {nominal_step(f.time.spacing, f) for f in (first, second) if f.time.spacing}
+    order = line_up(first.grid, second.grid)
+    units = second.units if formula.parts[1] == DAY_LENGTH else first.units
+    has_units = converts(second.units, units) and is_total(second.units) == is_total(units)
+    if len(steps) > 1 or order is None or not has_units:
+        raise EmulatorError(
+            f"{described([first, second])}: {formula.role} is made from {first.name} "
+            f"({first.units!r}) and {second.name} ({second.units!r}), but their time steps, grids "
+            f"or units differ. Give them alike. If a label is wrong, use {option('units')}."
+        )
+    step = min(steps, default=1.0)
+    _, ours, theirs = np.intersect1d(
+        step_keys(first, step), step_keys(second, step), return_indices=True
+    )
+    if not len(ours):
+        return None
+    time = first.time
+    position = np.zeros(time.position.max() + 1, int)
+    position[time.position[ours]] = second.time.position[theirs]
+    shared = replace(time, position=time.position[ours], month=time.month[ours], day=time.day[ours])
+    derived = _derive(first, formula.role, formula.compute, _Part(second, position, order, units))
+    return replace(derived, time=shared)
+
+
+def _derive(first: Field, name: str, compute: Callable[..., Array], *others: _Part) -> Derived:
+    own = _Part(first, np.arange(first.time.position.max() + 1), slice(None), first.units)
+    source = first.source.relabelled(
+        first.name, name, standard_name="", long_name="", cell_methods=""
+    )
+    facts = {fact.name: getattr(first, fact.name) for fact in dataclass_fields(Field)}
+    facts |= {"source": source, "name": name}
+    return Derived(**facts, parts=(own, *others), compute=compute)
+
+
+def _renamed(field: Field, name: str) -> Field:
+    if name == field.name:
+        return field
+    return replace(field, name=name, source=field.source.relabelled(field.name, name))
+
+
+def _at_height_of(variable: Variable, field: Field, runs: Runs, reading: Reading) -> Runs:
+    """Bring a wind to the emulator's height, by FAO-56's profile over grass (its eq. 47)."""
+    stated = as_stated(field)
+    old = wind_height(stated.name, stated.long_name)
+    new = wind_height(variable.name, variable.long_name)
+    if variable.role != WIND or not (old and new) or old == new:
+        return runs
+    factor = log(67.8 * new - 5.42) / log(67.8 * old - 5.42)
+    reading.note(field.name, f"brought from {old:g} m to {new:g} m, by a factor of {factor:.2f}.")
+
+    def at_height(one: Field) -> Field:
+        return _derive(one, one.name, lambda wind: wind * factor) if one.name == field.name else one
+
+    return _each_stage(runs, lambda stage: list(map(at_height, stage)))
