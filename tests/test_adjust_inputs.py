@@ -24,7 +24,6 @@ from old_models import DATA
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.adjust import fitting
 from emulator.cli.synthetic import daily_record
 
 NAMES = ["tas", "tasmax", "pr"]
@@ -209,7 +208,7 @@ def test_a_large_result_lies_on_disk_and_is_the_same(esm, monkeypatch, tmp_path)
     fine = world(range(1981, 1991), np.linspace(39, 49, 24), np.linspace(-5, 9, 24), seed=1)[NAMES]
     model = esm.reduce(variables="tasmax")
     in_memory = model.adjust(fine, threads=1)
-    monkeypatch.setattr(fitting, "LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
     monkeypatch.setenv("EMULATOR_SCRATCH", str(tmp_path))
     model.adjust(fine, threads=2).save(tmp_path / "large.h5")
     assert emulator.load(tmp_path / "large.h5").hash == in_memory.hash

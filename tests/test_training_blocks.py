@@ -20,10 +20,10 @@ from scipy.stats import rankdata
 import emulator
 from emulator.core import scratch
 from emulator.core.messages import EmulatorError
-from emulator.core.scratch import DiskShelf, MemoryShelf, ShelvedYears
+from emulator.core.scratch import ScratchArray, ScratchFile, ScratchSpace
 from emulator.model import fitting
 from emulator.model.layout import by_cell
-from emulator.model.store import Shelved
+from emulator.model.store import InScratch
 
 LAT = np.linspace(-87, 87, 30)
 LON = np.arange(19) * 360 / 19  # 570 cells, which are two blocks if the data is monthly
@@ -57,45 +57,53 @@ def in_memory():
 
 
 @pytest.fixture
-def shelves(monkeypatch, tmp_path):
-    """Send even small data to disk, and list the shelves that it goes on."""
+def scratch_files(monkeypatch, tmp_path):
+    """Send even small data to disk, and list the files that it goes into."""
     made = []
 
-    class Listed(DiskShelf):
+    class Listed(ScratchFile):
         def __init__(self, folder):
             super().__init__(folder)
             made.append(self._file)
 
     (tmp_path / "scratch").mkdir()
     monkeypatch.setenv("EMULATOR_SCRATCH", str(tmp_path / "scratch"))
-    monkeypatch.setattr(scratch, "DiskShelf", Listed)
-    monkeypatch.setattr("emulator.io.runs.matrix.SMALL_BYTES", 0)
-    monkeypatch.setattr("emulator.core.scratch.GROUP_BYTES", 0)
+    monkeypatch.setattr(scratch, "ScratchFile", Listed)
+    monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
+    monkeypatch.setattr("emulator.io.runs.matrix.GROUP_BYTES", 0)
     return made
 
 
-def test_shelved_years_equal_the_array(monkeypatch):
-    monkeypatch.setattr("emulator.core.scratch.GROUP_BYTES", 0)
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_scratch_array_equals_the_plain_one(on_disk, tmp_path):
     rng = np.random.default_rng(0)
     values = rng.standard_normal((10, 2, 12, 1100), "f4")
-    shelved = ShelvedYears(MemoryShelf(), values.shape[1:])
-    for count, year in enumerate(values):
-        shelved.append(year)
-        assert_array_equal(shelved[count // 2], values[count // 2])
+    array = ScratchArray(ScratchFile(tmp_path) if on_disk else ScratchSpace(), values.shape, 512)
+    for variable in range(2):
+        for first, stop in ((7, 10), (0, 7)):
+            owner = rng.integers(0, 3, 1100)
+            for cells in (np.flatnonzero(owner == 0), np.flatnonzero(owner == 1)):
+                array.put(variable, first, cells, values[first:stop, variable][..., cells])
+            values[first:stop, variable][..., owner == 2] = np.nan
     kept = np.flatnonzero(rng.random(1100) < 0.9)
-    shelved.finish(kept)
-    shelved.clip(1, -1, 0.5)
-    assert_array_equal(shelved[9], values[9][..., kept])
+    array.keep(9, kept)
+    array.clip(1, -1, 0.5)
+    values = values[:9][..., kept]
     for cells in (slice(0, 512), slice(512, 2000), np.array([0, 0, 511, 900])):
-        assert_array_equal(shelved.take(0, cells), values[:, 0][..., kept[cells]])
-        assert_array_equal(shelved.take(1, cells), values[:, 1][..., kept[cells]].clip(-1, 0.5))
+        assert_array_equal(array.take(0, cells), values[:, 0][..., cells])
+        assert_array_equal(
+            array.take(1, cells, slice(5, 8)), values[5:8, 1][..., cells].clip(-1, 0.5)
+        )
 
 
-def test_the_model_is_the_same_from_disk(in_memory, shelves):
+def test_the_model_is_the_same_from_disk(in_memory, scratch_files):
     emu = train(threads=3)
     assert emu.hash == in_memory.hash
     xr.testing.assert_identical(emu.training_data(), in_memory.training_data())
-    assert [file.closed for file in shelves] == [True, True]  # the values, and the global mean
+    assert [file.closed for file in scratch_files] == [
+        True,
+        True,
+    ]  # the values, and the global mean
 
 
 def test_the_blocks_together_keep_the_covariance_of_all_columns(in_memory):
@@ -110,14 +118,16 @@ def test_the_blocks_together_keep_the_covariance_of_all_columns(in_memory):
     assert_allclose(loadings @ loadings.T, np.corrcoef(scores.T), atol=0.03)
 
 
-def test_the_command_writes_the_same_block_by_block(in_memory, shelves, tmp_path, monkeypatch):
-    take = Shelved.take
+def test_the_command_writes_the_same_block_by_block(
+    in_memory, scratch_files, tmp_path, monkeypatch
+):
+    take = InScratch.take
 
     def take_only_small(store, name, variables, cells):
         assert not by_cell(name)
         return take(store, name, variables, cells)
 
-    monkeypatch.setattr(Shelved, "take", take_only_small)
+    monkeypatch.setattr(InScratch, "take", take_only_small)
     flags = [f"--run={name}={write(run, tmp_path / f'{name}.nc')}" for name, run in RUNS.items()]
     path = tmp_path / "model.h5"
     command("train --drop-incomplete --knots 16 --keep-training-data -o", path, *flags)
@@ -125,24 +135,23 @@ def test_the_command_writes_the_same_block_by_block(in_memory, shelves, tmp_path
     assert saved._store.arrays.keys() == in_memory._store.arrays.keys()
     for name, array in in_memory._store.arrays.items():
         assert_array_equal(saved._store.arrays[name], array)
-    assert [file.closed for file in shelves] == [True, True]
+    assert [file.closed for file in scratch_files] == [True, True]
 
 
-def test_an_emulator_too_large_for_memory_works_from_disk(in_memory, shelves, monkeypatch):
-    monkeypatch.setattr("emulator.model.training.LOADED_SHARE", 0)
-    monkeypatch.setattr("emulator.model.training.DiskShelf", scratch.DiskShelf)
+def test_an_emulator_too_large_for_memory_works_from_disk(in_memory, scratch_files, monkeypatch):
+    monkeypatch.setattr("emulator.core.scratch.MEMORY_SHARE", 0)
     emu = train()
-    assert [file.closed for file in shelves] == [False, True]
+    assert [file.closed for file in scratch_files] == [False, True]
     asked = {"years": (1, 3), "seed": 1, "region": (50, 90, 0, 200), "variables": ["pr"]}
     xr.testing.assert_identical(emu.residuals(**asked), in_memory.residuals(**asked))
     assert pickle.loads(pickle.dumps(emu)).hash == in_memory.hash
     del emu
     gc.collect()
-    assert [file.closed for file in shelves] == [True, True]
+    assert [file.closed for file in scratch_files] == [True, True]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_nothing_is_left_when_training_is_stopped(stop, shelves, monkeypatch, tmp_path):
+def test_nothing_is_left_when_training_is_stopped(stop, scratch_files, monkeypatch, tmp_path):
     def stopped(*arguments):
         assert not list((tmp_path / "scratch").iterdir())  # so even a kill would leave nothing
         signal.raise_signal(stop)
@@ -150,24 +159,24 @@ def test_nothing_is_left_when_training_is_stopped(stop, shelves, monkeypatch, tm
     monkeypatch.setattr(fitting, "_fit_columns", stopped)
     path = write(make_run(years=range(2000, 2030)), tmp_path / "run.nc")
     assert invoke("train -o", tmp_path / "model.h5", path).exit_code != 0
-    assert [file.closed for file in shelves] == [True]
+    assert [file.closed for file in scratch_files] == [True]
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["run.nc", "scratch"]
 
 
-def test_the_space_is_checked_before_reading(shelves, monkeypatch):
+def test_the_space_is_checked_before_reading(scratch_files, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(0, 0, 1000))
     assert emulator.train(make_run(years=range(2000, 2030))).runs  # small data has memory to go to
-    monkeypatch.setattr("emulator.io.runs.matrix.available_memory", lambda: 1e6)
+    monkeypatch.setattr("emulator.core.scratch.available_memory", lambda: 1e6)
     monkeypatch.setattr("emulator.io.runs.slabs.SlabReader.read", None)
     with pytest.raises(EmulatorError, match=r"MB of scratch .* has 1.0 kB.*EMULATOR_SCRATCH"):
         train()
-    assert not shelves
+    assert not scratch_files
 
 
-def test_a_disk_that_fills_up_is_a_clear_error(shelves):
+def test_a_disk_that_fills_up_is_a_clear_error(scratch_files):
     with disk_full_after(100_000), pytest.raises(EmulatorError, match=r"scratch.*EMULATOR_SCRATCH"):
         train()
-    assert [file.closed for file in shelves] == [True]
+    assert [file.closed for file in scratch_files] == [True]
 
 
 def test_a_temporary_folder_in_memory_is_passed_over(tmp_path, monkeypatch):

@@ -13,7 +13,6 @@ from daily_records import assert_average_to, assert_possible, months_of, record,
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.api import weather as weather_module
 from emulator.days import record as record_values
 from emulator.days import weather as weather_model
 from emulator.io.runs import slabs
@@ -66,18 +65,18 @@ def test_files_however_cut_and_ordered_give_the_same_weather():
 def test_tiles_slabs_threads_and_a_temporary_file_change_no_day(monthly, request, monkeypatch):
     expected = weather().daily(monthly, seed=1)
     request.getfixturevalue("small_tiles")
-    monkeypatch.setattr(weather_module, "LARGEST_IN_MEMORY", 0)
-    monkeypatch.setattr(record_values, "SMALL_SPILL", 0)
+    monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
     monkeypatch.setenv("EMULATOR_SCRATCH", ".")
     spilled = emulator.train_weather(record(), threads=2)
     assert spilled.daily(monthly, seed=1, threads=2).equals(expected)
     part = spilled.reduce(["tasmax", "pr"], region=(-90, 90, 15, 355))
     days = part.daily(monthly[["tas", "tasmax", "pr"]].isel(lon=[1, 2]), seed=1)
     assert days.equals(expected[["tas", "tasmax", "pr"]].isel(lon=[1, 2]))
-    folder = spilled.path.parent
-    assert folder.parent == Path.cwd()
-    del spilled
-    assert not folder.exists()
+    assert not list(Path.cwd().iterdir())  # so even a kill would leave nothing
+    assert pickle.loads(pickle.dumps(spilled)).daily(monthly, seed=1).equals(expected)
+    monkeypatch.setenv("EMULATOR_SCRATCH", "absent")
+    with pytest.raises(EmulatorError, match="EMULATOR_SCRATCH names absent"):
+        emulator.train_weather(record())
 
 
 def test_other_names_and_units_are_understood(monthly):

@@ -11,8 +11,8 @@ from emulator.adjust.method import Blend, Method, Observed
 from emulator.core.arrays import Array, divide
 from emulator.core.messages import track
 from emulator.core.samples import Observations
-from emulator.core.scratch import MemoryShelf, NoRoomError, Shelf, cell_blocks, disk_shelf
-from emulator.core.threads import Pool, available_memory, thread_count
+from emulator.core.scratch import cell_blocks, scratch_space
+from emulator.core.threads import Pool, thread_count
 from emulator.model import eofs
 from emulator.model.header import Header
 from emulator.model.layout import (
@@ -24,9 +24,8 @@ from emulator.model.layout import (
 )
 from emulator.model.multipliers import random_stream
 from emulator.model.predictors import Terms
-from emulator.model.store import Shelved, Store
+from emulator.model.store import InScratch, Store
 
-LARGEST_IN_MEMORY = 256e6  # bytes
 MOST_THREADS = 4  # each holds a block of loadings several times over
 NARROWEST_GAP = 1e-3  # K; keeps the weight 1 / gap finite
 UNADJUSTED = (0.0, 0.0, 1.0)  # in the array "adjustment": before, after and widening
@@ -46,32 +45,24 @@ def adjusted_store(
     `blend` finds the model's cells around each observed one, and `terms` are of the observed years.
     """
     adjuster = _Adjuster(store, observations, blend, terms, store.header.design().terms)
-    shelf = _shelf_for(header)
+    space = scratch_space(_stored_bytes(header), "Adjusting")
     spans = cell_blocks(header.grid.size, header.months)
 
-    def shelve(block: int) -> None:
+    def adjust_block(block: int) -> None:
         for variable, arrays in enumerate(adjuster.variables_at(spans[block])):
             for name, array in arrays.items():
-                shelf.put((name, variable, block), array)
+                space.put((name, variable, block), array)
 
     with Pool(min(thread_count(), MOST_THREADS)) as pool:
-        pool.each(shelve, track(range(len(spans)), "Adjusting"))
+        pool.each(adjust_block, track(range(len(spans)), "Adjusting"))
     whole = {name: store.take(name, None, None) for name in store.essential if not by_cell(name)}
-    adjusted = Shelved(header, shelf, whole, training_data=None)
-    return adjusted.in_memory() if isinstance(shelf, MemoryShelf) else adjusted
+    adjusted = InScratch(header, space, whole, training_data=None)
+    return adjusted if space.folder else adjusted.in_memory()
 
 
-def _shelf_for(header: Header) -> Shelf:
+def _stored_bytes(header: Header) -> int:
     names = [name for name in header.arrays if name != "training_data"]
-    size = sum(prod(header.shape(name)) * np.dtype(ARRAYS[name].dtype).itemsize for name in names)
-    if size <= min(LARGEST_IN_MEMORY, available_memory() / 8):
-        return MemoryShelf()
-    try:
-        return disk_shelf(size, "Adjusting")
-    except NoRoomError:
-        if 3 * size > available_memory():
-            raise
-        return MemoryShelf()
+    return sum(prod(header.shape(name)) * np.dtype(ARRAYS[name].dtype).itemsize for name in names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,6 @@
 """The Weather object, and the two ways to get one."""
 
-import tempfile
-import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,16 +12,14 @@ from emulator.api import summary
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, log
-from emulator.core.scratch import scratch_folder
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, year_range
 from emulator.days import daily
 from emulator.days import file as weather_file
 from emulator.days.record import RecordReader, header_of, plan_record
 from emulator.days.weather import (
-    Block,
     WeatherHeader,
-    WeatherInMemory,
+    WeatherInScratch,
     WeatherStore,
     cropped_blocks,
     cropped_header,
@@ -33,8 +29,6 @@ from emulator.generate.selection import choose_names, choose_region
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.io.runs.reading import Reading
 from emulator.model.reading import ReadingOptions, check_keywords
-
-LARGEST_IN_MEMORY = 256e6  # bytes; a larger weather waits in a temporary file until it is saved
 
 
 class Weather:
@@ -59,7 +53,7 @@ class Weather:
 
     @property
     def path(self) -> Path | None:
-        """The file that it reads from, which must stay in place, or None if it is in memory."""
+        """The file that it reads from, which must stay in place, or None if it was not loaded."""
         return self._store.path
 
     def facts(self) -> dict[str, Any]:
@@ -122,7 +116,7 @@ def train_weather(
         plan = plan_record(sources, None if years is None else year_range(years), reading)
         header = header_of(plan)
         reader = RecordReader(plan, header, reading)
-        store = _keep(header, reader.blocks())
+        store: WeatherStore = WeatherInScratch(header, reader.blocks())
     if reader.incomplete.any():
         cells = np.flatnonzero(~reader.incomplete)
         grid = header.grid.only(cells)
@@ -156,20 +150,4 @@ def _roles_named(header: WeatherHeader, names: str | Sequence[str] | None) -> li
 
 def _cropped(store: WeatherStore, roles: Sequence[str], cells: Array, grid: Grid) -> WeatherStore:
     part = cropped_header(store.header, roles, grid)
-    return _keep(part, cropped_blocks(store, part, cells))
-
-
-def _keep(header: WeatherHeader, blocks: Iterable[Block]) -> WeatherStore:
-    if header.stored_bytes <= LARGEST_IN_MEMORY:
-        return WeatherInMemory(header, blocks)
-    parent = scratch_folder(header.stored_bytes, "Keeping this weather until it is saved")
-    folder = tempfile.TemporaryDirectory(prefix="emulator-weather-", dir=parent)
-    path = Path(folder.name, "weather.h5")
-    try:
-        weather_file.write(header, blocks, path, overwrite=False)
-        store = weather_file.WeatherFile(path)
-    except BaseException:
-        folder.cleanup()
-        raise
-    weakref.finalize(store, folder.cleanup)
-    return store
+    return WeatherInScratch(part, cropped_blocks(store, part, cells))

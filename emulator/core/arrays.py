@@ -15,6 +15,13 @@ def divide(a: Array | float, b: Array) -> Array:
     return np.asarray(a / np.where(b == 0, np.inf, b))
 
 
+def slice_if_possible(positions: Array) -> Array | slice:
+    """Turn consecutive positions into a slice, which selects them without a copy."""
+    if len(positions) and np.all(np.diff(positions) == 1):
+        return slice(int(positions[0]), int(positions[-1]) + 1)
+    return positions
+
+
 def keep_bits(values: Array, bits: int) -> Array:
     """Return float32 values rounded to so many bits of mantissa, ties to even."""
     rounded = np.array(values, "f4")

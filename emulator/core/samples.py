@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
-from emulator.core.scratch import ShelvedYears
+from emulator.core.scratch import ScratchArray
 from emulator.core.variables import (
     FRESH_SNOW,
     MEAN,
@@ -28,7 +28,7 @@ FEWEST_SAMPLES = 10
 MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
 TRAINING_OVERHEAD = 1.7  # peak memory over the size of the samples, if nothing goes to disk
 
-Matrix: TypeAlias = Array | ShelvedYears  # (samples, variables, months, cells)
+Matrix: TypeAlias = Array | ScratchArray  # (samples, variables, months, cells)
 
 # Plain `Samples` have their values in memory. Before Python 3.13, only type checkers can say so.
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ else:
 
 def cells_of(values: Matrix, variable: int, cells: slice | Array) -> Array:
     """Return (samples, months, cells) of one variable, for cells in ascending order."""
-    if isinstance(values, ShelvedYears):
+    if isinstance(values, ScratchArray):
         return values.take(variable, cells)
     return np.ascontiguousarray(values[:, variable][..., cells])
 

@@ -1,4 +1,9 @@
-"""Somewhere to put arrays aside during a long piece of work: in memory, or on disk if too large."""
+"""Somewhere to put arrays aside during a long piece of work: in memory, or on disk if too large.
+
+A `ScratchSpace` keeps arrays by key, and `scratch_space` alone decides where it lies. A
+`ScratchArray` uses one to turn values round: files give all cells for a few time steps, and fitting
+needs all steps of a few cells.
+"""
 
 import mmap
 import os
@@ -6,51 +11,98 @@ import shutil
 import tempfile
 import threading
 import weakref
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import product
-from math import prod
+from itertools import pairwise
+from math import ceil, prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, byte_size, listing
+from emulator.core.arrays import Array, slice_if_possible
+from emulator.core.messages import EmulatorError, byte_size, listing, log
+from emulator.core.threads import available_memory
 
+SMALL_BYTES = 2**27  # up to this much stays in memory
+MEMORY_SHARE = 0.5  # of the job's memory, which one result may take if it has to
 FOLDER_VARIABLE = "EMULATOR_SCRATCH"
 OTHER_FOLDER = f"Make room, or name a folder that has it in the variable {FOLDER_VARIABLE}."
 MOUNTS = Path("/proc/self/mountinfo")
 
 
-class Shelf(ABC):
-    """Keeps arrays by key. Several threads may use it."""
+def scratch_space(size: float, what: str) -> "ScratchSpace":
+    """Find room for about `size` bytes, or refuse at once. `what` needs it, such as "Training"."""
+    if size <= min(SMALL_BYTES, available_memory() / 8):
+        return ScratchSpace()
+    free = _free_bytes()
+    for folder, room in free.items():
+        if room >= size:
+            log.info("Scratch data goes to %s (about %s).", folder, byte_size(size))
+            return ScratchFile(folder)
+    if fits_in_memory(size):
+        log.info("No disk has room for scratch data, so it stays in memory.")
+        return ScratchSpace()
+    found = listing(f"{folder} has {byte_size(room)}" for folder, room in free.items())
+    raise EmulatorError(
+        f"{what} needs {byte_size(size)} of scratch space on a disk, but "
+        f"{found or 'no folder on one is writable'}. {OTHER_FOLDER}"
+    )
 
-    @abstractmethod
-    def put(self, key: Hashable, array: Array) -> None:
-        """Keep an array, which the caller must not change, in place of any that had this key."""
 
-    @abstractmethod
-    def get(self, key: Hashable) -> Array:
-        """Return an array, which must not be changed."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Give back the space."""
+def fits_in_memory(size: float) -> bool:
+    return size <= MEMORY_SHARE * available_memory()
 
 
-class MemoryShelf(Shelf):
+def _takes_memory(folder: Path) -> bool:
+    """Say whether files in this folder take memory, as those in /tmp do on many Linux systems."""
+    if not MOUNTS.exists():
+        return False
+    device = folder.stat().st_dev
+    for line in MOUNTS.read_text(errors="replace").splitlines():
+        mount, _, file_system = line.partition(" - ")
+        if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+            return file_system.split()[0] in ("tmpfs", "ramfs")
+    return False
+
+
+def _free_bytes() -> dict[Path, int]:
+    """Return the folders that scratch data may go to, the best first, with their free space."""
+    chosen = os.environ.get(FOLDER_VARIABLE)
+    free = {}
+    for name in [chosen] if chosen else [tempfile.gettempdir(), "/var/tmp", "."]:
+        with suppress(OSError):
+            folder = Path(name).expanduser().absolute()
+            is_writable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+            if is_writable and (chosen or not _takes_memory(folder)):
+                free[folder] = shutil.disk_usage(folder).free
+    if chosen and not free:
+        raise EmulatorError(f"{FOLDER_VARIABLE} names {chosen}, which is no writable folder.")
+    return free
+
+
+class ScratchSpace:
+    """Keeps arrays by key, in memory. Several threads may use it."""
+
+    folder: Path | None = None  # where it lies, if that is on a disk
+
     def __init__(self) -> None:
         self._arrays: dict[Hashable, Array] = {}
 
     def put(self, key: Hashable, array: Array) -> None:
+        """Keep an array, which the caller must not change, in place of any that had this key."""
         self._arrays[key] = array
 
     def get(self, key: Hashable) -> Array:
+        """Return an array, which must not be changed."""
         return self._arrays[key]
 
+    def discard(self, key: Hashable) -> None:
+        """Give back the memory that an array takes, if any."""
+        self._arrays.pop(key, None)
+
     def close(self) -> None:
+        """Give back all the space."""
         self._arrays.clear()
 
 
@@ -61,10 +113,13 @@ class _Slot(NamedTuple):
     dtype: np.dtype[np.generic]
 
 
-class DiskShelf(Shelf):
+class ScratchFile(ScratchSpace):
     """One file without a name. However the process ends, even if killed, the system frees it."""
 
+    folder: Path
+
     def __init__(self, folder: Path) -> None:
+        super().__init__()
         self.folder = folder
         with self._naming_errors():
             self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
@@ -107,62 +162,9 @@ class DiskShelf(Shelf):
     def close(self) -> None:
         self._close()
 
-
-def is_in_memory(folder: Path) -> bool:
-    """Say whether files in this folder take memory, as those in /tmp do on many Linux systems."""
-    if not MOUNTS.exists():
-        return False
-    device = folder.stat().st_dev
-    for line in MOUNTS.read_text(errors="replace").splitlines():
-        mount, _, file_system = line.partition(" - ")
-        if mount.split()[2] == f"{os.major(device)}:{os.minor(device)}":
-            return file_system.split()[0] in ("tmpfs", "ramfs")
-    return False
-
-
-def _free_bytes() -> dict[Path, int]:
-    """Return the folders that scratch data may go to, the best first, with their free space."""
-    chosen = os.environ.get(FOLDER_VARIABLE)
-    free = {}
-    for name in [chosen] if chosen else [tempfile.gettempdir(), "/var/tmp", "."]:
-        with suppress(OSError):
-            folder = Path(name).expanduser().absolute()
-            is_writable = folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
-            if is_writable and (chosen or not is_in_memory(folder)):
-                free[folder] = shutil.disk_usage(folder).free
-    if chosen and not free:
-        raise EmulatorError(f"{FOLDER_VARIABLE} names {chosen}, which is no writable folder.")
-    return free
-
-
-class NoRoomError(EmulatorError):
-    """No folder has the space that was asked for."""
-
-
-def disk_shelf(size: float, what: str) -> DiskShelf:
-    return DiskShelf(scratch_folder(size, what))
-
-
-def scratch_folder(size: float, what: str) -> Path:
-    """Return the first folder on a disk that has room for `size` bytes."""
-    free = _free_bytes()
-    for folder, room in free.items():
-        if room >= size:
-            return folder
-    found = listing(f"{folder} has {byte_size(room)}" for folder, room in free.items())
-    raise NoRoomError(
-        f"{what} needs {byte_size(size)} of scratch space on a disk, but "
-        f"{found or 'no folder on one is writable'}. {OTHER_FOLDER}"
-    )
-
-
-# --- A matrix of samples that is too large for memory.
-#
-# Files give all cells of one year at a time, and training needs all years of a few cells. So the
-# matrix is cut both ways, into pieces of some years and one block of one variable's cells.
-
-GROUP_BYTES = 2**25  # of the years that are held until they are shelved together
-FEWEST_IN_GROUP = 4  # years: with fewer, the pieces would be too small for a disk
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A file without a name cannot be opened again, so a copy holds all the arrays."""
+        return ScratchSpace, (), {"_arrays": {key: self.get(key) for key in self._slots}}
 
 
 def cell_blocks(cells: int, months: int) -> list[slice]:
@@ -175,87 +177,105 @@ def cell_blocks(cells: int, months: int) -> list[slice]:
     return [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
 
 
-class ShelvedYears:
-    """Values (samples, variables, months, cells): append the years, `finish`, and then read."""
+class _Piece(NamedTuple):
+    """Values that were put together. The space has them as (blocks, steps, months, width)."""
 
-    def __init__(self, shelf: Shelf, year_shape: tuple[int, int, int]) -> None:
-        variables, months, cells = year_shape
-        self.shelf = shelf
-        self._year_shape = year_shape
-        self._blocks = cell_blocks(cells, months)
-        self._group_size = max(FEWEST_IN_GROUP, GROUP_BYTES // (4 * prod(year_shape)))
-        self._count = 0
-        self._kept = np.arange(cells)  # which of the cells that were appended are in use
+    steps: range
+    key: Hashable
+
+
+class _Route(NamedTuple):
+    """Where some wanted cells lie in one block of a piece, and among all that are wanted."""
+
+    block: int
+    within: Array | slice
+    columns: Array | slice
+
+
+class ScratchArray:
+    """Float32 values (steps, variables, months, cells): put as they are read, taken by cell.
+
+    Each piece that is put is cut into blocks of `width` cells, so that `take` reads little besides
+    what it wants. Whatever was never put is NaN, and takes no space. Several threads may put.
+    """
+
+    def __init__(self, space: ScratchSpace, shape: tuple[int, int, int, int], width: int) -> None:
+        self.space = space
+        self.shape = shape
+        self._width = width
+        self._cells = np.arange(shape[-1], dtype="i4")  # which of those that are put are in use
         self._limits: dict[int, tuple[float, float]] = {}  # by variable
-        self._waiting: list[Array] = []  # the latest years, which are not yet shelved
-        self._recalled: tuple[int, Array] | None = None  # the group that was last asked for
-        self._pieces = list(product(range(variables), range(len(self._blocks))))
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        variables, months, _ = self._year_shape
-        return self._count, variables, months, len(self._kept)
+        # For each variable, {the bytes of some cells' numbers: the pieces that hold those}.
+        self._pieces: list[dict[bytes, list[_Piece]]] = [{} for _ in range(shape[1])]
 
     def __len__(self) -> int:
-        return self._count
+        return self.shape[0]
 
-    def append(self, year: Array) -> None:
-        self._waiting.append(year.copy())  # a view would keep all of its slab alive
-        self._count += 1
-        if len(self._waiting) == self._group_size:
-            self._shelve()
+    def put(self, variable: int, first_step: int, cells: Array, values: Array) -> None:
+        """Keep values (steps, months, cells) of consecutive steps and these ascending cells."""
+        if not values.size:
+            return
+        width = min(self._width, len(cells))
+        blocks = np.zeros((ceil(len(cells) / width), *values.shape[:2], width), "f4")
+        for block, first in zip(blocks, range(0, len(cells), width), strict=True):
+            part = values[..., first : first + width]
+            block[..., : part.shape[-1]] = part
+        piece = _Piece(range(first_step, first_step + len(values)), key=object())
+        self.space.put(piece.key, blocks)
+        self._pieces[variable].setdefault(cells.astype("i4").tobytes(), []).append(piece)
 
-    def _shelve(self) -> None:
-        group = (self._count - 1) // self._group_size
-        for variable, block in self._pieces:
-            piece = np.stack([year[variable, :, self._blocks[block]] for year in self._waiting])
-            self.shelf.put(("values", group, variable, block), piece)
-        self._waiting = []
-
-    def finish(self, cells: Array) -> "ShelvedYears":
-        """Shelve the last years, and from now on show only these cells."""
-        if self._waiting:
-            self._shelve()
-        self._kept = cells
-        return self
+    def keep(self, steps: int, cells: Array) -> None:
+        """From now on, show only so many steps, and these ascending cells."""
+        self._cells = self._cells[cells]
+        self.shape = (steps, self.shape[1], self.shape[2], len(self._cells))
 
     def clip(self, variable: int, lowest: float, highest: float) -> None:
-        """From now on, `take` keeps this variable within these limits."""
+        """From now on, show a variable within these limits."""
         self._limits[variable] = lowest, highest
 
-    def __getitem__(self, sample: int) -> Array:
-        """Return one year (variables, months, cells). This is quick for neighbouring years."""
-        group, place = divmod(sample, self._group_size)
-        if sample >= self._count - len(self._waiting):
-            return self._waiting[place]
-        if self._recalled is None or self._recalled[0] != group:
-            self._recalled = None  # frees it before the next is read
-            self._recalled = group, self._read_group(group)
-        year: Array = self._recalled[1][place]
-        return year if len(self._kept) == year.shape[-1] else year.take(self._kept, -1)
+    def take(self, variable: int, cells: slice | Array, steps: slice = slice(None)) -> Array:
+        """Return (steps, months, cells) of one variable. The cells must be in ascending order."""
+        span = range(len(self))[steps]
+        wanted = self._cells[cells]
+        out = np.full((len(span), self.shape[2], len(wanted)), np.nan, "f4")
+        for piece, routes in self._pieces_with(variable, wanted):
+            self._copy(piece, routes, span, out)
+        return self._clipped(variable, out)
 
-    def _read_group(self, group: int) -> Array:
-        years = np.empty((self._group_size, *self._year_shape), "f4")
-        for variable, block in self._pieces:
-            piece = self.shelf.get(("values", group, variable, block))
-            years[: len(piece), variable, :, self._blocks[block]] = piece
-        return years
+    def moved_to_memory(self) -> Array:
+        """Return all values, each of which must have been put, without ever holding them twice."""
+        whole = np.empty(self.shape, "f4")  # pages cost nothing until they are used
+        for variable in range(self.shape[1]):
+            for piece, routes in self._pieces_with(variable, self._cells):
+                self._copy(piece, routes, range(len(self)), whole[:, variable])
+                self.space.discard(piece.key)
+            self._clipped(variable, whole[:, variable])
+        return whole
 
-    def take(self, variable: int, cells: slice | Array) -> Array:
-        """Return (samples, months, cells) of one variable. The cells must be in ascending order."""
-        self._recalled = None
-        wanted = self._kept[cells]
-        out = np.empty((self._count, self._year_shape[1], len(wanted)), "f4")
-        for block, span in enumerate(self._blocks):
-            first, stop = np.searchsorted(wanted, [span.start, span.stop])
-            if first == stop:
-                continue
-            within = wanted[first:stop] - span.start
-            is_whole = np.array_equal(within, np.arange(span.stop - span.start))
-            for group, start in enumerate(range(0, self._count, self._group_size)):
-                piece = self.shelf.get(("values", group, variable, block))
-                years = slice(start, start + len(piece))
-                out[years, :, first:stop] = piece if is_whole else piece[..., within]
+    def _pieces_with(self, variable: int, wanted: Array) -> Iterator[tuple[_Piece, list[_Route]]]:
+        """Yield each piece that has some of the wanted cells, and where it has them."""
+        for numbers, pieces in self._pieces[variable].items():
+            held = np.frombuffer(numbers, "i4")
+            places = np.searchsorted(held, wanted).clip(max=len(held) - 1)
+            columns = np.flatnonzero(held[places] == wanted)
+            blocks, within = np.divmod(places[columns], self._width)
+            edges = [*np.flatnonzero(np.diff(blocks, prepend=-1)), len(blocks)]
+            routes = [
+                _Route(blocks[a], slice_if_possible(within[a:b]), slice_if_possible(columns[a:b]))
+                for a, b in pairwise(edges)
+            ]
+            if routes:
+                yield from ((piece, routes) for piece in pieces)
+
+    def _copy(self, piece: _Piece, routes: list[_Route], span: range, out: Array) -> None:
+        """Copy what a piece has of the steps in `span` to its places in `out`."""
+        first, stop = max(span.start, piece.steps.start), min(span.stop, piece.steps.stop)
+        if first < stop:
+            own = self.space.get(piece.key)[:, first - piece.steps.start : stop - piece.steps.start]
+            for block, within, columns in routes:
+                out[first - span.start : stop - span.start, :, columns] = own[block][..., within]
+
+    def _clipped(self, variable: int, values: Array) -> Array:
         if variable in self._limits:
-            np.clip(out, *self._limits[variable], out=out)
-        return out
+            np.clip(values, *self._limits[variable], out=values)
+        return values

@@ -1,12 +1,11 @@
 """Plan the reading of a daily record: its variables, years and cells, and where each day lies."""
 
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from emulator.core.calendars import GREGORIAN, step_edges
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option, track
 from emulator.core.samples import Variable
-from emulator.core.scratch import scratch_folder
+from emulator.core.scratch import ScratchArray, scratch_space
 from emulator.core.threads import Pool
 from emulator.core.units import is_temperature
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES, role_of
@@ -24,7 +23,6 @@ from emulator.core.version import __version__
 from emulator.days.scores import encode, fade_seam, fill_gaps
 from emulator.days.weather import Block, WeatherHeader, as_block
 from emulator.generate.request import daily_units
-from emulator.io.files import cannot_write
 from emulator.io.runs.cells import point_orders
 from emulator.io.runs.checks import Survey
 from emulator.io.runs.fields import Field, Order, file_names
@@ -195,7 +193,6 @@ def _units(lines: dict[str, Timeline], roles: dict[str, str]) -> dict[str, str]:
 # once into a scratch file that is ordered by tile, and memory does not grow with the record.
 
 TURNED_DAYS = 32  # transposed at a time, so that they stay in the processor's cache
-SMALL_SPILL = 64e6  # bytes, which may go to a temporary folder even if that is in memory
 MOST_DISORDER = 0.2  # the share of days on which the temperatures may be out of order
 
 
@@ -219,40 +216,12 @@ def header_of(plan: RecordPlan) -> WeatherHeader:
     )
 
 
-class Spill:
-    """One variable in a scratch file, which has no name and so vanishes with the process."""
-
-    def __init__(self, header: WeatherHeader, folder: Path) -> None:
-        self.header = header
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._lock = threading.Lock()
-        self._written = np.zeros(header.days, bool)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def write(self, days: Array, values: Array) -> None:
-        """Keep values (days, cells) for these ascending days."""
-        breaks = np.flatnonzero(np.diff(days) != 1) + 1
-        for run, block in zip(np.split(days, breaks), np.split(values, breaks), strict=True):
-            for tile in self.header.tiles:
-                part = np.ascontiguousarray(block[:, tile])
-                with self._lock:
-                    self._file.seek(4 * (tile.start * self.header.days + run[0] * part.shape[1]))
-                    self._file.write(part.data)
-        self._written[days] = True
-
-    def read(self, tile: slice) -> Array:
-        """Return a tile's values (cells, days), with NaN on the days that no file had."""
-        values = np.empty((self.header.days, tile.stop - tile.start), "f4")
-        with self._lock:
-            self._file.seek(4 * tile.start * self.header.days)
-            self._file.readinto(values.data)
-        values[~self._written] = np.nan
-        by_cell = np.empty(values.shape[::-1], "f4")
-        for first in range(0, len(values), TURNED_DAYS):
-            by_cell[:, first : first + TURNED_DAYS] = values[first : first + TURNED_DAYS].T
-        return by_cell
+def _by_cell(values: Array) -> Array:
+    """Turn (days, cells) into (cells, days)."""
+    turned = np.empty(values.shape[::-1], "f4")
+    for first in range(0, len(values), TURNED_DAYS):
+        turned[:, first : first + TURNED_DAYS] = values[first : first + TURNED_DAYS].T
+    return turned
 
 
 class RecordReader:
@@ -271,43 +240,37 @@ class RecordReader:
         temperatures = [series for series in self.plan.series if series.role in TEMPERATURES]
         others = [[series] for series in self.plan.series if series.role not in TEMPERATURES]
         groups = [temperatures, *others] if temperatures else others
-        folder = self._folder_for(len(groups[0]))
         with reading_pool(self.reading) as pool:
             for group in groups:
-                with cannot_write(folder):
-                    yield from self._blocks_of(group, pool, folder)
+                yield from self._blocks_of(group, pool)
         self.survey.warn_of_oddities()
         self._note_mended_values()
         self._note_dropped_cells()
         self.header.provenance["notes"] = list(self.reading.notes())
 
-    def _blocks_of(self, group: list[Series], pool: Pool, folder: Path) -> Iterator[Block]:
+    def _blocks_of(self, group: list[Series], pool: Pool) -> Iterator[Block]:
         """Read variables that are coded together, and yield their blocks tile by tile."""
-        with ExitStack() as stack:
-            spills = {}
-            for series in group:
-                spills[series.role] = stack.enter_context(closing(Spill(self.header, folder)))
-                self._read(pool, series, spills[series.role])
+        shape = (self.header.days, len(group), 1, self.header.grid.size)
+        with closing(scratch_space(4 * prod(shape), "Learning this weather")) as space:
+            days = ScratchArray(space, shape, self.header.tile_width)
+            for column, series in enumerate(group):
+                self._read(pool, series, days, column)
             tiles = range(len(self.header.tiles))
-            coded = pool.map(partial(self._encode, spills), tiles)
+            coded = pool.map(partial(self._encode, group, days), tiles)
             for blocks in track(coded, "Learning", len(tiles)):
                 yield from blocks
 
-    def _folder_for(self, spills: int) -> Path:
-        """Find room for the spills, and for a weather that is too large for memory."""
-        needed = 4 * spills * self.header.days * self.header.grid.size + self.header.stored_bytes
-        if needed < SMALL_SPILL:
-            return Path(tempfile.gettempdir())
-        return scratch_folder(needed, "Learning this weather")
-
-    def _read(self, pool: Pool, series: Series, spill: Spill) -> None:
+    def _read(self, pool: Pool, series: Series, days: ScratchArray, column: int) -> None:
         line = series.line
         slabs = split_steps(line)
 
         def read_slab(steps: Array) -> Array:
             values = read_surveyed(line.only(steps), self.plan.order, self.survey)
             values = in_units(values, line.field_at(steps[0]), series.variable.units)
-            spill.write(series.day[steps], values)
+            day = series.day[steps]
+            whole = np.full((day[-1] - day[0] + 1, 1, values.shape[1]), np.nan, "f4")
+            whole[day - day[0], 0] = values
+            days.put(column, day[0], np.arange(values.shape[1]), whole)
             return np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)])
 
         extents = track(pool.map(read_slab, slabs), f"Reading {line.name}", len(slabs))
@@ -319,10 +282,10 @@ class RecordReader:
         lowest, highest = self.survey.holders_of_extremes(variable.name)
         needs_clipping(variable.kind, extent, variable.units, lowest, highest, self.reading)
 
-    def _encode(self, spills: dict[str, Spill], tile: int) -> list[Block]:
+    def _encode(self, group: list[Series], read: ScratchArray, tile: int) -> list[Block]:
         header = self.header
         cells = header.tiles[tile]
-        values = {role: spill.read(cells) for role, spill in spills.items()}
+        values = {one.role: _by_cell(read.take(n, cells)[:, 0]) for n, one in enumerate(group)}
         if header.hidden_mean and MINIMUM in values:
             values[MEAN] = (values[MINIMUM] + values[MAXIMUM]) / 2
         # The extremes are kept as their distances from the mean, so that they stay in order.

@@ -21,6 +21,7 @@ from emulator.core.arrays import Array, checksum
 from emulator.core.calendars import step_days
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
+from emulator.core.scratch import scratch_space
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, Kind
 from emulator.days.method import SPAN
 from emulator.days.scores import KNOTS, Coded
@@ -158,21 +159,26 @@ class WeatherStore(ABC):
                 yield self.block(variable, tile)
 
 
-class WeatherInMemory(WeatherStore):
+class WeatherInScratch(WeatherStore):
+    """A weather that is not saved yet: in memory, or in a nameless file if it is large."""
+
     def __init__(self, header: WeatherHeader, blocks: Iterable[Block]) -> None:
         self.header = header
-        self._blocks = {(block.variable, block.tile): block for block in blocks}
+        self._space = scratch_space(header.stored_bytes, "Keeping this weather until it is saved")
         checksums = empty_checksums(header)
-        for place, block in self._blocks.items():
-            checksums[place] = block.checksums()
+        for block in blocks:
+            self._space.put(("scores", block.variable, block.tile), block.scores)
+            self._space.put(("tables", block.variable, block.tile), block.tables)
+            checksums[block.variable, block.tile] = block.checksums()
         self.hash = weather_hash(header, checksums)
 
     def tables(self, variable: int, tile: int) -> Array:
-        return self._blocks[variable, tile].tables.copy()
+        return self._space.get(("tables", variable, tile)).copy()
 
     def read_scores(self, variable: int, tile: int, spans: Iterable[int], out: Array) -> None:
+        scores = self._space.get(("scores", variable, tile))
         for span in spans:
-            out[span] = self._blocks[variable, tile].scores[span]
+            out[span] = scores[span]
 
 
 def cropped_header(header: WeatherHeader, roles: Sequence[str], grid: Grid) -> WeatherHeader:

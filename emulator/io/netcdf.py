@@ -12,7 +12,7 @@ import numpy as np
 from xarray.backends import CachingFileManager, NetCDF4DataStore
 from zlib_ng import zlib_ng as zlib
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, slice_if_possible
 from emulator.core.messages import counted
 
 
@@ -137,13 +137,6 @@ def missing_bytes(path: Path) -> int:
 DEFLATED = [h5py.h5z.FILTER_DEFLATE]
 ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
 SHUFFLED = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
-
-
-def slice_if_possible(positions: Array) -> Array | slice:
-    """Turn consecutive positions into a slice, which selects them without a copy."""
-    if np.all(np.diff(positions) == 1):
-        return slice(int(positions[0]), int(positions[-1]) + 1)
-    return positions
 
 
 def _inflate(stored: bytes, is_shuffled: bool, out: Array) -> None:

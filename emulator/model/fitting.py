@@ -1,9 +1,9 @@
 """From the matrix of samples to an emulator, one block of cells at a time.
 
 The first pass fits each column alone, and adds up how alike the years are. That sum gives the
-modes. The second pass projects each column onto them. Results go on a shelf, which is on disk if
-the samples are, so memory holds only the blocks under way. The blocks and the order of the sum
-are fixed, so the model does not depend on where the data lies or on who does the work.
+modes. The second pass projects each column onto them. Results go to disk if the samples lie there,
+so memory holds only the blocks under way. The blocks and the order of the sum are fixed, so the
+model does not depend on where the data lies or on who does the work.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from emulator.core.arrays import Array
 from emulator.core.cluster import ThreadWorkers, Workers
 from emulator.core.messages import log, track, warn
 from emulator.core.samples import Matrix, Samples, cells_of
-from emulator.core.scratch import MemoryShelf, Shelf, ShelvedYears, cell_blocks
+from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks
 from emulator.core.threads import Pool, check_memory, serial_blas, thread_count
 from emulator.core.version import __version__
 from emulator.interp.tables import knot_scores
@@ -28,7 +28,7 @@ from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
 from emulator.model.ordering import find_orderings
 from emulator.model.predictors import Predictors, forced_means
 from emulator.model.settings import Settings
-from emulator.model.store import InMemory, Shelved
+from emulator.model.store import InMemory, InScratch
 
 # --- Fit the response, spread and tables of one variable, one tile of its cells at a time.
 
@@ -219,14 +219,14 @@ def fit_blocks(
     file_format: Format,
     keep_training_data: bool,
     workers: Workers,
-) -> Shelved:
-    """Train. If the samples lie on a shelf, so does the result."""
+) -> InScratch:
+    """Train. If the samples lie on disk, so does the result."""
     header = new_header(samples, settings, file_format)
     values = samples.values
     _check_size(header)
-    shelf = values.shelf if isinstance(values, ShelvedYears) else MemoryShelf()
+    space = values.space if isinstance(values, ScratchArray) else ScratchSpace()
     with serial_blas():  # also keeps the model the same for any number of threads
-        modes, notes = _fit_columns(values, header, shelf, workers)
+        modes, notes = _fit_columns(values, header, space, workers)
         count = modes.shape[1]
         eofs.check_tolerance(settings.tolerance, count)
         header = replace(
@@ -235,13 +235,13 @@ def fit_blocks(
             weight_step=eofs.weight_step(settings.tolerance, count),
             provenance=header.provenance | {"notes": header.provenance["notes"] + notes},
         )
-        _project(modes, header, shelf, workers)
+        _project(modes, header, space, workers)
     whole = {
         "table_scores": knot_scores(header.samples, settings.knots),
         "modes": np.rint(modes * eofs.MODE_UNIT).astype("i2"),
         "fingerprints": _fingerprints(values),
     }
-    return Shelved(header, shelf, whole, values if keep_training_data else None)
+    return InScratch(header, space, whole, values if keep_training_data else None)
 
 
 def _column_count(header: Header) -> int:
@@ -310,7 +310,7 @@ def _gram(ranks: Array) -> Array:
 
 
 def _fit_columns(
-    values: Matrix, header: Header, shelf: Shelf, workers: Workers
+    values: Matrix, header: Header, space: ScratchSpace, workers: Workers
 ) -> tuple[Array, list[str]]:
     """Make the first pass. Return the modes (samples, modes), and notes for the user."""
     variables = range(len(header.variables))
@@ -328,15 +328,15 @@ def _fit_columns(
     results = workers.map(_fit_block, fits, load, blocks)
     for block, fitted in zip(track(blocks, "Fitting"), results, strict=True):
         for name, array in fitted.arrays.items():
-            shelf.put(block.key(name), array)
-        shelf.put(block.key("loadings"), fitted.doubled_ranks)  # the loadings will take their place
+            space.put(block.key(name), array)
+        space.put(block.key("loadings"), fitted.doubled_ranks)  # the loadings will take their place
         findings[block.variable] += fitted.findings
         if gram is not None and fitted.gram is not None:
             gram += fitted.gram
     notes = [note for index in variables for note in report(header, index, findings[index])]
     if gram is not None:
         return eofs.modes_from_gram(gram), notes
-    ranks = [shelf.get(block.key("loadings")).reshape(-1, header.samples) for block in blocks]
+    ranks = [space.get(block.key("loadings")).reshape(-1, header.samples) for block in blocks]
     return eofs.modes_from_scores(eofs.normal_scores(np.concatenate(ranks)).astype("f8")), notes
 
 
@@ -353,16 +353,16 @@ def _project_block(projection: _Projection, doubled_ranks: Array) -> eofs.Loadin
     return eofs.Loadings(steps.reshape(months, cells, -1), scale.reshape(months, cells, 1))
 
 
-def _project(modes: Array, header: Header, shelf: Shelf, workers: Workers) -> None:
+def _project(modes: Array, header: Header, space: ScratchSpace, workers: Workers) -> None:
     """Make the second pass."""
     basis = (modes / np.sqrt(header.samples)).astype("f4")
     projection = _Projection(basis, header.settings.tolerance)
     blocks = _blocks(header)
 
     def load(block: _Block) -> Array:
-        return shelf.get(block.key("loadings"))
+        return space.get(block.key("loadings"))
 
     results = workers.map(_project_block, projection, load, blocks)
     for block, packed in zip(track(blocks, "Packing"), results, strict=True):
-        shelf.put(block.key("loadings"), packed.steps)
-        shelf.put(block.key("loading_scale"), packed.scale)
+        space.put(block.key("loadings"), packed.steps)
+        space.put(block.key("loading_scale"), packed.scale)

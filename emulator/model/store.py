@@ -11,7 +11,7 @@ import numpy as np
 from emulator.core.arrays import Array, checksum
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Matrix, cells_of
-from emulator.core.scratch import Shelf, cell_blocks
+from emulator.core.scratch import ScratchSpace, cell_blocks
 from emulator.core.threads import Pool
 from emulator.model.header import Header
 from emulator.model.layout import (
@@ -123,18 +123,22 @@ class InMemory(Store):
         return array if variables == everything else array[variables]
 
 
-# --- An emulator as training or adjusting leaves it: in blocks on a shelf, which may be on disk.
+class InScratch(Store):
+    """An emulator as training or adjusting leaves it: in blocks, which may be on disk.
 
-
-class Shelved(Store):
-    """The shelf holds (months, cells, ...) of each array by cell, at (name, variable, block)."""
+    The space holds (months, cells, ...) of each array by cell, at (name, variable, block).
+    """
 
     def __init__(
-        self, header: Header, shelf: Shelf, whole: dict[str, Array], training_data: Matrix | None
+        self,
+        header: Header,
+        space: ScratchSpace,
+        whole: dict[str, Array],
+        training_data: Matrix | None,
     ) -> None:
         """`whole` holds the arrays that are not by cell."""
         self.header = header
-        self.shelf = shelf
+        self.space = space
         self.checksums = {}
         self._whole = InMemory(header, whole)
         self._training_data = training_data
@@ -145,7 +149,7 @@ class Shelved(Store):
     def _block(self, name: str, variable: int, block: int) -> Array:
         if name == "training_data" and self._training_data is not None:
             return np.moveaxis(cells_of(self._training_data, variable, self._spans[block]), 0, -1)
-        return self.shelf.get((name, variable, block))
+        return self.space.get((name, variable, block))
 
     def blocks(self, name: str) -> Iterator[Array]:
         if not by_cell(name):

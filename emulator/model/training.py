@@ -7,8 +7,8 @@ from typing import Any
 
 from emulator.core.cluster import ClusterWorkers, ThreadWorkers, Workers, connect
 from emulator.core.messages import byte_size, log, warn
-from emulator.core.scratch import DiskShelf
-from emulator.core.threads import Pool, available_memory, thread_limit
+from emulator.core.scratch import fits_in_memory
+from emulator.core.threads import Pool, thread_limit
 from emulator.drivers.alignment import PREINDUSTRIAL, check_kelvin, esm_means
 from emulator.model import file as model_file
 from emulator.model.file import in_newest_format
@@ -17,7 +17,7 @@ from emulator.model.header import Header
 from emulator.model.own_predictors import with_run_predictors
 from emulator.model.reading import describe, read_for_training
 from emulator.model.settings import Settings, checked
-from emulator.model.store import InMemory, Shelved, Store
+from emulator.model.store import InMemory, InScratch, Store
 
 # --- Tell a model the pre-industrial temperature of its ESM, from which warming is counted.
 
@@ -58,8 +58,6 @@ def _warn_if_unlike_the_runs(header: Header, kelvin: float) -> None:
 
 # --- From files to a fitted model: where its data lies meanwhile, and who does the work.
 
-LOADED_SHARE = 0.5  # of the job's memory: a larger result stays on disk
-
 
 def _fit(
     sources: Any,
@@ -72,7 +70,7 @@ def _fit(
     scheduler: Any,
     threads: int | None,
     **reading: Any,
-) -> Shelved:
+) -> InScratch:
     """Read and fit. The result can be read until `scratch` closes."""
     settings = checked(settings)
     if preindustrial is not None:  # before reading, so that a wrong unit wastes no time
@@ -95,13 +93,13 @@ def train_store(sources: Any, settings: Settings, **options: Any) -> Store:
     with ExitStack() as scratch, thread_limit(options["threads"]):
         fitted = _fit(sources, settings, scratch, **options)
         size = sum(fitted.sizes().values())
-        if size <= LOADED_SHARE * available_memory() or not isinstance(fitted.shelf, DiskShelf):
+        if fits_in_memory(size) or not fitted.space.folder:
             return fitted.in_memory()
         log.info(
             f"The emulator takes {byte_size(size)}, so it stays in its scratch space in "
-            f"{fitted.shelf.folder} for as long as you hold it. Save it to keep it."
+            f"{fitted.space.folder} for as long as you hold it. Save it to keep it."
         )
-        scratch.pop_all()  # the shelf now closes when nothing refers to it
+        scratch.pop_all()  # the scratch file now closes when nothing refers to it
         return fitted
 
 

@@ -11,14 +11,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, slice_if_possible
 from emulator.core.grid import SAME_PLACE, Grid, nearest_places
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.units import cf_units
 from emulator.io.cf.grids import FileGrid, decode_grid
 from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import Packing
-from emulator.io.netcdf import slice_if_possible
 from emulator.io.runs import names
 from emulator.io.runs.names import Identity, Pedigree
 from emulator.io.runs.reading import Reading

@@ -7,6 +7,7 @@ those years twice would make the variability too regular, so each is compared wi
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -14,10 +15,10 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, byte_size, counted, log, option, track
-from emulator.core.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD, Matrix
-from emulator.core.scratch import NoRoomError, ShelvedYears, disk_shelf
-from emulator.core.threads import available_memory, check_memory
+from emulator.core.messages import EmulatorError, counted, option, track
+from emulator.core.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD
+from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
+from emulator.core.threads import check_memory
 from emulator.core.units import conversion, is_temperature
 from emulator.io.runs.fields import Field
 from emulator.io.runs.slabs import SlabReader, reading_pool, slab_years
@@ -25,7 +26,8 @@ from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import ONE_YEAR
 
 FLOAT32_ROUNDING = np.float32(3e-7)  # relative, of a value that was converted once or twice
-SMALL_BYTES = 2**27  # a matrix up to this size stays in memory
+GROUP_BYTES = 2**25  # of the years that are handled together
+FEWEST_IN_GROUP = 4  # years: with fewer, the pieces would be too small for a disk
 SHARED_YEARS = range(1850, 2006)  # in which the scenarios of one member are likely to be one run
 # What training puts on disk: each value and its rank, and each column's tables.
 BYTES_PER_VALUE = 6
@@ -33,7 +35,7 @@ BYTES_PER_COLUMN = 200
 
 
 class AllYears(NamedTuple):
-    values: Matrix  # (samples, variables, months, cells)
+    values: ScratchArray  # (samples, variables, months, cells)
     grid: Grid  # without the cells that proved to be missing at times
     samples: list[Array]  # for each run, the sample that holds each of its years
 
@@ -74,47 +76,20 @@ def _rounding(runs: list[list[Timeline]], units: dict[str, str]) -> Array:
     return np.array(slack, "f4")[:, None, None]
 
 
-class _YearsInMemory:
-    """The counterpart of ShelvedYears, which ends as a plain array."""
-
-    def __init__(self, shape: tuple[int, int, int], most: int) -> None:
-        fitting = available_memory() / (TRAINING_OVERHEAD * 4 * prod(shape))
-        capacity = int(min(most, fitting))
-        self._values = np.empty((capacity, *shape), "f4")  # pages cost nothing until they are used
-        self._count = 0
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, sample: int) -> Array:
-        return np.asarray(self._values[sample])
-
-    def append(self, year: Array) -> None:
-        if self._count == len(self._values):
-            _check_memory(self._count + 1, year.shape)
-        self._values[self._count] = year
-        self._count += 1
-
-    def finish(self, cells: Array) -> Array:
-        """Return the matrix at these cells, without making a second copy of it."""
-        _, variables, months, all_cells = self._values.shape
-        if len(cells) < all_cells:
-            size = variables * months * len(cells)
-            for sample in range(self._count):
-                kept = self._values[sample][..., cells].ravel()
-                self._values.ravel()[sample * size : (sample + 1) * size] = kept
-        self._values.resize((self._count, variables, months, len(cells)), refcheck=False)
-        return self._values
-
-
 class _DistinctYears:
     """Numbers the years that are new, each (variables, months, cells), and puts them in `held`."""
 
-    def __init__(self, held: _YearsInMemory | ShelvedYears, slack: Array) -> None:
+    def __init__(self, held: ScratchArray, slack: Array) -> None:
         self.held = held
+        self.count = 0
         self._slack = slack
         self._samples: dict[int, list[int]] = {}  # by calendar year: no other can be a repeat
         self._glimpses: dict[int, Array] = {}  # of those samples, a few cells each
+        shape = held.shape[1:]
+        self._group = np.empty(
+            (max(FEWEST_IN_GROUP, GROUP_BYTES // (4 * prod(shape))), *shape), "f4"
+        )
+        self._put = 0  # the years from this one on still wait in the group
 
     def _close(self, held: Array, new: Array) -> Array:
         return np.asarray(np.abs(held - new) <= self._slack + FLOAT32_ROUNDING * np.abs(new))
@@ -125,43 +100,58 @@ class _DistinctYears:
         rivals = self._samples.setdefault(year, [])
         glimpses = self._glimpses.get(year, glimpse[:0])
         for place in np.flatnonzero(self._close(glimpses, glimpse).all((1, 2, 3))):
-            held = self.held[rivals[place]]
+            held = self._year(rivals[place])
             if np.array_equal(held, values) or self._close(held, values).all():
                 return rivals[place]
-        _check_count(len(self.held) + 1)
+        _check_count(self.count + 1)
         self._glimpses[year] = np.concatenate([glimpses, glimpse])
-        rivals.append(len(self.held))
-        self.held.append(values)
+        rivals.append(self.count)
+        self._group[self.count - self._put] = values
+        self.count += 1
+        if self.count - self._put == len(self._group):
+            self.put_group()
         return rivals[-1]
+
+    def _year(self, sample: int) -> Array:
+        if sample >= self._put:
+            return np.asarray(self._group[sample - self._put])
+        one = slice(sample, sample + 1)
+        variables = range(self.held.shape[1])
+        return np.concatenate(
+            [self.held.take(variable, slice(None), one) for variable in variables]
+        )
+
+    def put_group(self) -> None:
+        if not self.held.space.folder:
+            _check_memory(self.count, self.held.shape[1:])
+        years = self._group[: self.count - self._put]
+        for variable in range(years.shape[1]):
+            self.held.put(variable, self._put, np.arange(years.shape[-1]), years[:, variable])
+        self._put = self.count
 
 
 def _make_room(
     runs: list[list[Timeline]], shape: tuple[int, int, int], most: int, scratch: ExitStack | None
-) -> _YearsInMemory | ShelvedYears:
-    """Choose memory or disk, and refuse at once what fits in neither. `most` years may come."""
+) -> ScratchArray:
+    """Find room for the `most` years that may come, and refuse at once what cannot fit."""
     years_of_member = defaultdict[str, set[int]](set)
     for line, *_ in runs:
         years_of_member[line.field_at(-1).identity.member].update(line.years)
     # How many years are distinct shows only on reading. Those of different members surely are.
     fewest = sum(map(len, years_of_member.values()))
     _check_count(fewest)
-    size = 4 * most * prod(shape)
-    if scratch is not None and size > min(SMALL_BYTES, available_memory() / 8):
+    space = ScratchSpace()
+    if scratch is not None:
         unshared = sum(year not in SHARED_YEARS for line, *_ in runs for year in line.years)
         likely = min(most, unshared + fewest)
-        try:
-            needed = prod(shape) * (BYTES_PER_VALUE * likely + BYTES_PER_COLUMN)
-            shelf = disk_shelf(needed, "Training")
-        except NoRoomError:
-            if TRAINING_OVERHEAD * 4 * likely * prod(shape) > available_memory() / 2:
-                raise
-            log.info("No disk has room for scratch data, so it stays in memory.")
-        else:
-            scratch.callback(shelf.close)
-            log.info("Scratch data goes to %s (about %s).", shelf.folder, byte_size(needed))
-            return ShelvedYears(shelf, shape)
-    _check_memory(fewest, shape)
-    return _YearsInMemory(shape, most)
+        size = prod(shape) * (BYTES_PER_VALUE * likely + BYTES_PER_COLUMN)
+        space = scratch_space(size, "Training")
+        scratch.callback(space.close)
+    if not space.folder:
+        _check_memory(fewest, shape)
+    _, months, cells = shape
+    width = cell_blocks(cells, months)[0].stop if space.folder else cells
+    return ScratchArray(space, (most, *shape), width)
 
 
 def _number_stored_years(runs: list[list[Timeline]]) -> list[Array]:
@@ -246,7 +236,9 @@ def read_matrix(
             sample_at[slab.numbers] = [distinct.sample_of(year, own) for year, own in years]
     samples = [sample_at[own] for own in numbers]
     kept = _complete_cells(reader)
-    return AllYears(room.finish(kept), reader.cells.grid.only(kept), samples)
+    distinct.put_group()
+    room.keep(distinct.count, kept)
+    return AllYears(room, reader.cells.grid.only(kept), samples)
 
 
 # --- One pass over the distinct years, for the little that is needed of all of them at once.
@@ -263,7 +255,7 @@ class Overview(NamedTuple):
     zeros: Array  # the same shape: the share of the months that are 0
 
 
-def look_over(values: Matrix, grid: Grid) -> Overview:
+def look_over(values: ScratchArray, grid: Grid) -> Overview:
     """values: (samples, variables, months, cells)."""
     samples, variables, months, _ = values.shape
     # Drawn, because every n-th cell of a regular grid may lie on one meridian.
@@ -276,13 +268,16 @@ def look_over(values: Matrix, grid: Grid) -> Overview:
         annual=np.empty((samples, variables, len(probes)), "f4"),
         zeros=np.empty((samples, variables, len(probes)), "f4"),
     )
-    for sample in range(samples):
-        year = np.ascontiguousarray(values[sample])  # the order in memory decides that of a sum
-        np.minimum(found.least, year.min((1, 2)), out=found.least)
-        np.maximum(found.greatest, year.max((1, 2)), out=found.greatest)
-        found.area_means[sample] = (year[0] * weights).sum(-1)
-        found.annual[sample] = year[..., probes].mean(1)
-        found.zeros[sample] = (year[..., probes] <= 0).mean(1)
+    group = max(1, GROUP_BYTES // (4 * months * grid.size))
+    for variable, first in product(range(variables), range(0, samples, group)):
+        some = slice(first, first + group)
+        years = values.take(variable, slice(None), some)
+        found.least[variable] = min(found.least[variable], years.min())
+        found.greatest[variable] = max(found.greatest[variable], years.max())
+        if variable == 0:
+            found.area_means[some] = [(year * weights).sum(-1) for year in years]
+        found.annual[some, variable] = years[..., probes].mean(1)
+        found.zeros[some, variable] = (years[..., probes] <= 0).mean(1)
     return found
 
 

@@ -12,9 +12,8 @@ from emulator.core.geometry import SPHERE
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option, track, warn
 from emulator.core.samples import Matrix, Run, Samples, Variable
-from emulator.core.scratch import ShelvedYears
+from emulator.core.scratch import ScratchArray
 from emulator.core.units import conversion, is_temperature
-from emulator.core.variables import Kind
 from emulator.io.runs.cells import Cells, find_cells
 from emulator.io.runs.checks import Survey, warn_of_jumps, warn_of_unlike_runs
 from emulator.io.runs.fields import Field, file_names, scan
@@ -198,7 +197,7 @@ ANOMALY = 4.0  # degC: no global mean is this near to 0
 class Values(NamedTuple):
     """A plan's values, as they were read."""
 
-    matrix: Matrix  # (samples, variables, months, cells)
+    matrix: ScratchArray  # (samples, variables, months, cells)
     grid: Grid
     runs: tuple[Run, ...]  # whose mean is over the cells, or NaN if there is no temperature
     true_global_mean: bool
@@ -249,13 +248,6 @@ def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Valu
     )
 
 
-def _clip(matrix: Matrix, column: int, kind: Kind) -> None:
-    if isinstance(matrix, ShelvedYears):
-        matrix.clip(column, kind.lowest, kind.highest)
-    else:
-        np.clip(matrix[:, column], kind.lowest, kind.highest, out=matrix[:, column])
-
-
 def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) -> Variable:
     """Describe one variable, and clip its values in place to the limits of its kind."""
     field = next(iter(plan.runs.values()))[column].fields[0]
@@ -271,7 +263,7 @@ def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) 
     kind = find_kind(field, units, extent, reading)
     lowest, highest = values.survey.holders_of_extremes(field.name)
     if needs_clipping(kind, extent, units, lowest, highest, reading):
-        _clip(values.matrix, column, kind)
+        values.matrix.clip(column, kind.lowest, kind.highest)
     return describe_variable(field, units, kind, extent.greatest)
 
 
@@ -282,7 +274,7 @@ def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
     warn_of_unlike_runs(values.runs, annual)
     warn_of_jumps(values.runs, list(plan.runs.values()), annual)
     return Samples(
-        values=values.matrix,
+        values=values.matrix if values.matrix.space.folder else values.matrix.moved_to_memory(),
         variables=tuple(variables),
         runs=values.runs,
         grid=values.grid,
