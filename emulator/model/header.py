@@ -15,7 +15,7 @@ from emulator.core.grid import Grid
 from emulator.core.messages import listing
 from emulator.core.samples import Run, Variable
 from emulator.core.units import degrees_per_kelvin, is_difference
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, Bounded, Kind, Ratio, role_of
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, Bounded, Kind, Ratio
 from emulator.core.years import span_text
 from emulator.drivers.driver import Driver
 from emulator.model.bounded import BoundedValues
@@ -139,7 +139,7 @@ class Header:
 
         The days of a minimum or maximum follow the mean temperature or, without one, both extremes.
         """
-        roles = [role_of(variable.name) for variable in self.stored_variables]
+        roles = [variable.role for variable in self.stored_variables]
         has_extreme = any(roles[index] in (MINIMUM, MAXIMUM) for index in indices)
         leaders = [MEAN] if MEAN in roles else [MINIMUM, MAXIMUM]
         needed = self.with_anchors(indices)
