@@ -9,7 +9,8 @@ from shared_data import SHARED, needs_shared
 
 from emulator.core.messages import EmulatorError, EmulatorWarning
 from emulator.core.samples import Run
-from emulator.drivers.alignment import prepare_driver
+from emulator.drivers.alignment import Scale
+from emulator.drivers.driver import prepare_driver
 
 YEARS = np.arange(1850, 2101)
 BASELINE = (1850, 1900)
@@ -34,7 +35,7 @@ LATE = [run("late", np.linspace(287, 292, 86), np.arange(2015, 2101))]
 
 
 def prepare(driver, runs=RUNS, **options):
-    return prepare_driver(driver, runs, true_global_mean=True, **options)
+    return prepare_driver(driver, Scale(runs), **options)
 
 
 @pytest.mark.parametrize("zero", [0, 0.07, 13, 280])
@@ -144,7 +145,7 @@ def test_leaving_the_trained_range_warns():
 
 def test_a_regional_predictor_warns():
     with pytest.warns(EmulatorWarning, match="not the global mean"):
-        prepare_driver(pathway(), RUNS, true_global_mean=False, baseline=BASELINE)
+        prepare_driver(pathway(), Scale(RUNS, is_global=False), baseline=BASELINE)
 
 
 @pytest.mark.parametrize(

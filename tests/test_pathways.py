@@ -193,7 +193,7 @@ def test_utf_16_without_its_mark_is_refused_and_never_misread(save, encoding):
 
 def test_typed_characters(save):
     series = read_series(save("year,tas\n２０００,−0.5\n2001,\u00a01.0D-1"))
-    assert (series.years.tolist(), series.values.tolist()) == ([2000, 2001], [-0.5, 0.1])
+    assert (list(series.years), series.values.tolist()) == ([2000, 2001], [-0.5, 0.1])
 
 
 @pytest.mark.parametrize(
@@ -311,7 +311,7 @@ def test_joined_tables_may_repeat_their_years(save):
 
 def test_model_years_may_have_three_decimals(save):
     series = read_series(save(long("year,tas", "{n}.000,{v}")))
-    assert series.years.tolist() == list(range(1, 13))
+    assert list(series.years) == list(range(1, 13))
     np.testing.assert_allclose(series.values, VALUES)
 
 
@@ -389,7 +389,7 @@ def test_months_are_weighted_by_their_days(save, stamp):
         value = date.year - 2000 + 3.6525 * (date.month == 1)
         lines.append(f"{date.strftime(stamp).replace('decimal', decimal)};{value}")
     series = read_series(save("\n".join(lines)))
-    assert series.years.tolist() == [2000, 2001]
+    assert list(series.years) == [2000, 2001]
     np.testing.assert_allclose(series.values, [0.31, 1.31])
     assert "partial years were dropped" in series.notes[0]
 

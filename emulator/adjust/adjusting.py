@@ -152,7 +152,6 @@ def _check_order(header: Header, observations: Observations, files: str, reading
 def _period(header: Header, plan: ObservationPlan, call: Call, reading: Reading) -> _Period:
     if call.has_driver:
         ((_, driver),) = labelled_drivers(header, call)
-        assert driver is not None
         return _Period(header.terms(driver), float(driver.values.mean()), driver.source)
     if unused := call.stated(
         "baseline", "reference", "select", "smoothing", "first_year", "predictors"

@@ -1,4 +1,9 @@
-"""Narrow a source's series down to those that are meant, by the user's labels and then by ours."""
+"""Choose the series that is meant, among all that a source holds.
+
+Simple climate models write many quantities, regions and percentiles into one file. Each series has
+labels, such as {"variable": "tas", "region": "World"}. The user's selection counts first. Then each
+label ranks its values, and only the best stay. What is still in doubt is refused, never guessed.
+"""
 
 import re
 import shlex
@@ -7,14 +12,16 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
 
-from emulator.core.messages import EmulatorError, listing
-from emulator.drivers.series import Record
+from emulator.core.messages import EmulatorError, choice, listing, option
+from emulator.drivers.series import Steps
 from emulator.io.tables import number, plain, split_unit
 
-# --- Which series is meant, where the user does not say: each label ranks its values, lowest first.
+SELECT = option("select")
 
 
 class Rank(IntEnum):
+    """How well a label fits the global mean air temperature. The lowest is taken."""
+
     BEST = 0
     LIKELY = 1
     RAW = 2  # the AR6 workflow's air temperature before it is matched to the assessed warming
@@ -91,9 +98,6 @@ FOR_TEMPERATURE: Preferences = {
     **FOR_ANY_QUANTITY,
 }
 
-
-# --- Narrow a source's series down to those that are meant, by the user's labels and then by ours.
-
 Labels = dict[str, str]
 Likeness = Callable[[str, str], bool]  # whether a label is the one that is wanted
 QUANTITY_LABELS = ("variable", "column")
@@ -109,7 +113,7 @@ class Candidate:
     """One of a source's series, which is read only if it is chosen."""
 
     labels: Labels
-    read: Callable[[], Record]
+    read: Callable[[], Steps]
 
     def label(self, key: str) -> str:
         return self.labels.get(key, "")
@@ -154,16 +158,14 @@ class Shortlist:
             if known in self.keys:
                 return known
         raise EmulatorError(
-            f"{self.name} has no label {typed!r} for --select (select=) or --each (each=). "
+            f"{self.name} has no label {typed!r} for {SELECT} or {option('each')}. "
             f"Its labels are: {listing(self.keys, 20) or 'none'}."
         )
 
     def selected(self, select: Mapping[str, object] | None) -> "Shortlist":
         """Keep the series that have all the user's labels."""
         if not isinstance(select, Mapping | None):
-            raise EmulatorError(
-                '--select (select=) takes labels and values, such as {"run_id": 0}.'
-            )
+            raise EmulatorError(f'{SELECT} takes labels and values, such as {{"run_id": 0}}.')
         shortlist = self
         for typed, value in (select or {}).items():
             shortlist = shortlist._with_label(self.key(typed), str(value))
@@ -174,7 +176,7 @@ class Shortlist:
         kept = self._closest(key, value, (_is_exactly, _is_spelt_alike, _has_between_bars))
         if not kept:
             raise EmulatorError(
-                f"{self.name} has no series with {key}={value}. For {key}, --select (select=) can "
+                f"{self.name} has no series with {key}={value}. For {key}, {SELECT} can "
                 f"pick: {listing(self.values(key), 20)}."
             )
         return replace(self, candidates=kept, picks=self.picks | {key: value})
@@ -227,7 +229,7 @@ class Shortlist:
         if others:
             notes.append(
                 f"{self.name}: took {key} {listing(kept)} and set aside {listing(others)}. "
-                "--select (select=) picks another."
+                f"{SELECT} picks another."
             )
         if best == Rank.BLENDED:
             notes.append(
@@ -248,12 +250,12 @@ class Shortlist:
             for value, group in groups.items()
         }
 
-    def read(self) -> Record:
+    def read(self) -> Steps:
         """Read the one series that is left, or refuse to choose among several."""
         if len(self.candidates) > 1:
             raise self._several()
-        record = self.candidates[0].read()
-        return replace(record, notes=record.notes + self.notes)
+        steps = self.candidates[0].read()
+        return replace(steps, notes=steps.notes + self.notes)
 
     def _several(self) -> EmulatorError:
         count = len(self.candidates)
@@ -267,8 +269,8 @@ class Shortlist:
         options = "; ".join(f"{key}: {listing(values)}" for key, values in differing.items())
         return EmulatorError(
             f"{self.name} holds {count} series ({options}). Pick one, as with "
-            f"{_select_option(key, differing[key][0])}, or generate for all with --each {key} "
-            f"(each={key!r})."
+            f"{_select_option(key, differing[key][0])}, or generate for all with "
+            f"{choice('each', key)}."
         )
 
 
@@ -316,4 +318,4 @@ def _with_percentile(labels: Labels) -> Labels:
 
 
 def _select_option(key: str, value: str) -> str:
-    return f"--select {shlex.quote(f'{key}={value}')} (select={{{key!r}: {value!r}}})"
+    return option("select", shlex.quote(f"{key}={value}"), repr({key: value}))

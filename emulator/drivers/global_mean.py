@@ -14,6 +14,8 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.variables import MEAN, role_of
+from emulator.core.years import year_range
 from emulator.drivers.reading import read_series
 from emulator.io.runs.fields import file_names, gridded
 from emulator.io.runs.names import Identity, from_name, is_history
@@ -22,7 +24,7 @@ from emulator.io.runs.reading import Reading
 from emulator.io.runs.runs import may_be_one_model
 from emulator.io.runs.sources import NETCDF_SUFFIXES, Groups, Item, expand, open_source
 from emulator.io.runs.timeline import Timeline
-from emulator.io.runs.variables import TEMPERATURE, find_temperature
+from emulator.io.runs.variables import find_temperature
 
 GLOBAL_MEAN = option("global_mean")
 BY_RUN = "--global-mean RUN=FILE (global_mean={run: series})"
@@ -33,7 +35,7 @@ class Mean:
     """One series of annual global means."""
 
     name: str  # of its file or run
-    years: Array | None  # fldgen's side files have none
+    years: range | None  # fldgen's side files have none
     values: Array  # K
     is_global: bool = True
     esm: str = ""  # the model whose fields were averaged, if they say
@@ -61,7 +63,7 @@ def _means_of(plan: Plan, reading: Reading) -> list[Mean]:
     with ExitStack() as scratch:
         values = read_values(plan, reading, scratch)
     return [
-        Mean(run.name, run.years, run.global_mean, values.true_global_mean, plan.esm)
+        Mean(run.name, year_range(run.years), run.global_mean, values.true_global_mean, plan.esm)
         for run in values.runs
     ]
 
@@ -159,14 +161,14 @@ def _during(means: list[Mean], run: str, years: range) -> Mean:
     else:
         by_year: dict[int, float] = {}
         for mean in means:
-            by_year.update(zip(np.asarray(mean.years), mean.values, strict=True))
+            by_year.update(zip(mean.years or (), mean.values, strict=True))
         if missing := [year for year in years if year not in by_year]:
             raise EmulatorError(
                 f"{names} lacks {listing(missing, 3)}, and {GLOBAL_MEAN} must cover all of run "
                 f"{run} ({years[0]}-{years[-1]})."
             )
         values = np.array([by_year[year] for year in years], "f8")
-    return Mean(names, np.array(years), values, all(mean.is_global for mean in means))
+    return Mean(names, years, values, all(mean.is_global for mean in means))
 
 
 def _offers(given: object, plan: Plan, reading: Reading) -> dict[str, list[Mean]]:
@@ -212,7 +214,7 @@ def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
 
 def own_means(groups: Groups, plan: Plan, reading: Reading) -> list[Mean] | None:
     """Average the files' temperature apart, if it is not emulated or has more cells than are."""
-    spare = [name for name in plan.others if re.fullmatch(TEMPERATURE, name, re.I)]
+    spare = [name for name in plan.others if role_of(name) == MEAN]
     name = plan.temperature or (spare[0] if len(spare) == 1 else None)
     if name is None:
         raise EmulatorError(

@@ -1,8 +1,7 @@
-"""Annual series: pathways of global-mean temperature, and the user's own predictors.
+"""Read pathways of global mean temperature, and the user's own predictors.
 
-A source is opened and its series are listed (`sources`), one is chosen by its labels (`choice`),
-and it is made annual (`annual`). Temperatures are then checked and put in K (`temperature`), and
-a driver is put on the ESM's scale (`alignment`).
+A source may be a text table, a netCDF file, or a pandas, xarray or plain Python object, and may
+hold many series. They are listed by their labels, and only the one that is chosen is read.
 """
 
 import os
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, listing
+from emulator.core.messages import EmulatorError, listing, option
 from emulator.drivers.choice import (
     FOR_ANY_QUANTITY,
     FOR_TEMPERATURE,
@@ -25,22 +24,117 @@ from emulator.drivers.choice import (
     each_temperature,
     label_key,
 )
-from emulator.drivers.series import (
-    MONTH_DAYS,
-    TIME_NAME,
-    AnnualValues,
-    Record,
-    Series,
-    annual_values,
-    fractional_years,
-    read_times,
-    temperature_series,
-)
+from emulator.drivers.dates import TIME_NAME, fractional_years, read_times
+from emulator.drivers.series import MONTH_DAYS, Series, Steps, annual_series, temperature_series
 from emulator.drivers.tables import in_table
 from emulator.io.cf.dates import YEAR_NUMBERS, holds_cftime
 from emulator.io.cf.time import TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import CFView
 from emulator.io.tables import frame_table, is_netcdf, local_file, open_netcdf, read_table
+
+
+def read_series(
+    source: Any, *, select: Mapping[str, object] | None = None, stamps: str | None = None
+) -> Series:
+    """Read one pathway from a text or netCDF file, a pandas or xarray object, or {year: value}.
+
+    `stamps` says whether dates without bounds mark the "start" or the "end" of their step.
+    """
+    if isinstance(source, Series):
+        if select:
+            raise EmulatorError(f"{source.source} is one series already: drop {option('select')}.")
+        return source
+    with open_series(source, stamps) as everything:
+        chosen = everything.selected(select).preferred(FOR_TEMPERATURE)
+        return temperature_series(chosen.read(), chosen.source)
+
+
+def read_each(
+    source: Any, key: str, *, select: Mapping[str, object] | None = None
+) -> dict[str, Series]:
+    """Read one pathway for each value of the label `key`, in the source's order."""
+    with open_series(source) as everything:
+        groups = each_temperature(everything.selected(select), key)
+        return {label: temperature_series(one.read(), one.source) for label, one in groups.items()}
+
+
+def read_values(source: Any, *, names: Sequence[str] = (), stamps: str | None = None) -> Series:
+    """Read one annual series of any quantity, in its own units.
+
+    Where the source holds several, each of `names` in turn keeps those that have it as a label,
+    if any do. So a predictor's name, a run's name and its scenario can all be offered.
+    """
+    with open_series(source, stamps) as everything:
+        shortlist = everything
+        for name in names:
+            shortlist = shortlist.named(name)
+        shortlist = shortlist.preferred(FOR_ANY_QUANTITY)
+        if len(shortlist.candidates) > 1:
+            labels = (value for values in shortlist.differing().values() for value in values)
+            unnamed = f", and the names {listing(names)} do not single one out" if names else ""
+            raise EmulatorError(
+                f"{shortlist.name} holds {len(shortlist.candidates)} series ({listing(labels)})"
+                f"{unnamed}. Give a file or a pandas Series with only the one that you mean."
+            )
+        return annual_series(shortlist.read(), shortlist.source)
+
+
+@contextmanager
+def open_series(source: Any, stamps: str | None = None) -> Iterator[Shortlist]:
+    """Give all of a source's series, which can be read until the block ends."""
+    if not isinstance(source, str | os.PathLike):
+        yield _in_memory(source, stamps)
+        return
+    path = local_file(source)
+    if is_netcdf(path):
+        with open_netcdf(path) as dataset:
+            yield Shortlist.of(path.name, in_dataset(path.name, dataset, stamps))
+    else:
+        yield Shortlist.of(path.name, in_table(read_table(path, single_column=True), stamps))
+
+
+def _in_memory(source: Any, stamps: str | None) -> Shortlist:
+    import xarray as xr
+
+    if isinstance(source, xr.Dataset | xr.DataArray):
+        name = f"an xarray {type(source).__name__}"
+        dataset = source if isinstance(source, xr.Dataset) else source.to_dataset(name="value")
+        return Shortlist.of(name, in_dataset(name, dataset, stamps))
+    name, frame = _as_frame(source)
+    candidates = in_table(frame_table(frame, name), stamps)
+    start = _start_of_count(frame.index)
+
+    def read(candidate: Candidate) -> Steps:
+        return replace(candidate.read(), index_start=start)
+
+    return Shortlist.of(name, [replace(one, read=partial(read, one)) for one in candidates])
+
+
+def _as_frame(source: Any) -> tuple[str, Any]:
+    """Return what to call an object, and its content as a DataFrame."""
+    import pandas as pd
+
+    if isinstance(source, pd.DataFrame):
+        return "a pandas DataFrame", source
+    if isinstance(source, pd.Series):
+        return "a pandas Series", source.to_frame("value")
+    if isinstance(source, Mapping):
+        return "a mapping", pd.Series(dict(source)).rename_axis("year").to_frame("value")
+    if isinstance(source, list | tuple | np.ndarray) and np.array(source, object).ndim == 1:
+        return "an array", pd.Series(source).to_frame("value")
+    raise EmulatorError(
+        "A pathway is a file, a pandas Series or DataFrame, an xarray DataArray or Dataset, "
+        f"or {{year: value}}, but not this {type(source).__name__}."
+    )
+
+
+def _start_of_count(index: Any) -> int | None:
+    """Return the start of an index that may count model years. One from 0 only counts rows."""
+    labels = index.to_numpy()
+    if labels.dtype.kind in "iu" and 0 < labels[0] < 1000 and np.all(np.diff(labels) == 1):
+        return int(labels[0])
+    return None
+
 
 # --- The series in a netCDF file or an xarray object.
 
@@ -135,8 +229,8 @@ def _in_array(name: str, array: Any, clock: _Clock) -> Iterator[Candidate]:
     shared |= {"variable": str(array.name), "unit": str(array.attrs.get("units", ""))}
     labels = {label_key(dim): _as_text(array[dim].values) for dim in dims}
 
-    def read(position: tuple[int, ...]) -> Record:
-        return Record(
+    def read(position: tuple[int, ...]) -> Steps:
+        return Steps(
             times=clock.times,
             values=array.variable.load().values[position][clock.position].astype("f8"),
             place=lambda step: f"{name}, year {int(clock.times[step])}",
@@ -148,114 +242,3 @@ def _in_array(name: str, array: Any, clock: _Clock) -> Iterator[Candidate]:
     for position in np.ndindex(array.shape[:-1]):
         own = {key: labels[key][k] for key, k in zip(labels, position, strict=True)}
         yield Candidate(shared | own, partial(read, position))
-
-
-# --- Open a file or a Python object, and list the series in it.
-
-
-@contextmanager
-def open_series(source: Any, stamps: str | None = None) -> Iterator[Shortlist]:
-    """Give all of a source's series, which can be read until the block ends."""
-    if not isinstance(source, str | os.PathLike):
-        yield _in_memory(source, stamps)
-        return
-    path = local_file(source)
-    if is_netcdf(path):
-        with open_netcdf(path) as dataset:
-            yield Shortlist.of(path.name, in_dataset(path.name, dataset, stamps))
-    else:
-        yield Shortlist.of(path.name, in_table(read_table(path, single_column=True), stamps))
-
-
-def _in_memory(source: Any, stamps: str | None) -> Shortlist:
-    import xarray as xr
-
-    if isinstance(source, xr.Dataset | xr.DataArray):
-        name = f"an xarray {type(source).__name__}"
-        dataset = source if isinstance(source, xr.Dataset) else source.to_dataset(name="value")
-        return Shortlist.of(name, in_dataset(name, dataset, stamps))
-    name, frame = _as_frame(source)
-    candidates = in_table(frame_table(frame, name), stamps)
-    start = _start_of_count(frame.index)
-
-    def read(candidate: Candidate) -> Record:
-        return replace(candidate.read(), index_start=start)
-
-    return Shortlist.of(name, [replace(one, read=partial(read, one)) for one in candidates])
-
-
-def _as_frame(source: Any) -> tuple[str, Any]:
-    """Return what to call an object, and its content as a DataFrame."""
-    import pandas as pd
-
-    if isinstance(source, pd.DataFrame):
-        return "a pandas DataFrame", source
-    if isinstance(source, pd.Series):
-        return "a pandas Series", source.to_frame("value")
-    if isinstance(source, Mapping):
-        return "a mapping", pd.Series(dict(source)).rename_axis("year").to_frame("value")
-    if isinstance(source, list | tuple | np.ndarray) and np.array(source, object).ndim == 1:
-        return "an array", pd.Series(source).to_frame("value")
-    raise EmulatorError(
-        "A pathway is a file, a pandas Series or DataFrame, an xarray DataArray or Dataset, "
-        f"or {{year: value}}, but not this {type(source).__name__}."
-    )
-
-
-def _start_of_count(index: Any) -> int | None:
-    """Return the start of an index that may count model years. One from 0 only counts rows."""
-    labels = index.to_numpy()
-    if labels.dtype.kind in "iu" and 0 < labels[0] < 1000 and np.all(np.diff(labels) == 1):
-        return int(labels[0])
-    return None
-
-
-# --- Annual series: pathways of global-mean temperature, and the user's own predictors.
-
-
-def read_series(
-    source: Any, *, select: Mapping[str, object] | None = None, stamps: str | None = None
-) -> Series:
-    """Read one pathway from a text or netCDF file, a pandas or xarray object, or {year: value}.
-
-    `stamps` says whether dates without bounds mark the "start" or the "end" of their step.
-    """
-    if isinstance(source, Series):
-        if select:
-            raise EmulatorError(f"{source.source} is one series already: drop --select (select=).")
-        return source
-    with open_series(source, stamps) as everything:
-        chosen = everything.selected(select).preferred(FOR_TEMPERATURE)
-        return temperature_series(chosen.read(), chosen.source)
-
-
-def read_each(
-    source: Any, key: str, *, select: Mapping[str, object] | None = None
-) -> dict[str, Series]:
-    """Read one pathway for each value of the label `key`, in the source's order."""
-    with open_series(source) as everything:
-        groups = each_temperature(everything.selected(select), key)
-        return {label: temperature_series(one.read(), one.source) for label, one in groups.items()}
-
-
-def read_values(
-    source: Any, *, names: Sequence[str] = (), stamps: str | None = None
-) -> AnnualValues:
-    """Read one annual series of any quantity, in its own units.
-
-    Where the source holds several, each of `names` in turn keeps those that have it as a label,
-    if any do. So a predictor's name, a run's name and its scenario can all be offered.
-    """
-    with open_series(source, stamps) as everything:
-        shortlist = everything
-        for name in names:
-            shortlist = shortlist.named(name)
-        shortlist = shortlist.preferred(FOR_ANY_QUANTITY)
-        if len(shortlist.candidates) > 1:
-            labels = (value for values in shortlist.differing().values() for value in values)
-            unnamed = f", and the names {listing(names)} do not single one out" if names else ""
-            raise EmulatorError(
-                f"{shortlist.name} holds {len(shortlist.candidates)} series ({listing(labels)})"
-                f"{unnamed}. Give a file or a pandas Series with only the one that you mean."
-            )
-        return annual_values(shortlist.read(), shortlist.source)

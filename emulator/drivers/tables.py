@@ -1,4 +1,8 @@
-"""The series in a table, whether its years run down (`long`) or across (`wide`)."""
+"""Find the series in a table, whether its years run down it or across.
+
+No layout is assumed. Headings and cells say which columns tell the time, which hold values, and
+which hold labels that tell one series from another, such as the scenario.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -9,19 +13,32 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError
 from emulator.drivers.choice import Candidate, fold, label_key
-from emulator.drivers.series import (
+from emulator.drivers.dates import (
     TIME_NAME,
     YEAR_NAME,
-    Record,
     are_dates,
     count_years,
     holds_years,
     read_times,
-    stamped_at_end,
     without_thousands_marks,
 )
+from emulator.drivers.series import Steps, stamped_at_end
 from emulator.io.cf.dates import MONTH_NAMES
 from emulator.io.tables import MISSING, Table, number
+
+
+def in_table(table: Table, stamps: str | None = None) -> list[Candidate]:
+    """Find a table's series. With `stamps` "end", its dates mark the ends of their steps."""
+    if not table.lines:
+        raise EmulatorError(f"{table.name} holds no values.")
+    if is_compact(table):
+        return in_compact(table)
+    wide = as_wide(table)
+    candidates = in_rows(wide, stamps) if wide else in_columns(table, stamps)
+    if not candidates:
+        raise EmulatorError(f"{table.name} holds no temperatures or other values beside its years.")
+    return with_header_facts(table, candidates)
+
 
 # --- What a column of a table holds: values, labels, or just the numbers of its rows.
 
@@ -80,9 +97,6 @@ def _present(cells: list[str]) -> list[str]:
 
 
 # --- The series in a table whose years run down it.
-#
-# Some columns tell the time, some hold values, and some hold labels, such as the scenario. There is
-# one series for each column of values and each combination of labels.
 
 _MONTH_NUMBERS = {
     fold(text): k for k, name in enumerate(MONTH_NAMES) for text in (name, str(k + 1))
@@ -120,15 +134,15 @@ def in_columns(table: Table, stamps: str | None) -> list[Candidate]:
     if clock.times is None:
         notes += _notes_on_gaps(table, roles)
 
-    def read(column: int, rows: list[int]) -> Record:
-        record = Record(
+    def read(column: int, rows: list[int]) -> Steps:
+        steps = Steps(
             times=None if clock.times is None else clock.times[rows],
             values=read_numbers(table, [(row, column) for row in rows]),
             place=lambda step: table.place(rows[step]),
             on_edges=any(keys[k].startswith("timebound") for k in clock.columns),
             notes=notes,
         )
-        return stamped_at_end(record) if stamps == "end" and clock.dated else record
+        return stamped_at_end(steps) if stamps == "end" and clock.dated else steps
 
     candidates = []
     for rows in _rows_by_labels(table, roles.labels):
@@ -318,10 +332,10 @@ def in_rows(table: Table, stamps: str | None) -> list[Candidate]:
             _refuse_spoilt_year(table, column, key)
     at_end = stamps == "end" and are_dates([table.header[dated[0]]])
 
-    def read(row: int) -> Record:
+    def read(row: int) -> Steps:
         values = read_numbers(table, [(row, column) for column in dated])
-        record = Record(times[dated], values, lambda _: table.place(row), notes=table.notes)
-        return stamped_at_end(record) if at_end else record
+        steps = Steps(times[dated], values, lambda _: table.place(row), notes=table.notes)
+        return stamped_at_end(steps) if at_end else steps
 
     candidates = []
     for row in range(len(table.lines)):
@@ -382,9 +396,9 @@ def with_header_facts(table: Table, candidates: list[Candidate]) -> list[Candida
             "each annual mean. Give DAT_SURFACE_ANNUALMEANTEMP.OUT instead.",
         )
 
-    def read(candidate: Candidate) -> Record:
-        record = candidate.read()
-        return replace(record, notes=record.notes + notes)
+    def read(candidate: Candidate) -> Steps:
+        steps = candidate.read()
+        return replace(steps, notes=steps.notes + notes)
 
     unit = {"unit": stated["unit"].strip()}
     return [Candidate(one.labels | unit, partial(read, one)) for one in candidates]
@@ -407,10 +421,10 @@ def in_compact(table: Table) -> list[Candidate]:
         elif title:
             parameters[label_key(title)] = table.columns[column]
 
-    def read(row: int, by_year: dict[int, int]) -> Record:
+    def read(row: int, by_year: dict[int, int]) -> Steps:
         values = np.array([table.number(row, column) for column in by_year.values()])
         years = np.array(list(by_year), "f8")
-        return Record(years, values, lambda _: table.place(row), notes=table.notes)
+        return Steps(years, values, lambda _: table.place(row), notes=table.notes)
 
     candidates = []
     for row in range(len(table.lines)):
@@ -419,19 +433,3 @@ def in_compact(table: Table) -> list[Candidate]:
             labels = run | {"variable": variable, "region": region}
             candidates.append(Candidate(labels, partial(read, row, by_year)))
     return candidates
-
-
-# --- The series in a table, whether its years run down (`long`) or across (`wide`).
-
-
-def in_table(table: Table, stamps: str | None = None) -> list[Candidate]:
-    """Find a table's series. With `stamps` "end", its dates mark the ends of their steps."""
-    if not table.lines:
-        raise EmulatorError(f"{table.name} holds no values.")
-    if is_compact(table):
-        return in_compact(table)
-    wide = as_wide(table)
-    candidates = in_rows(wide, stamps) if wide else in_columns(table, stamps)
-    if not candidates:
-        raise EmulatorError(f"{table.name} holds no temperatures or other values beside its years.")
-    return with_header_facts(table, candidates)

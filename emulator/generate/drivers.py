@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import xarray as xr
 
 from emulator.core.messages import EmulatorError, choice, listing, option, summarising_repeats
 from emulator.core.samples import Run
-from emulator.drivers import alignment
-from emulator.drivers.alignment import prepare_driver
-from emulator.drivers.driver import Driver
+from emulator.drivers.alignment import Scale
+from emulator.drivers.driver import Driver, prepare_driver, steady_drivers
 from emulator.drivers.reading import read_each
 from emulator.generate.call import Call
 from emulator.generate.request import Labels
@@ -21,44 +20,45 @@ from emulator.model.own_predictors import warn_if_overshoot, with_driver_predict
 READING = ("select", "smoothing", "first_year", "each")  # the keywords that need a series
 
 
-class LabelledDriver(NamedTuple):
-    labels: Labels  # what tells it from the call's other drivers
-    driver: Driver | None  # None for residuals
-
-
-def labelled_drivers(header: Header, call: Call) -> list[LabelledDriver]:
-    """Read what drives one call, and put it on this model's temperature scale."""
+def labelled_drivers(header: Header, call: Call) -> list[tuple[Labels, Driver]]:
+    """Return a call's drivers on this model's scale, each with the labels that tell it apart."""
     if not call.has_driver:
         _refuse(call.stated(*READING, "baseline", "reference", "predictors"), "residuals have none")
-        return [LabelledDriver({}, None)]
-    drivers = _temperatures(header, call)
-    selected = [str(value) for value in (call.select or {}).values()]
+        return []
+    selected = call.select.values() if isinstance(call.select, Mapping) else []
     complete = []
     with summarising_repeats("pathways"):
-        for labels, driver in drivers:
-            assert driver is not None
+        for labels, driver in _temperatures(header, call):
             warn_if_overshoot(header, driver)
-            names = [*map(str, labels.values()), *selected]
+            names = [str(label) for label in (*labels.values(), *selected)]
             with_own = with_driver_predictors(header, driver, call.predictors, names)
-            complete.append(LabelledDriver(labels, with_own))
+            complete.append((labels, with_own))
     return complete
 
 
-def _temperatures(header: Header, call: Call) -> list[LabelledDriver]:
+def _temperatures(header: Header, call: Call) -> list[tuple[Labels, Driver]]:
     if sum(choice is not None for choice in (call.driver, call.run, call.warming)) > 1:
         raise EmulatorError(f"Give only one of a driver, {option('run')} and {option('warming')}.")
+    scale = Scale(header.runs, header.preindustrial, header.true_global_mean)
+    aligning: dict[str, Any] = {
+        "years": call.years,
+        "baseline": call.baseline,
+        "reference": call.reference,
+    }
     if call.warming is not None:
-        return _levels(header, call)
+        _refuse(call.stated(*READING), "warming levels have none")
+        levels = steady_drivers(call.warming, scale, **aligning)
+        return [({"warming": level}, driver) for level, driver in levels.items()]
+
     source = call.driver if call.run is None else _training_run(header, call.run)
     _refuse_several_files(source)
+    aligning |= {"smoothing": call.smoothing, "first_year": call.first_year}
     if not call.each:
-        return [LabelledDriver({}, _aligned(header, source, call, call.select))]
-    pathways = read_each(source, call.each, select=call.select)
-    with summarising_repeats("pathways"):
-        return [
-            LabelledDriver({call.each: label}, _aligned(header, series, call, select=None))
-            for label, series in pathways.items()
-        ]
+        return [({}, prepare_driver(source, scale, select=call.select, **aligning))]
+    return [
+        ({call.each: label}, prepare_driver(series, scale, **aligning))
+        for label, series in read_each(source, call.each, select=call.select).items()
+    ]
 
 
 def as_driver(run: Run) -> xr.DataArray:
@@ -88,35 +88,6 @@ def _training_run(header: Header, name: str) -> xr.DataArray:
             f"There is no run {name!r}. Give {option('run')} one of: {listing(runs, 40)}."
         )
     return as_driver(runs[name])
-
-
-def _aligned(header: Header, source: Any, call: Call, select: Mapping[str, Any] | None) -> Driver:
-    return prepare_driver(
-        source,
-        header.runs,
-        true_global_mean=header.true_global_mean,
-        years=call.years,
-        preindustrial=header.preindustrial,
-        baseline=call.baseline,
-        reference=call.reference,
-        select=select,
-        smoothing=0 if call.smoothing is None else call.smoothing,
-        first_year=call.first_year,
-    )
-
-
-def _levels(header: Header, call: Call) -> list[LabelledDriver]:
-    _refuse(call.stated(*READING), "warming levels have none")
-    drivers = alignment.steady_drivers(
-        call.warming,
-        header.runs,
-        true_global_mean=header.true_global_mean,
-        years=call.years,
-        baseline=call.baseline,
-        reference=call.reference,
-        preindustrial=header.preindustrial,
-    )
-    return [LabelledDriver({"warming": level}, driver) for level, driver in drivers.items()]
 
 
 def _refuse(keywords: list[str], reason: str) -> None:

@@ -1,6 +1,6 @@
 """Resolve a call on one model into requests, all checked before anything is generated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -51,7 +51,7 @@ def plan_parts(
     residuals = call.is_of_residuals
     # A model of format 1 has no error of the fit to draw.
     uncertainty = bool(call.uncertainty) and not residuals and header.fit_error is not None
-    drivers = labelled_drivers(header, call)
+    drivers: Sequence[tuple[Labels, Driver | None]] = labelled_drivers(header, call) or [({}, None)]
     where = choose_places(header.grid, call)
     content = plan_content(header, where, call)
     is_independent = _is_independent(call, is_combined=esm is not None)

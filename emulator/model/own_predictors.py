@@ -11,7 +11,7 @@ from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, log, option, warn
 from emulator.core.samples import Run, Samples, Values
 from emulator.core.smoothing import smooth
-from emulator.core.years import covers, cut, span_text
+from emulator.core.years import covers, span_text
 from emulator.drivers.driver import Driver
 from emulator.drivers.reading import read_values
 from emulator.model.header import Header
@@ -34,7 +34,9 @@ def with_run_predictors(
     for run, scenario in zip(samples.runs, samples.scenarios, strict=True):
         years = range(run.years[0], run.years[-1] + 1)
         own = {
-            name: _Series(name, source, [run.name, scenario], f"the run {run.name}").during(years)
+            name: _Predictor(name, source, [run.name, scenario], f"the run {run.name}").during(
+                years
+            )
             for name, source in given.items()
         }
         runs.append(replace(run, predictors=own))
@@ -60,7 +62,7 @@ def with_driver_predictors(
             f"The emulator was trained with the predictor {listing(missing)}, so {driver.source} "
             f"needs it too. Give it with {OPTION}, as a series or as one number for all years."
         )
-    series = {name: _Series(name, given[name], labels, driver.source) for name in needed}
+    series = {name: _Predictor(name, given[name], labels, driver.source) for name in needed}
     complete = replace(
         driver,
         predictors={name: one.during(driver.years) for name, one in series.items()},
@@ -98,7 +100,7 @@ def _by_name(predictors: object) -> dict[str, Any]:
 def _of_training_run(runs: Sequence[Run], driver: Driver) -> dict[str, Any]:
     """A training run that serves as the driver brings its own predictors."""
     for run in runs:
-        if driver.source == f"the training run {run.name}":
+        if run.name == driver.run:
             return {
                 name: dict(zip(run.years.tolist(), values.tolist(), strict=True))
                 for name, values in run.predictors.items()
@@ -106,7 +108,7 @@ def _of_training_run(runs: Sequence[Run], driver: Driver) -> dict[str, Any]:
     return {}
 
 
-class _Series:
+class _Predictor:
     """One predictor for one run or driver: a series by year, or a constant."""
 
     def __init__(self, name: str, source: Any, labels: Sequence[str], user: str) -> None:
@@ -133,31 +135,22 @@ class _Series:
             f"{self._user}. Add it, or give one series for all."
         )
 
-    def _span(self) -> range:
-        years = self._read.years
-        if years is None:
-            raise EmulatorError(
-                f"{self._read.source}, the predictor {self._name}, has no years. "
-                "Add a column or a coordinate named year."
-            )
-        return range(years[0], years[-1] + 1)
-
     def during(self, years: range) -> Array:
         if self._constant is not None:
             return np.full(len(years), self._constant)
-        if not covers(self._span(), years):
+        if not covers(self._read.span, years):
             raise EmulatorError(
                 f"{self._read.source}, the predictor {self._name}, covers "
-                f"{span_text(self._span())}, but {self._user} needs {span_text(years)}. "
+                f"{span_text(self._read.span)}, but {self._user} needs {span_text(years)}. "
                 "Extend it, or use fewer years."
             )
-        return np.array(cut(self._read.values, self._span(), years), "f8")
+        return np.array(self._read.during(years), "f8")
 
     def around(self, years: range) -> tuple[float, float]:
         """Return the values in the year before and the year after, or NaN."""
 
         def at(year: int) -> float:
-            is_known = self._constant is not None or year in self._span()
+            is_known = self._constant is not None or year in self._read.span
             return float(self.during(range(year, year + 1))[0]) if is_known else np.nan
 
         return at(years.start - 1), at(years.stop)

@@ -9,7 +9,7 @@ from emulator.core.cluster import ClusterWorkers, ThreadWorkers, Workers, connec
 from emulator.core.messages import byte_size, log, warn
 from emulator.core.scratch import fits_in_memory
 from emulator.core.threads import Pool, thread_limit
-from emulator.drivers.alignment import PREINDUSTRIAL, check_kelvin, esm_means
+from emulator.drivers.alignment import PREINDUSTRIAL, Scale, check_kelvin
 from emulator.model import file as model_file
 from emulator.model.file import in_newest_format
 from emulator.model.fitting import fit_blocks
@@ -44,7 +44,7 @@ def told_header(header: Header, kelvin: float) -> Header:
 
 def _warn_if_unlike_the_runs(header: Header, kelvin: float) -> None:
     """An observed temperature, or another ESM's, would shift every warming level."""
-    means = esm_means(header.runs)
+    means = Scale(header.runs).means
     first = min(means)
     warming = means[first] - kelvin
     most = SLACK if first in PREINDUSTRIAL else MOST_WARMING
