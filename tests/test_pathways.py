@@ -250,6 +250,13 @@ def test_gaps_are_interpolated_with_a_note(save):
         ("year,tas\n2000,1\n2001,-999\n2002,1", "line 3: -999"),
         ("year,tas\n2000,287\n2001,0\n2002,287", "line 3: 0"),
         ("year,tas\n2000,1\n2001,1\n2001,2", "line 4: a second, different value for 2001"),
+        ("year;land;tas\n2000;1;5;0.5\n2001;1.6;0.6\n2002;1.7;0.7", "line 2 has too many values"),
+        ("year,a,b\n2000,1.1 K,2.5\n2001,1.2 K,2.6", "holds 2 series"),
+        ("year,tas,b\n2000,#REF!,2.5\n2001,#REF!,2.6", "line 2: '#REF!' is not a number"),
+        ("year,tas,gmst\n2000,NA,2.5\n2001,NA,2.6", "holds no values"),
+        ("1,0.0\n11,0.2\n21,0.4", "rows have gaps"),
+        ("year,tas\n2000,0.5\n2001,0.6\n2002,14.7\n2003,14.8", "line [34]: .* does not fit"),
+        ("year,tas\n2000,2.4\n2001,2.5\n2002,2.6\n2003,9.99", "line 5: 9.99"),
         ("year,tas\n2000,9\n2001,9.5", "anomaly or absolute"),
         ("year,tas (°F)\n2000,1\n2001,2", "no global-mean air temperature"),
         ("year,tas_degF\n2000,1\n2001,2", "no global-mean air temperature"),
@@ -283,19 +290,76 @@ def test_refusals_name_the_file_and_the_cause(save, content, message):
         read_series(save(content))
 
 
+def test_a_lone_percentile_is_taken_with_a_note(save):
+    (note,) = read_series(save("percentile,2000,2001\n5,1,2")).notes
+    assert "took percentile 5, as there is no other" in note
+
+
 @pytest.mark.parametrize(
-    ("content", "note"),
+    ("content", "select"),
     [
-        ("year;land;tas\n2000;1;5;0.5\n2001;1.6;0.6\n2002;1.7;0.7", "line 2 has more values"),
-        ("year,a,b\n2000,1.1 K,2.5\n2001,1.2 K,2.6", "column a was left out, because '1.1 K'"),
-        ("1,0.0\n11,0.2\n21,0.4", "rows have gaps"),
-        ("region,variable,2000,2001\nEurope,tas,1,2", "took region Europe, as there is no other"),
-        ("percentile,2000,2001\n5,1,2", "took percentile 5, as there is no other"),
+        ("region,variable,2000,2001\nEurope,tas,1,2", {"region": "Europe"}),
+        ("region,variable,2000,2001\nWorld|Land,tas,1,2", {"region": "World|Land"}),
+        ("Entity,year,tas\nPeru,2000,1\nPeru,2001,2", {"entity": "Peru"}),
+        ("year,layer,temperature\n2000,2,1\n2001,2,2", {"layer": 2}),
+        ("year,depth,temperature\n2000,700,1\n2001,700,2", {"depth": 700}),
+        *(
+            (f"year,{name}\n2000,1\n2001,2", {"column": name})
+            for name in ("tasmax", "TXx", "tmin (K)", "Max temperature", "tos", "Arctic warming")
+        ),
     ],
 )
-def test_doubtful_readings_leave_a_note(save, content, note):
-    (only,) = [said for said in read_series(save(content)).notes if "set aside" not in said]
-    assert note in only
+def test_an_extreme_a_region_or_a_layer_is_used_only_if_selected(save, content, select):
+    with pytest.raises(EmulatorError, match=r"no global-mean air temperature.*--select"):
+        read_series(save(content))
+    assert read_series(save(content), select=select).values.tolist() == [1, 2]
+
+
+def test_selecting_a_variable_does_not_select_its_region(save):
+    path = save("region,variable,2000,2001\nEurope,tas,1,2\nWorld,co2,370,372")
+    with pytest.raises(EmulatorError, match="its region is Europe"):
+        read_series(path, select={"variable": "tas"})
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"cell_methods": "area: mean time: maximum"},
+        {"standard_name": "sea_surface_temperature"},
+        {"long_name": "Daily Maximum Near-Surface Air Temperature"},
+    ],
+)
+def test_attributes_tell_another_temperature(attrs):
+    other = xr.Dataset({"temperature": ("year", VALUES + 1, attrs)}, {"year": YEARS})
+    with pytest.raises(EmulatorError, match="no global-mean air temperature"):
+        read_series(other)
+    check(read_series(other.assign(gmt=("year", VALUES))))
+    check(read_series(other.temperature - 1))
+
+
+@pytest.mark.parametrize("zero", [0, 14, 287])
+@pytest.mark.parametrize("every", [1, 5])
+@pytest.mark.parametrize("errors", [[1.5], [-1.5], [9], [3, 3]])
+def test_a_typing_error_is_refused_with_its_line(zero, every, errors):
+    years = np.arange(1900, 2100, every)
+    values = zero + np.linspace(0, 3, len(years))
+    values[20 : 20 + len(errors)] += errors
+    with pytest.raises(EmulatorError, match=f"row 21: {values[20]:g} does not fit"):
+        read_series(pd.Series(values, years))
+
+
+def test_eruptions_steps_and_overshoots_are_no_typing_errors():
+    eruption = np.r_[np.zeros(9), -2 * 0.65 ** np.arange(12)]
+    step = np.r_[np.zeros(9), np.full(12, 4.0)]
+    for values in (eruption, step):
+        assert read_series(values).values.tolist() == values.tolist()
+    assert read_series({1850: 0, 1900: 0, 2000: 0, 2050: 3, 2100: 0, 2200: 0}).values.max() == 3
+
+
+@pytest.mark.parametrize("factor", [10, 100, 1000])
+def test_other_units_are_not_blamed_on_one_value(factor):
+    with pytest.raises(EmulatorError, match=f"values from 0 to {3 * factor}, which is not the"):
+        read_series(factor * np.linspace(0, 3, 100))
 
 
 def test_far_apart_years_may_jump():
@@ -489,10 +553,11 @@ def test_the_assessed_series_is_preferred_to_the_raw_ones(save):
     assert "Raw" not in str(refusal.value)
 
 
-def test_magicc_6_points_to_its_annual_means(save):
+def test_magicc_6_gives_annual_means_from_either_file(save):
     header = "__MAGICC 6.X DATA OUTPUT FILE__\nOUTPUT:  DAT_SURFACE_{}\n" + LAYOUTS["MAGICC"]
-    assert "ANNUALMEANTEMP.OUT" in read_series(save(header.format("TEMP"))).notes[0]
-    assert "January" not in str(read_series(save(header.format("ANNUALMEANTEMP"))).notes)
+    check(read_series(save(header.format("ANNUALMEANTEMP"))))
+    steps = np.diff(VALUES)
+    check(read_series(save(header.format("TEMP"))), VALUES + np.r_[steps, steps[-1]] / 2)
 
 
 def test_magicc_compact_output_has_one_run_in_each_row(save):
@@ -565,6 +630,14 @@ def test_other_quantities_are_picked_by_name(save):
         ("year;so2\n2000;987\n2001;1.234", "thousands mark"),
         ("year;so2\n2000;-987\n2001;NA\n2002;-1.234", "thousands mark"),
         ('year,so2\n2000,987.5\n2001,"1,234"', "thousands mark"),
+        ('year,so2\n2000,0.5\n2001,"1,772"\n2002,45.25', "both 0.5 and 1,772"),
+        ("year;so2\n2000;0,5\n2001;1.772\n2002;45", "both 0,5 and 1.772"),
+        ('year,ch4\n2000,"1,772"\n2001,"1,775"', "thousands mark"),
+        ("year,rf\n2000,-0.4\n2001,9999\n2002,-0.6", "line 3: 9999 looks like a code"),
+        ("year,rf\n2000,-0.4\n2001,-9.99\n2002,-0.6", "line 3: -9.99 looks like a code"),
+        ("year,rf\n2000,-0.4\n2001,-32768\n2002,-0.6", "line 3: -32768 looks like a code"),
+        ("year,rf\n2000,-0.4\n2001,-1e10\n2002,-0.6", "line 3: -1e.10 looks like a code"),
+        ("year,rf\n2000,-999\n2001,-999", "line 2: -999 looks like a code"),
         ("year,so2\n2000,1e20", "fill value"),
         ("year,rf\n2000,-0.4\n2001,-999\n2002,-0.6", "line 3: -999 looks like a code"),
         ("year,rf\n2000,-0.4\n2001,-0.6\n2002,-99.99", "line 4: -99.99 looks like a code"),
@@ -573,6 +646,25 @@ def test_other_quantities_are_picked_by_name(save):
 def test_other_quantities_are_not_misread(save, content, message):
     with pytest.raises(EmulatorError, match=message):
         read_values(save(content))
+
+
+@pytest.mark.parametrize("cell", ["({w})", "{w} W/m2", "#REF!", "", "NA", "see note {n}"])
+def test_a_column_that_cannot_be_read_never_makes_way_for_another(save, cell):
+    path = save(long("year,aerosol,ch4", f"{{y}},{cell},{{v}}"))
+    with pytest.raises(EmulatorError, match=r"is not a number|holds no values"):
+        read_values(path, names=["aerosol"])
+    check(read_values(path, names=["ch4"]))
+
+
+def test_the_series_of_another_predictor_or_scenario_is_no_stand_in(save):
+    path = save(long("year,ch4", "{y},{v}"))
+    check(read_values(path, names=["methane"], others=["aerosol"]))
+    with pytest.raises(EmulatorError, match=r"no series for aerosol.*column ch4"):
+        read_values(path, names=["aerosol"], others=["ch4"])
+    path = save(wide("scenario,variable", "{}", ("low,aerosol", 0), ("high,ch4", 1)))
+    check(read_values(path, names=["aerosol", "low"]))
+    with pytest.raises(EmulatorError, match=r"no series for aerosol, high.*scenario low"):
+        read_values(path, names=["aerosol", "high"])
 
 
 def test_nines_among_values_of_their_size_are_values():

@@ -7,12 +7,13 @@ label ranks its values, and only the best stay. What is still in doubt is refuse
 
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
 
 from emulator.core.messages import EmulatorError, choice, listing, option
+from emulator.core.variables import MEAN, quantity_of
 from emulator.drivers.series import Steps
 from emulator.io.tables import number, plain, split_unit
 
@@ -27,7 +28,7 @@ class Rank(IntEnum):
     RAW = 2  # the AR6 workflow's air temperature before it is matched to the assessed warming
     BLENDED = 3
     UNKNOWN = 4
-    UNUSUAL = 5  # a region, layer or percentile other than the world's surface and the median
+    UNUSUAL = 5  # a percentile other than the median, or a predictor's region
     UNFIT = 9  # used only if it is selected
 
 
@@ -36,11 +37,15 @@ Preferences = dict[str, Callable[[str], Rank]]
 _OTHER_QUANTITIES = (
     "tgaveq|equilibrium|land|ocean|sst|nh|sh|nhland|nhocean|shland|shocean|co2|ch4|conc|"
     "concentrations?|emis|emissions?|forcing|e?rf|heat|probability|uncertainty|sd|std|pr|"
-    "precipitation"
+    "precipitation|max|maximum|min|minimum|hottest|coldest|deep|sea|regional|hemispheres?|"
+    "(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
 )
+_PLACE_LABELS = ("region", "country", "continent", "hemisphere", "basin", "location", "entity")
+_LAYER_LABELS = ("layer", "depth")
+_WORLD = r"(the )?(world|global|globe|earth|glb|wld|welt|monde|mundo|all|total)( mean| total)?"
 # The first pattern that matches whole words of a name gives its rank.
 _QUANTITIES = (
-    (Rank.BLENDED, "gmst|blended|land ocean"),
+    (Rank.BLENDED, "gmst|blended|land (and )?(ocean|sea)"),
     (Rank.UNFIT, _OTHER_QUANTITIES),
     (Rank.RAW, "raw surface temperature"),
     (Rank.BEST, "tas|tgav|gsat|surface air temperature|surface annualmeantemp"),
@@ -72,31 +77,61 @@ def _quantity_rank(name: str) -> Rank:
         return Rank.UNFIT
     if re.search(_FAHRENHEIT, plain(name), re.I):
         return Rank.UNFIT
-    words = re.sub(r"[\W_]+", " ", plain(name).casefold())
+    if is_other_temperature(split_unit(name)[0]):
+        return Rank.UNFIT
+    words = _words(name)
     ranks = (rank for rank, pattern in _QUANTITIES if re.search(rf"\b({pattern})\b", words))
     return next(ranks, Rank.UNKNOWN)
+
+
+def is_other_temperature(name: str) -> bool:
+    """Recognise a temperature other than the air's mean, such as its maximum or the sea's."""
+    known = quantity_of(name)
+    return known is not None and known.units == "K" and known.role not in (MEAN, "ts")
+
+
+def names_temperature(name: str) -> bool:
+    """Tell whether a heading plainly names the global mean temperature."""
+    return _quantity_rank(name) <= Rank.LIKELY
+
+
+def _words(label: str) -> str:
+    return re.sub(r"[\W_]+", " ", plain(label).casefold()).strip()
 
 
 def _unit_rank(unit: str) -> Rank:
     return Rank.BEST if re.fullmatch(_TEMPERATURE_UNIT, plain(unit), re.I) else Rank.UNFIT
 
 
-def _preferring(*favourites: str | float) -> Callable[[str], Rank]:
-    return lambda value: Rank.BEST if fold(value) in favourites else Rank.UNUSUAL
+def _preferring(pattern: str, otherwise: Rank = Rank.UNUSUAL) -> Callable[[str], Rank]:
+    """Rank first the labels that match, and next the series that lack the label."""
+
+    def rank(value: str) -> Rank:
+        folded = fold(value)
+        text = f"{folded:g}" if isinstance(folded, float) else _words(folded)
+        if re.fullmatch(pattern, text):
+            return Rank.BEST
+        return otherwise if value else Rank.LIKELY
+
+    return rank
 
 
 FOR_ANY_QUANTITY: Preferences = {
-    "region": _preferring("world", "global", "globe"),
-    "layer": _preferring(0),
-    "percentile": _preferring(50, "median", ""),
-    "quantile": _preferring(0.5, "median", ""),
+    "region": _preferring(_WORLD),
+    "layer": _preferring("0|surface"),
+    "percentile": _preferring("50|median|"),
+    "quantile": _preferring(r"0\.5|median|"),
 }
 FOR_TEMPERATURE: Preferences = {
     "variable": _quantity_rank,
     "column": _quantity_rank,
     "unit": _unit_rank,
+    "quantity": _preferring("", Rank.UNFIT),  # given where attributes tell of another temperature
     **FOR_ANY_QUANTITY,
+    **dict.fromkeys(_PLACE_LABELS, _preferring(_WORLD, Rank.UNFIT)),
+    **dict.fromkeys(_LAYER_LABELS, _preferring("0|surface", Rank.UNFIT)),
 }
+
 
 Labels = dict[str, str]
 Likeness = Callable[[str, str], bool]  # whether a label is the one that is wanted
@@ -183,12 +218,15 @@ class Shortlist:
 
     def named(self, name: str) -> "Shortlist":
         """Keep the series that have `name` as any of their labels. If none has, keep them all."""
-        for key in self.differing():
-            kept = self._closest(key, name, (_is_exactly, _is_spelt_alike, _has_same_words))
-            if kept:
-                picks = self.picks | {key: kept[0].label(key)}
-                return replace(self, candidates=kept, picks=picks)
-        return self
+        key = self.key_with(name, self.differing())
+        if key is None:
+            return self
+        kept = self._closest(key, name, _NAME_TESTS)
+        return replace(self, candidates=kept, picks=self.picks | {key: kept[0].label(key)})
+
+    def key_with(self, name: str, keys: Iterable[str]) -> str | None:
+        """Return the first of these labels under which some series has `name`."""
+        return next((key for key in keys if self._closest(key, name, _NAME_TESTS)), None)
 
     def _closest(self, key: str, wanted: str, tests: Sequence[Likeness]) -> list[Candidate]:
         """Return all series whose label passes the first of the `tests` that any passes."""
@@ -208,8 +246,9 @@ class Shortlist:
             if key not in QUANTITY_LABELS or len(self.values(key)) == 1:
                 chosen_by_user.add(key)
         shortlist = self
+        keys = self.keys
         for key, rank in preferences.items():
-            if key not in chosen_by_user:
+            if key in keys and key not in chosen_by_user:
                 shortlist = shortlist._best(key, rank)
         return shortlist
 
@@ -220,7 +259,9 @@ class Shortlist:
         kept = [value for value in ranks if ranks[value] == best]
         others = [value or "(none)" for value in ranks if ranks[value] != best]
         picked_by_name = any(label in self.picks for label in QUANTITY_LABELS)
-        if best == Rank.UNFIT and not picked_by_name:
+        # To pick a quantity says nothing of where it holds.
+        is_place = key in _PLACE_LABELS + _LAYER_LABELS
+        if best == Rank.UNFIT and (is_place or not picked_by_name):
             raise EmulatorError(
                 f"{self.name} seems to hold no global-mean air temperature in K or °C: its {key} "
                 f"is {listing(kept)}. To use it all the same, pass {_select_option(key, kept[0])}."
@@ -303,6 +344,9 @@ def _has_same_words(label: str, wanted: str) -> bool:
     """Overlook punctuation, and a unit, as in "aerosol (W m-2)"."""
     words = label_key(wanted)
     return bool(words) and label_key(label) == words
+
+
+_NAME_TESTS = (_is_exactly, _is_spelt_alike, _has_same_words)
 
 
 def _with_percentile(labels: Labels) -> Labels:

@@ -22,11 +22,13 @@ from emulator.drivers.choice import (
     Candidate,
     Shortlist,
     each_temperature,
+    is_other_temperature,
     label_key,
+    names_temperature,
 )
 from emulator.drivers.dates import TIME_NAME, fractional_years, read_times
-from emulator.drivers.series import MONTH_DAYS, Series, Steps, annual_series, temperature_series
-from emulator.drivers.tables import in_table
+from emulator.drivers.series import MONTH_DAYS, Series, Steps, predictor_series, temperature_series
+from emulator.drivers.tables import IsMeant, in_table
 from emulator.io.cf.dates import YEAR_NUMBERS, holds_cftime
 from emulator.io.cf.time import TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import CFView
@@ -58,13 +60,15 @@ def read_each(
         return {label: temperature_series(one.read(), one.source) for label, one in groups.items()}
 
 
-def read_values(source: Any, *, names: Sequence[str] = (), stamps: str | None = None) -> Series:
+def read_values(source: Any, *, names: Sequence[str] = (), others: Sequence[str] = ()) -> Series:
     """Read one annual series of any quantity, in its own units.
 
     Where the source holds several, each of `names` in turn keeps those that have it as a label,
-    if any do. So a predictor's name, a run's name and its scenario can all be offered.
+    if any do. So a predictor's name, a run's name and its scenario can all be offered. A series
+    that is labelled with one of `others`, such as another predictor's name, is refused.
     """
-    with open_series(source, stamps) as everything:
+    keys = set(map(label_key, names))
+    with open_series(source, is_meant=lambda title: label_key(title) in keys) as everything:
         shortlist = everything
         for name in names:
             shortlist = shortlist.named(name)
@@ -76,32 +80,54 @@ def read_values(source: Any, *, names: Sequence[str] = (), stamps: str | None = 
                 f"{shortlist.name} holds {len(shortlist.candidates)} series ({listing(labels)})"
                 f"{unnamed}. Give a file or a pandas Series with only the one that you mean."
             )
-        return annual_series(shortlist.read(), shortlist.source)
+        _refuse_a_stand_in(shortlist, everything, names, others)
+        return predictor_series(shortlist.read(), shortlist.source)
+
+
+def _refuse_a_stand_in(
+    chosen: Shortlist, everything: Shortlist, names: Sequence[str], others: Sequence[str]
+) -> None:
+    """Where the series that is meant is absent, the one that is left may belong to another."""
+    own = {chosen.key_with(name, chosen.keys) for name in names}
+    unmatched = [key for key in chosen.keys if key not in own]
+    for name in (*names, *others):
+        if key := (everything if name in names else chosen).key_with(name, unmatched):
+            raise EmulatorError(
+                f"{chosen.name} has no series for {listing(dict.fromkeys(names))}: the only one "
+                f"left has the {key} {chosen.values(key)[0]}. Add it. If that one is meant, give "
+                "it as a pandas Series, or under another label."
+            )
 
 
 @contextmanager
-def open_series(source: Any, stamps: str | None = None) -> Iterator[Shortlist]:
+def open_series(
+    source: Any, stamps: str | None = None, is_meant: IsMeant = names_temperature
+) -> Iterator[Shortlist]:
     """Give all of a source's series, which can be read until the block ends."""
     if not isinstance(source, str | os.PathLike):
-        yield _in_memory(source, stamps)
+        yield _in_memory(source, stamps, is_meant)
         return
     path = local_file(source)
     if is_netcdf(path):
         with open_netcdf(path) as dataset:
             yield Shortlist.of(path.name, in_dataset(path.name, dataset, stamps))
     else:
-        yield Shortlist.of(path.name, in_table(read_table(path, single_column=True), stamps))
+        table = read_table(path, single_column=True)
+        yield Shortlist.of(path.name, in_table(table, stamps, is_meant))
 
 
-def _in_memory(source: Any, stamps: str | None) -> Shortlist:
+def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
     import xarray as xr
 
     if isinstance(source, xr.Dataset | xr.DataArray):
         name = f"an xarray {type(source).__name__}"
-        dataset = source if isinstance(source, xr.Dataset) else source.to_dataset(name="value")
-        return Shortlist.of(name, in_dataset(name, dataset, stamps))
+        if isinstance(source, xr.DataArray):
+            # Its name and attributes are often left over from what it was computed from.
+            units = {"units": source.attrs.get("units", "")}
+            source = source.drop_attrs(deep=False).assign_attrs(units).to_dataset(name="value")
+        return Shortlist.of(name, in_dataset(name, source, stamps))
     name, frame = _as_frame(source)
-    candidates = in_table(frame_table(frame, name), stamps)
+    candidates = in_table(frame_table(frame, name), stamps, is_meant)
     start = _start_of_count(frame.index)
 
     def read(candidate: Candidate) -> Steps:
@@ -219,6 +245,14 @@ def _as_text(values: Array) -> list[str]:
     ]
 
 
+def _other_temperature(attrs: Mapping[str, Any]) -> str:
+    """Quote the attribute, if any, by which a variable is an extreme or is not the air's."""
+    if extreme := re.search(r"\w+: *(max|min)imum", str(attrs.get("cell_methods", ""))):
+        return extreme[0]
+    names = (str(attrs.get(key, "")) for key in ("standard_name", "long_name"))
+    return next(filter(is_other_temperature, names), "")
+
+
 def _in_array(name: str, array: Any, clock: _Clock) -> Iterator[Candidate]:
     array = array.transpose(..., *array[clock.name].dims)
     dims = array.dims[:-1]
@@ -227,6 +261,8 @@ def _in_array(name: str, array: Any, clock: _Clock) -> Iterator[Candidate]:
     scalars = {key: coord for key, coord in array.coords.items() if not coord.ndim}
     shared = {label_key(key): str(coord.values) for key, coord in scalars.items()}
     shared |= {"variable": str(array.name), "unit": str(array.attrs.get("units", ""))}
+    if quantity := _other_temperature(array.attrs):
+        shared["quantity"] = quantity
     labels = {label_key(dim): _as_text(array[dim].values) for dim in dims}
 
     def read(position: tuple[int, ...]) -> Steps:

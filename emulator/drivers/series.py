@@ -20,10 +20,16 @@ MONTH_DAYS = np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 SLACK = 1e-6  # years: more than the rounding of a time, and less than a minute
 ONE_DAY = 1 / 365  # years
 HALF_AN_HOUR = ONE_DAY / 48
-# What data centres write for a missing value: -99, -99.9, -999, -9999 and the like.
-MISSING_CODES = [
-    -float(f"{'9' * digits}.{'9' * decimals}") for digits in range(2, 7) for decimals in range(4)
+# What data centres write for a missing value: -9.99, -999, 9999.9, -32768 and the like.
+_NINES = [
+    sign * float(f"{'9' * whole}.{'9' * decimals}")
+    for sign in (-1, 1)
+    for whole in range(1, 9)
+    for decimals in range(4)
+    if whole + decimals > 2 or whole == 2
 ]
+MISSING_CODES = np.array([*_NINES, -888, -8888, -7777, -32768, -32767, 32767, 65535], "f4")
+ABSURD = 1e6  # times the size of all other values
 
 ZERO_CELSIUS = 273.15
 KELVIN_RANGE = (180, 350)
@@ -32,6 +38,9 @@ CELSIUS_RANGE = (-20, 40)  # of anomalies too
 HIGHEST_START_OF_ANOMALIES = 8
 LOWEST_CELSIUS = 11
 LARGEST_STEP = 8  # K. No global mean falls or rises so far within a year.
+LARGEST_RANGE = 20  # K, of any pathway
+SPIKE = 1.0  # K. An eruption may cool so much in a year, but the world takes longer to recover.
+SPIKE_YEARS = 10  # between the values of a table in which a spike can be told from an overshoot
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +100,7 @@ class Steps:
     month_days: Array = field(default_factory=MONTH_DAYS.copy)
     notes: tuple[str, ...] = ()
     index_start: int | None = None  # of a pandas index that may count model years
+    thousands_doubt: str = ""  # why a mark in its numbers may not be the decimal one
 
 
 class _Points(NamedTuple):
@@ -106,9 +116,12 @@ def temperature_series(steps: Steps, source: str) -> Series:
     in_kelvin = present[len(present) // 2] > 150  # the median, which a few wrong values leave alone
     low, high = KELVIN_RANGE if in_kelvin else CELSIUS_RANGE
     outside = (steps.values < low) | (steps.values > high)
+    is_widespread = len(set(steps.values[outside])) > max(1, len(present) / 10)
+    if is_widespread:
+        raise _other_units(source, present)
     fault = "does not fit a series of global-mean temperatures in K or °C"
-    refuse_values(steps, outside, fault)
-    refuse_values(steps, _sudden_drops(steps), fault)
+    _refuse_values(steps, outside, fault)
+    _refuse_values(steps, _out_of_line(steps), fault)
     lowest = present[0]
     if HIGHEST_START_OF_ANOMALIES <= lowest < LOWEST_CELSIUS:
         raise EmulatorError(
@@ -116,20 +129,40 @@ def temperature_series(steps: Steps, source: str) -> Series:
             "Give absolute values in K, or anomalies that include the earlier years."
         )
 
-    series = replace(annual_series(steps, source), absolute=bool(lowest >= LOWEST_CELSIUS))
+    series = replace(_annual(steps, source), absolute=bool(lowest >= LOWEST_CELSIUS))
+    if np.ptp(series.values) > LARGEST_RANGE:
+        raise _other_units(source, present)
     if in_kelvin or not series.absolute:
         return series
     note = f"{source}: by their size, the values were taken as absolute °C."
     return replace(series, values=series.values + ZERO_CELSIUS, notes=(*series.notes, note))
 
 
-def annual_series(steps: Steps, source: str) -> Series:
+def _other_units(source: str, values: Array) -> EmulatorError:
+    return EmulatorError(
+        f"{source} holds values from {values.min():g} to {values.max():g}, which is not the size "
+        "of global-mean temperatures. Give all as anomalies in K, or all as absolute K or °C, and "
+        "not in °F, tenths or hundredths."
+    )
+
+
+def predictor_series(steps: Steps, source: str) -> Series:
+    """Check the steps of any quantity, whose size says nothing, and make them annual."""
+    if steps.thousands_doubt:
+        raise EmulatorError(
+            f"{source} holds {steps.thousands_doubt}, which may have a thousands mark. Save the "
+            "numbers without one, and with a decimal point."
+        )
+    return _annual(steps, source)
+
+
+def _annual(steps: Steps, source: str) -> Series:
     """Check the steps, and average or interpolate them to consecutive years."""
     missing = np.isnan(steps.values)
     if missing.all():
         raise EmulatorError(f"{source} holds no values.")
-    refuse_values(steps, np.abs(steps.values) >= NO_VALUE, "is a fill value")
-    refuse_values(steps, _missing_codes(steps.values), "looks like a code for a missing value")
+    _refuse_values(steps, np.abs(steps.values) >= NO_VALUE, "is a fill value")
+    _refuse_values(steps, _missing_codes(steps.values), "looks like a code for a missing value")
     if steps.times is None:
         if missing.any():
             place = steps.place(int(missing.argmax()))
@@ -154,7 +187,7 @@ def annual_series(steps: Steps, source: str) -> Series:
     return Series(years, annual.values, source, tuple(notes))
 
 
-def refuse_values(steps: Steps, wrong: Array, fault: str) -> None:
+def _refuse_values(steps: Steps, wrong: Array, fault: str) -> None:
     """Refuse the first of the values marked as `wrong`, if there is one."""
     if wrong.any():
         step = int(wrong.argmax())
@@ -165,12 +198,19 @@ def refuse_values(steps: Steps, wrong: Array, fault: str) -> None:
 
 
 def _missing_codes(values: Array) -> Array:
-    """Mark values such as -999, if they lie further below all others than those lie apart."""
-    is_code = np.isin(values.round(3), MISSING_CODES)  # rounded, as they may have been float32
+    """Mark codes such as -999 that lie further from the other values than those lie apart.
+
+    Any value that dwarfs all others is such a code too.
+    """
+    is_code = np.isin(values.astype("f4"), MISSING_CODES)  # as a file may have rounded them
+    sizes = np.unique(np.abs(values[np.abs(values) > 0]))
+    if len(sizes) > 2 and sizes[-1] > ABSURD * sizes[-2]:
+        is_code |= np.abs(values) == sizes[-1]
     others = values[~is_code & ~np.isnan(values)]
     if len(others) < 2:
-        return np.full(len(values), False)
-    return np.asarray(is_code & (others.min() - values > np.ptp(others)))
+        return np.asarray(is_code & (values <= -99))
+    distance = np.maximum(others.min() - values, values - others.max())
+    return np.asarray(is_code & (distance > np.ptp(others)))
 
 
 def stamped_at_end(steps: Steps) -> Steps:
@@ -253,22 +293,36 @@ def _parts_of_a_year(times: Array) -> int:
     return parts if is_even and parts < 12 else 12
 
 
-def _sudden_drops(steps: Steps) -> Array:
-    """Mark a lowest value that stands for a missing one: -9.99 among anomalies, or 0 among °C."""
-    lowest = np.nanmin(steps.values)
-    is_lowest: Array = steps.values == lowest
-    others = steps.values[steps.values > lowest]
-    is_apart = len(others) > 1 and others.min() - lowest > LARGEST_STEP
-    if is_apart and _has_neighbour_within_a_year(steps, is_lowest):
-        return is_lowest
-    return np.zeros_like(is_lowest)
+def _out_of_line(steps: Steps) -> Array:
+    """Mark temperatures that no climate could give: a typing error, or a code such as 0 among °C.
 
+    They are reached by a leap, or stand out for a step or two from their neighbours on both sides.
+    """
+    wrong = np.full(len(steps.values), False)
+    times = np.arange(len(wrong)) if steps.times is None else steps.times
+    order = np.flatnonzero(~np.isnan(steps.values))
+    order = order[np.argsort(times[order], kind="stable")]
+    if len(order) < 3:
+        return wrong
+    values = steps.values[order]
+    gaps = np.diff(times[order]).round()
+    changes = np.abs(np.diff(values))
+    if not gaps.all():  # months have seasons, so only their own year can judge them
+        years = np.split(values, np.flatnonzero(np.diff(_year_of(times[order]))) + 1)
+        departures = np.concatenate([year - np.median(year) for year in years])
+        wrong[order] = np.abs(departures) > LARGEST_STEP
+        return wrong
 
-def _has_neighbour_within_a_year(steps: Steps, marked: Array) -> bool:
-    """A table of a few far-apart years may really jump from a marked value to the others."""
-    if steps.times is None:
-        return True
-    present = np.flatnonzero(~np.isnan(steps.values))
-    order = present[np.argsort(steps.times[present])]
-    gaps = np.diff(steps.times[order])[np.diff(marked[order])]
-    return bool(gaps.min().round() <= 1)
+    # Of the two ends of a leap, blame the one that is further from the typical value.
+    leaps = np.flatnonzero((changes > LARGEST_STEP) & (gaps <= 1))
+    distance = np.abs(values - np.sort(values)[len(values) // 2])
+    wrong[order[leaps + (distance[leaps + 1] >= distance[leaps])]] = True
+
+    # The swings of a regional mean make each step large.
+    spike = max(SPIKE, 10 * float(np.median(changes)))
+    if changes.max() > spike and gaps.max() <= SPIKE_YEARS:
+        around = np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "edge"), 5)
+        is_apart = np.abs(values - np.median(around, axis=1)) > spike
+        leaps_back = np.convolve(changes > spike, np.ones(4))[1:-1] > 1
+        wrong[order[is_apart & leaps_back]] = True
+    return wrong

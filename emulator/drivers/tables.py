@@ -5,6 +5,7 @@ which hold labels that tell one series from another, such as the scenario.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,17 +25,19 @@ from emulator.drivers.dates import (
 )
 from emulator.drivers.series import Steps, stamped_at_end
 from emulator.io.cf.dates import MONTH_NAMES
-from emulator.io.tables import MISSING, Table, number
+from emulator.io.tables import MISSING, Table, is_datum, number
+
+IsMeant = Callable[[str], bool]  # whether a heading plainly names the series that is sought
 
 
-def in_table(table: Table, stamps: str | None = None) -> list[Candidate]:
+def in_table(table: Table, stamps: str | None, is_meant: IsMeant) -> list[Candidate]:
     """Find a table's series. With `stamps` "end", its dates mark the ends of their steps."""
     if not table.lines:
         raise EmulatorError(f"{table.name} holds no values.")
     if is_compact(table):
         return in_compact(table)
     wide = as_wide(table)
-    candidates = in_rows(wide, stamps) if wide else in_columns(table, stamps)
+    candidates = in_rows(wide, stamps) if wide else in_columns(table, stamps, is_meant)
     if not candidates:
         raise EmulatorError(f"{table.name} holds no temperatures or other values beside its years.")
     return with_header_facts(table, candidates)
@@ -44,16 +47,29 @@ def in_table(table: Table, stamps: str | None = None) -> list[Candidate]:
 
 # Headings of columns that hold labels, even where those are numbers.
 LABEL_NAME = re.compile(
-    r"variable|unit|region|layer|percentile|quantile|scenario|(climate_)?model|config|"
+    r"variable|unit|region|layer|depth|percentile|quantile|scenario|(climate_)?model|config|"
     r"run(_id|_name)?|(ensemble_)?member|reali[sz]ation"
 )
 SAMPLE_SIZE = 100  # cells by which a column is judged
+_ERROR = re.compile(r"#.*")  # a spreadsheet's, such as #REF!
+_NUMBER_WITH_MORE = re.compile(r"\W{0,2}\d+([.,' ]\d+)+ ?\D{0,8}|\(\d+\)")  # 1.2 °C, ~1.2, (1.2)
 
 
 def is_numeric(cells: list[str]) -> bool:
     sample = _present(cells)[:SAMPLE_SIZE]
     numbers = sum(number(cell) is not None for cell in sample)
     return bool(sample) and 2 * numbers >= len(sample)
+
+
+def holds_spoilt_numbers(cells: list[str]) -> bool:
+    """Tell whether a column would be numeric, but for signs or units around its numbers."""
+    sample = _present(cells)[:SAMPLE_SIZE]
+    spoilt = [cell for cell in sample if _NUMBER_WITH_MORE.fullmatch(cell) and not is_datum(cell)]
+    return is_numeric(["0" if cell in spoilt else cell for cell in sample])
+
+
+def is_blank(cells: list[str]) -> bool:
+    return all(map(_ERROR.fullmatch, _present(cells)))
 
 
 def counts_rows(key: str, cells: list[str]) -> bool:
@@ -69,27 +85,29 @@ def is_unbroken_count(cells: list[str]) -> bool:
     return bool(np.all(np.diff(np.sort(np.array(cells, "f8"))) == 1))
 
 
-def read_numbers(table: Table, places: list[tuple[int, int]]) -> Array:
+def read_steps(table: Table, times: Array | None, places: list[tuple[int, int]]) -> Steps:
     """Read the cells at (row, column) as one series."""
     cells = _present([table.columns[column][row] for row, column in places])
-    _refuse_thousands_mark(table.name, cells, thousands=",", decimal=".")
-    _refuse_thousands_mark(table.name, cells, thousands=".", decimal=",")
-    return np.array([table.number(row, column) for row, column in places])
+    return Steps(
+        times=times,
+        values=np.array([table.number(row, column) for row, column in places]),
+        place=lambda step: table.place(places[step][0]),
+        notes=table.notes,
+        thousands_doubt=_thousands_doubt(cells, ",", ".") or _thousands_doubt(cells, ".", ","),
+    )
 
 
-def _refuse_thousands_mark(name: str, cells: list[str], thousands: str, decimal: str) -> None:
-    """Beside 987 or 987.5, the comma in 1,234 is unlikely to be a decimal mark."""
-    group = rf"[{thousands}]\d{{3}}"
-    fraction = rf"([{decimal}]\d+)?"
-    if not all(re.fullmatch(rf"-?\d{{0,3}}({group})?{fraction}", cell) for cell in cells):
-        return
-    grouped = [cell for cell in cells if re.fullmatch(rf"-?[1-9]\d?{group}", cell)]
-    hundreds = [cell for cell in cells if re.fullmatch(rf"-?[1-9]\d\d{fraction}", cell)]
-    if grouped and hundreds:
-        raise EmulatorError(
-            f"{name} holds both {hundreds[0]} and {grouped[0]}, which may have a thousands mark. "
-            "Save the numbers without one, or all with the same number of decimals."
-        )
+def _thousands_doubt(cells: list[str], mark: str, other_mark: str) -> str:
+    """Quote a number such as 1,234 if nothing shows that its `mark` is a decimal one."""
+    grouped = re.compile(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+    marked = [cell for cell in cells if mark in cell]
+    if not marked or not all(map(grouped.fullmatch, marked)):
+        return ""
+    # A point is the decimal mark, unless it stands beside 987 or 0,5.
+    hints = [c for c in cells if other_mark in c or re.fullmatch(r"[+-]?[1-9]\d\d", c)]
+    if hints:
+        return f"both {hints[0]} and {marked[0]}"
+    return marked[0] if mark == "," else ""
 
 
 def _present(cells: list[str]) -> list[str]:
@@ -101,7 +119,6 @@ def _present(cells: list[str]) -> list[str]:
 _MONTH_NUMBERS = {
     fold(text): k for k, name in enumerate(MONTH_NAMES) for text in (name, str(k + 1))
 }
-_NUMBER_WITH_MORE = re.compile(r"\W?-?\d+[.,]\d+ ?\D{0,4}")  # such as "1.25*", "~1.2" or "1.2 °C"
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,26 +139,22 @@ class _Roles:
     counters: list[int]  # they number the rows
 
 
-def in_columns(table: Table, stamps: str | None) -> list[Candidate]:
+def in_columns(table: Table, stamps: str | None, is_meant: IsMeant) -> list[Candidate]:
     """Find one series for each column of values and combination of labels."""
     keys = [label_key(title) for title in table.header]
     table = _without_spin_up(table, keys)
     if not table.lines:
         return []
     clock = _read_clock(table, keys)
-    roles = _find_roles(table, keys, clock)
-    notes = (*table.notes, *_notes_on_spoilt_values(table, clock, roles))
+    roles = _find_roles(table, keys, clock, is_meant)
     if clock.times is None:
-        notes += _notes_on_gaps(table, roles)
+        table = _checked_for_gaps(table, roles)
+    on_edges = any(keys[k].startswith("timebound") for k in clock.columns)
 
     def read(column: int, rows: list[int]) -> Steps:
-        steps = Steps(
-            times=None if clock.times is None else clock.times[rows],
-            values=read_numbers(table, [(row, column) for row in rows]),
-            place=lambda step: table.place(rows[step]),
-            on_edges=any(keys[k].startswith("timebound") for k in clock.columns),
-            notes=notes,
-        )
+        times = None if clock.times is None else clock.times[rows]
+        steps = read_steps(table, times, [(row, column) for row in rows])
+        steps = replace(steps, on_edges=on_edges)
         return stamped_at_end(steps) if stamps == "end" and clock.dated else steps
 
     candidates = []
@@ -202,7 +215,7 @@ def _refuse_unread(table: Table, column: int, times: Array, example: str) -> Non
         )
 
 
-def _find_roles(table: Table, keys: list[str], clock: _Clock) -> _Roles:
+def _find_roles(table: Table, keys: list[str], clock: _Clock, is_meant: IsMeant) -> _Roles:
     rest = [k for k, key in enumerate(keys) if k not in clock.columns and key != "spinup"]
     named = [k for k in rest if keys[k] == "value"]
     numeric = [
@@ -222,6 +235,15 @@ def _find_roles(table: Table, keys: list[str], clock: _Clock) -> _Roles:
     for column in values:
         if column + 1 in rest and column + 1 not in labels:
             _refuse_split_decimals(table, column)
+
+    # Values that cannot be read must be refused, and not make way for another column.
+    for k in texts:
+        cells = table.columns[k]
+        if named or (k in labels and not is_blank(cells)):
+            continue
+        if is_meant(table.header[k]) or holds_spoilt_numbers(cells):
+            values.append(k)
+    labels = [k for k in labels if k not in values]
     return _Roles(values, labels, [k for k in counters if k not in values])
 
 
@@ -266,28 +288,17 @@ def _refuse_split_decimals(table: Table, column: int) -> None:
         )
 
 
-def _notes_on_spoilt_values(table: Table, clock: _Clock, roles: _Roles) -> list[str]:
-    """Name the columns that pass for remarks only because their numbers carry a sign or a unit."""
-    used = {*clock.columns, *roles.values, *roles.labels}
-    return [
-        f"{table.name}: the column {table.header[column] or column + 1} was left out, because "
-        f"{cells[0]!r} is not a number."
-        for column, cells in enumerate(table.columns)
-        if column not in used and not is_numeric(cells) and _NUMBER_WITH_MORE.fullmatch(cells[0])
-    ]
-
-
-def _notes_on_gaps(table: Table, roles: _Roles) -> tuple[str, ...]:
-    """Without years, each row is taken as the next year. Say where the table hints otherwise."""
-    notes = []
-    if table.skips_lines():
-        notes.append(f"{table.name}: lines without a value were not counted as years.")
+def _checked_for_gaps(table: Table, roles: _Roles) -> Table:
+    """Without years, each row is taken as the next year. The table may hint otherwise."""
     if not all(is_unbroken_count(table.columns[k]) for k in roles.counters):
-        notes.append(
-            f"{table.name}: the numbers of the rows have gaps, but each row was taken as the next "
-            "year. If those numbers are years, name them year."
+        raise EmulatorError(
+            f"{table.name} has no years, and the numbers of its rows have gaps. If those numbers "
+            "are years, name them year. If not, add a column of years."
         )
-    return tuple(notes)
+    if not table.skips_lines():
+        return table
+    note = f"{table.name}: lines without a value were not counted as years."
+    return replace(table, notes=(*table.notes, note))
 
 
 # --- The series in a table whose years run across it: one in each row, as IAMC and scmdata have.
@@ -333,8 +344,7 @@ def in_rows(table: Table, stamps: str | None) -> list[Candidate]:
     at_end = stamps == "end" and are_dates([table.header[dated[0]]])
 
     def read(row: int) -> Steps:
-        values = read_numbers(table, [(row, column) for column in dated])
-        steps = Steps(times[dated], values, lambda _: table.place(row), notes=table.notes)
+        steps = read_steps(table, times[dated], [(row, column) for column in dated])
         return stamped_at_end(steps) if at_end else steps
 
     candidates = []
@@ -388,20 +398,26 @@ def with_header_facts(table: Table, candidates: list[Candidate]) -> list[Candida
     stated = _UNIT.search(table.preamble)
     if not stated:
         return candidates
-    notes: tuple[str, ...] = ()
     is_surface_temp = _SURFACE_TEMP.search(f"{table.preamble} {table.name}")
-    if is_surface_temp and _VERSION_6.search(table.preamble):
-        notes = (
-            f"{table.name}: MAGICC 6 writes the temperature on 1 January here, half a year before "
-            "each annual mean. Give DAT_SURFACE_ANNUALMEANTEMP.OUT instead.",
-        )
+    holds_new_years = is_surface_temp and _VERSION_6.search(table.preamble)
 
     def read(candidate: Candidate) -> Steps:
-        steps = candidate.read()
-        return replace(steps, notes=steps.notes + notes)
+        return _from_new_years(candidate.read()) if holds_new_years else candidate.read()
 
     unit = {"unit": stated["unit"].strip()}
     return [Candidate(one.labels | unit, partial(read, one)) for one in candidates]
+
+
+def _from_new_years(steps: Steps) -> Steps:
+    """MAGICC 6 writes the values of 1 January. Continue them to the end of the last year."""
+    if steps.times is None or len(steps.times) < 2:
+        return steps
+    times = np.pad(steps.times, (0, 1), "reflect", reflect_type="odd")
+    values = np.pad(steps.values, (0, 1), "reflect", reflect_type="odd")
+    last = len(steps.times) - 1
+    return replace(
+        steps, times=times, values=values, on_edges=True, place=lambda k: steps.place(min(k, last))
+    )
 
 
 def is_compact(table: Table) -> bool:
@@ -422,9 +438,8 @@ def in_compact(table: Table) -> list[Candidate]:
             parameters[label_key(title)] = table.columns[column]
 
     def read(row: int, by_year: dict[int, int]) -> Steps:
-        values = np.array([table.number(row, column) for column in by_year.values()])
-        years = np.array(list(by_year), "f8")
-        return Steps(years, values, lambda _: table.place(row), notes=table.notes)
+        places = [(row, column) for column in by_year.values()]
+        return read_steps(table, np.array(list(by_year), "f8"), places)
 
     candidates = []
     for row in range(len(table.lines)):

@@ -339,15 +339,14 @@ def refuse_short_rows(name: str, body: list[Row], width: int) -> None:
             )
 
 
-def notes_on_unnamed_numbers(name: str, body: list[Row], width: int) -> list[str]:
+def refuse_unnamed_numbers(name: str, body: list[Row], width: int) -> None:
     """Numbers beyond the header may be a further column, or a sign that all have shifted."""
     for row in body:
         if any(map(is_datum, row.cells[width:])):
-            return [
-                f"{name}, line {row.line} has more values than the header has names. They were "
-                "matched from the left. If that is wrong, give each column a name."
-            ]
-    return []
+            raise EmulatorError(
+                f"{name}, line {row.line} has too many values for its header. Give each column a "
+                "name, or remove the surplus."
+            )
 
 
 def are_lined_up_with_tabs(rows: list[Row], lines: list[str]) -> bool:
@@ -468,7 +467,7 @@ def _arrange(name: str, rows: list[Row], lines: list[str], delimiter: str) -> Ta
     elif delimiter == " ":
         refuse_short_rows(name, body, width)
     elif header:
-        notes += notes_on_unnamed_numbers(name, body, announced)
+        refuse_unnamed_numbers(name, body, announced)
 
     cells = [padded(row.cells, width) for row in body]
     return Table(
