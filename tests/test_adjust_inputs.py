@@ -120,7 +120,7 @@ BAD = {
     "annual, but the emulator is monthly": lambda data: data.isel(time=slice(6, None, 12)),
     "2 records of": lambda data: xr.concat([data, data + 1], "member"),
     "lacks 11% of all.*--drop-incomplete": lambda data: with_hole(data, "tas", slice(50, 90)),
-    "one calendar month in 67%": lambda data: with_hole(data, "pr", slice(12, 252, 12)),
+    "67% of one calendar month": lambda data: with_hole(data, "pr", slice(12, 252, 12)),
     "lies below that of tas.*swapped": lambda data: data.rename(tas="tasmax", tasmax="tas"),
     "cannot be negative": lambda data: data.assign(pr=data.pr.where(data.pr < 5, -99)),
 }
@@ -156,7 +156,7 @@ def test_dropping_cells_keeps_the_grid(esm, observed):
     result = esm.adjust(moved, drop_incomplete=True)
     has_data = forced_climate(result).tas.notnull().all("month")
     np.testing.assert_array_equal(has_data, [[1, 1, 1, 1], [1, 0, 1, 1], [0, 0, 0, 0]])
-    assert "dropped 4 of its 12 cells" in repr(result)
+    assert "dropped 4 of its 11 cells" in repr(result)
 
 
 def test_the_command_and_the_file(esm, observed, adjusted, tmp_path, monkeypatch):

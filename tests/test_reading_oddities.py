@@ -51,7 +51,7 @@ def test_a_stray_fill_value_is_named_with_its_place_and_date(name, units, usual,
     ("name", "units", "spread", "fill"), [("tas", "degC", 1, 0), ("zg", "m", 900, -999)]
 )
 def test_a_cell_stuck_at_a_fill_value_even_within_the_range(name, units, spread, fill, monkeypatch):
-    monkeypatch.setattr("emulator.io.runs.slabs.SLAB_VALUES", 24 * 12)
+    monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 24 * 12)
     values = 14 + spread * NOISE
     values[:, 1, 2] = fill
     with pytest.warns(EmulatorWarning, match=f"{name} is {fill} .* all times.*-22.5, .* 120"):

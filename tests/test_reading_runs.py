@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_history_leads_into_each_scenario_and_counts_once(folder, threads, monkeypatch):
-    monkeypatch.setattr("emulator.io.runs.slabs.SLAB_VALUES", 24 * 4)
+    monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 24 * 4)
     samples = read_samples(folder, threads=threads)
     assert (names(samples), samples.esm, samples.notes) == (NAMES, "Toy-ESM", ())
     assert_array_equal(samples.values, ALL)
@@ -208,7 +208,7 @@ def test_too_much_is_refused(monkeypatch):
     with pytest.raises(EmulatorError, match="41 or more distinct years, and the limit is 40"):
         read_samples([HISTORY, LOW, HIGH])
     monkeypatch.setattr("emulator.core.threads.available_memory", lambda: 4000)
-    monkeypatch.setattr("emulator.io.runs.slabs.SlabReader.read", None)  # nothing is read
+    monkeypatch.setattr("emulator.io.runs.reader.Reader.block", None)  # nothing is read
     with pytest.raises(EmulatorError, match=r"needs 5.2 kB.*--frequency annual"):
         read_samples(HIGH)
 

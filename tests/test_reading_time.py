@@ -170,7 +170,7 @@ def test_gaps_are_refused(step, missing, date, tmp_path):
 
 @pytest.mark.parametrize(("frequency", "rule"), [(None, "MS"), ("annual", "YS")])
 def test_days_are_averaged(frequency, rule, monkeypatch):
-    monkeypatch.setattr("emulator.io.runs.slabs.SLAB_VALUES", 24 * 100)  # splits months
+    monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 24 * 100)  # splits months
     run = make_run(step="day", calendar="standard")
     expected = xr.decode_cf(run).astype("f8").resample(time=rule).mean()
     samples = read_samples(run, frequency=frequency)

@@ -79,7 +79,7 @@ def test_cells_that_are_missing_only_sometimes(step, tmp_path):
     samples = read_samples(path, drop_incomplete=True)
     assert_array_equal(samples.values, np.delete(matrix(clean, 12), 2, -1))
     assert_array_equal(samples.grid.index, np.delete(np.arange(24), 2))
-    assert noted(samples, "dropped 1 cells")
+    assert noted(samples, "dropped 1 cell ")
 
 
 def test_units_follow_the_first_run_and_a_shared_history_survives_them():

@@ -86,7 +86,7 @@ def test_a_scratch_array_equals_the_plain_one(on_disk, tmp_path):
                 array.put(variable, first, cells, values[first:stop, variable][..., cells])
             values[first:stop, variable][..., owner == 2] = np.nan
     kept = np.flatnonzero(rng.random(1100) < 0.9)
-    array.keep(9, kept)
+    array = array.only(kept, steps=9)
     array.clip(1, -1, 0.5)
     values = values[:9][..., kept]
     for cells in (slice(0, 512), slice(512, 2000), np.array([0, 0, 511, 900])):
@@ -167,7 +167,7 @@ def test_the_space_is_checked_before_reading(scratch_files, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(0, 0, 1000))
     assert emulator.train(make_run(years=range(2000, 2030))).runs  # small data has memory to go to
     monkeypatch.setattr("emulator.core.scratch.available_memory", lambda: 1e6)
-    monkeypatch.setattr("emulator.io.runs.slabs.SlabReader.read", None)
+    monkeypatch.setattr("emulator.io.runs.reader.Reader.block", None)
     with pytest.raises(EmulatorError, match=r"MB of scratch .* has 1.0 kB.*EMULATOR_SCRATCH"):
         train()
     assert not scratch_files

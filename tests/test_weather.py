@@ -15,7 +15,6 @@ import emulator
 from emulator import EmulatorError, EmulatorWarning
 from emulator.days import record as record_values
 from emulator.days import weather as weather_model
-from emulator.io.runs import slabs
 
 DATA = Path(__file__).with_name("data")
 
@@ -34,7 +33,7 @@ def monthly():
 def small_tiles(monkeypatch):
     """Cut the six cells into several tiles, and the record into many slabs."""
     monkeypatch.setattr(weather_model, "WIDEST_TILE", 4)
-    monkeypatch.setattr(slabs, "SLAB_VALUES", 6 * 700)
+    monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 6 * 700)
 
 
 def stations(source):

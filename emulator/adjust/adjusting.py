@@ -2,30 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from emulator.adjust import summary
 from emulator.adjust.fitting import adjusted_store, inferred_anchors
-from emulator.adjust.observations import ObservationPlan, plan_observations, read_observations
+from emulator.adjust.observations import Observations, plan_observations, read_observations
 from emulator.adjust.surroundings import surroundings, within_reach
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, listing, log, option
-from emulator.core.samples import Observations
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, span_text, year_range
-from emulator.days.record import MOST_DISORDER
 from emulator.generate.call import Call, OwnPredictors
 from emulator.generate.call import Reading as DriverReading
 from emulator.generate.drivers import labelled_drivers
+from emulator.io.runs.plan import Plan
 from emulator.io.runs.reading import Reading
 from emulator.model import file as model_file
-from emulator.model.fitting import OUT_OF_ORDER
 from emulator.model.header import Adjustment, Header
-from emulator.model.ordering import Ordering
 from emulator.model.predictors import Terms, sample_means
 from emulator.model.reading import ReadingOptions, check_keywords
 from emulator.model.store import Store
@@ -61,14 +57,13 @@ def adjust(
     of_driver = {name: value for name, value in options.items() if name not in of_reading}
     wanted = None if years is None else year_range(years)
     with thread_limit(threads):
-        plan = plan_observations(sources, header.stored_variables, header.months, wanted, reading)
-        plan = replace(plan, grid=_cells_within_reach(header.grid, plan, reading))
+        plan, variables = plan_observations(sources, header, wanted, reading)
         call = Call(global_mean, years=plan.years, accepted=reading.accepted, **of_driver)
         period = _period(header, plan, call, reading)
-        observations = read_observations(plan, header.months, header.calendar, reading)
-        _check_order(header, observations, plan.described, reading)
+        observations = read_observations(plan, variables, header, reading)
+        observations = _within_reach(header.grid, observations, plan, reading)
 
-        observed = list(observations.values)
+        observed = list(observations.names)
         record = Adjustment(
             years=plan.years,
             observed=tuple(observed),
@@ -103,17 +98,19 @@ def _with_record(
     )
 
 
-def _cells_within_reach(model: Grid, plan: ObservationPlan, reading: Reading) -> Grid:
-    """Return the observations' grid. Places that the model lacks are refused, or dropped."""
-    grid = plan.grid
+def _within_reach(
+    model: Grid, observations: Observations, plan: Plan, reading: Reading
+) -> Observations:
+    """Refuse the places that the model lacks, or drop them."""
+    grid = observations.grid
     inside = within_reach(model, grid.lat, grid.lon)
     if inside.all():
-        return grid
+        return observations
     outside = np.flatnonzero(~inside)
     how_many = f"{len(outside):,} of its {counted(grid.size, 'cell')}"
     if inside.any() and reading.drop_incomplete:
         reading.note(plan.described, f"dropped {how_many}, which lie outside the emulator's.")
-        return grid.only(inside)
+        return observations.only(inside)
     remedy = "Check their coordinates, or adjust an emulator that covers them."
     if inside.any():
         remedy = f"Cut them from the files, or leave them out with {option('drop_incomplete')}."
@@ -124,32 +121,7 @@ def _cells_within_reach(model: Grid, plan: ObservationPlan, reading: Reading) ->
     )
 
 
-def _check_order(header: Header, observations: Observations, files: str, reading: Reading) -> None:
-    """Refuse temperatures that are often out of order, and note those that seldom are."""
-    orderings = list(header.orderings)
-    for one, other in combinations(header.orderings, 2):
-        if one.anchor == other.anchor and one.anchor not in observations.values:
-            offset = one.offset - other.offset
-            orderings.append(Ordering(one.variable, other.variable, one.sign, offset))
-    values = observations.values
-    for ordering in orderings:
-        if not {ordering.variable, ordering.anchor} <= set(values):
-            continue
-        gap = ordering.gap(values[ordering.variable], values[ordering.anchor])
-        crossed = np.nanmean(gap, 0) < -OUT_OF_ORDER
-        side = "below" if ordering.sign > 0 else "above"
-        how_many = f"{crossed.sum():,} of {crossed.size:,} columns (a cell in one month)"
-        fact = f"its mean lies {side} that of {ordering.anchor} in {how_many}"
-        if crossed.mean() > MOST_DISORDER:
-            raise EmulatorError(
-                f"{files}, {ordering.variable}: {fact}. Check that the minimum, mean and maximum "
-                f"are not swapped, and their {option('units')}."
-            )
-        if crossed.any():
-            reading.note(ordering.variable, f"{fact}, and was taken as equal to it there.")
-
-
-def _period(header: Header, plan: ObservationPlan, call: Call, reading: Reading) -> _Period:
+def _period(header: Header, plan: Plan, call: Call, reading: Reading) -> _Period:
     if call.has_driver:
         ((_, driver),) = labelled_drivers(header, call)
         return _Period(header.terms(driver), float(driver.values.mean()), driver.source)
@@ -160,7 +132,7 @@ def _period(header: Header, plan: ObservationPlan, call: Call, reading: Reading)
     return _period_of_runs(header, plan, reading)
 
 
-def _period_of_runs(header: Header, plan: ObservationPlan, reading: Reading) -> _Period:
+def _period_of_runs(header: Header, plan: Plan, reading: Reading) -> _Period:
     """Take each observed year to be the mean of the training years with its number."""
     samples = [
         np.unique(np.concatenate([run.samples[run.years == year] for run in header.runs]))
@@ -189,7 +161,7 @@ def _period_of_runs(header: Header, plan: ObservationPlan, reading: Reading) -> 
     return _Period(terms, float(by_year(means).mean()), "the training runs")
 
 
-def _not_covered(header: Header, plan: ObservationPlan, is_covered: list[bool]) -> EmulatorError:
+def _not_covered(header: Header, plan: Plan, is_covered: list[bool]) -> EmulatorError:
     spans = dict.fromkeys(span_text(run.years.tolist()) for run in header.runs)
     remedy = "Train with the historical run too"
     if any(is_covered):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.adjust.method import Blend, Method, Observed
+from emulator.adjust.observations import Observations
 from emulator.core.arrays import Array, divide
 from emulator.core.messages import track
-from emulator.core.samples import Observations
 from emulator.core.scratch import cell_blocks, scratch_space
 from emulator.core.threads import Pool, thread_count
 from emulator.model import eofs
@@ -171,11 +171,14 @@ class _Climate:
         ]
         self.changes: dict[int, _Change] = {}
 
+        observations = adjuster.observations
         self._values = {
-            header.index_of(name): values[..., cells].reshape(len(values), -1).astype("f8")
-            for name, values in adjuster.observations.values.items()
+            header.index_of(name): observations.take(name, cells)
+            .reshape(len(observations.years), -1)
+            .astype("f8")
+            for name in observations.names
         }
-        for name in inferred_anchors(header, list(adjuster.observations.values)):
+        for name in inferred_anchors(header, list(observations.names)):
             self._values[header.index_of(name)] = self._infer(name)
         for index in list(self._values):
             if header.ordering(index) is None:

@@ -1,92 +1,139 @@
-"""Plan the reading of observations: which variable is which, in what years, and at which cells.
+"""Read observations as an emulator's monthly or annual means, in its names and units.
 
 Each variable may come from a source of its own.
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import combinations
+from math import prod
 
 import numpy as np
 
 from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, counted, listing, option, track
-from emulator.core.samples import Observations, Variable
-from emulator.core.threads import Pool, check_memory
-from emulator.core.units import conversion, is_difference
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.samples import Variable
+from emulator.core.scratch import ScratchArray, cell_blocks, scratch_space
+from emulator.core.units import ONE_YEAR, conversion, is_difference
 from emulator.core.variables import MEAN, role_of
-from emulator.core.years import span_text
 from emulator.generate.request import daily_units
-from emulator.io.runs.cells import point_orders
-from emulator.io.runs.checks import Survey
-from emulator.io.runs.fields import Order, described, file_names
-from emulator.io.runs.gaps import (
-    ANY_MONTHS,
-    MOST_MISSING,
-    choose_years,
-    grid_with_data,
-    read_surveyed,
-    sample_steps,
-)
-from emulator.io.runs.reader import Gathered, gather
+from emulator.io.runs.fields import described
+from emulator.io.runs.plan import Gathered, Plan, gather, plan_record, record_line
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.slabs import reading_pool, split_steps
+from emulator.io.runs.record import HALF, MOST_DISORDER, Record
 from emulator.io.runs.sources import list_groups
-from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline, join_steps
+from emulator.io.runs.timeline import ANNUAL, Timeline
 from emulator.io.runs.variables import Extent, needs_clipping
+from emulator.model.fitting import OUT_OF_ORDER
+from emulator.model.header import Header
+from emulator.model.ordering import Ordering
 
-
-class ObservedSeries(NamedTuple):
-    variable: Variable  # the emulator's
-    line: Timeline  # the steps that observe it
+MOST_FILLED_MONTHS = 3  # in a year that still gives an annual mean
 
 
 @dataclass(frozen=True, eq=False)
-class ObservationPlan:
-    series: tuple[ObservedSeries, ...]
-    years: range
-    grid: Grid  # its cells are the points at which every variable has data
-    order: dict[Grid, Order]  # where those of `grid` lie among the points of each file
-    files: tuple[str, ...]
+class Observations:
+    """Observed means, in scratch space, from which some cells are taken at a time."""
 
-    @property
-    def described(self) -> str:
-        """Name the observations in a message."""
-        return described(field for series in self.series for field in series.line.fields)
+    names: tuple[str, ...]  # the emulator's
+    years: range
+    grid: Grid
+    _values: ScratchArray
+
+    def take(self, name: str, cells: slice | Array) -> Array:
+        """Return float32 means (years, months, cells) at ascending cells, NaN where missing."""
+        return self._values.take(self.names.index(name), cells)
+
+    def only(self, cells: Array) -> "Observations":
+        """Keep some cells. The others remain as points without data."""
+        return replace(self, grid=self.grid.only(cells), _values=self._values.only(cells))
 
 
 def plan_observations(
-    sources: object,
-    variables: Sequence[Variable],
-    months: int,
-    years: range | None,
-    reading: Reading,
-) -> ObservationPlan:
-    """Find the observations of an emulator's `variables`, which has so many `months` in a year."""
+    sources: object, header: Header, years: range | None, reading: Reading
+) -> tuple[Plan, list[Variable]]:
+    """Find the observations. Return too the emulator's variable that each timeline observes."""
     gathered = gather(list_groups(sources), reading)
-    names = _match_names(variables, gathered, reading)
-    observed = [variable for variable in variables if variable.name in names]
-    lines = [_timeline(names[variable.name], gathered, reading) for variable in observed]
+    names = _match_names(header.stored_variables, gathered, reading)
+    observed = [variable for variable in header.stored_variables if variable.name in names]
+    lines = [record_line(names[variable.name], gathered, reading) for variable in observed]
     for variable, line in zip(observed, lines, strict=True):
-        _check_usable(variable, line, months)
-    years = choose_years(lines, years, "An adjustment", reading)
-    series = [
-        ObservedSeries(v, line.during(years)) for v, line in zip(observed, lines, strict=True)
-    ]
-    for _, line in series:
-        if not len(line.month):
-            raise EmulatorError(
-                f"{described(line.fields)}: {line.name} has no time steps in {span_text(years)}. "
-                f"Add their file, or choose other {option('years')}."
-            )
+        _check_usable(variable, line, header.months)
+    # Rates carry over between calendars, so totals such as mm/month are made last.
+    units = {names[variable.name]: daily_units(variable.units) for variable in observed}
+    plan = plan_record(lines, units, years, "An adjustment", gathered, reading)
+    differences = frozenset(names[v.name] for v in observed if is_difference(v))
+    return replace(plan, differences=differences), observed
 
-    fields = [field for line in lines for field in line.fields]
-    order = point_orders(fields)
-    samples = {line.name: sample_steps(line, order, daily_units(v.units)) for v, line in series}
-    grid = grid_with_data(fields[0], samples, gathered.sources, reading)
-    return ObservationPlan(tuple(series), years, grid, order, file_names(fields))
+
+def read_observations(
+    plan: Plan, observed: list[Variable], header: Header, reading: Reading
+) -> Observations:
+    with closing(Record(plan, reading, as_days=False)) as record:
+        grid = record.grid
+        shape = (len(plan.years), len(observed), header.months, grid.size)
+        space = scratch_space(4 * prod(shape), f"Holding {plan.described}")
+        values = ScratchArray(space, shape, cell_blocks(grid.size, header.months)[0].stop)
+        for column, (variable, line) in enumerate(zip(observed, plan.lines, strict=True)):
+            _put_means(record, line, variable, header, values, column)
+        record.reader.survey.warn_of_oddities()
+        kept = record.complete(grid.index)
+        for name, missing in record.missing.items():
+            if (share := missing[kept].mean()) > 1e-6:
+                reading.note(name, f"{100 * share:.2g}% of its values are missing.")
+    names = tuple(variable.name for variable in observed)
+    observations = Observations(names, plan.years, grid, values).only(kept)
+    _check_order(header, observations, plan.described, reading)
+    return observations
+
+
+def _put_means(
+    record: Record,
+    line: Timeline,
+    variable: Variable,
+    header: Header,
+    values: ScratchArray,
+    column: int,
+) -> None:
+    """Bring one variable to the emulator's steps, units and limits."""
+    years, grid = record.plan.years, record.grid
+    days = step_days(years, header.months, header.calendar)
+    to_totals = conversion(daily_units(variable.units), variable.units, days)[0][..., None]
+    lacking = np.zeros(grid.size)  # the share of the years that have no mean
+    ends = []
+    for cells in cell_blocks(grid.size, line.months):
+        means = record.take(line.name, cells).reshape(len(years), line.months, -1)
+        if line.months > header.months:
+            means = _annual(means, step_days(years, 12, line.fields[0].time.calendar))
+            lacking[cells] = np.isnan(means).mean((0, 1))
+        means *= to_totals
+        ends += [np.fmin.reduce(means, None), np.fmax.reduce(means, None)]
+        values.put(column, 0, np.arange(grid.size)[cells], means)
+    if (lacking >= HALF).any():
+        first = np.argmax(lacking >= HALF)
+        lacks = (
+            f"{record.missing[line.name][first]:.0%} of all, and {lacking[first]:.0%} of the years"
+        )
+        record.drop(line, grid.index[lacking >= HALF], lacks)
+    if not np.isnan(ends).all():  # else all cells are dropped, which is refused later
+        extent = Extent(float(np.nanmin(ends)), float(np.nanmax(ends)))
+        lowest, highest = record.reader.survey.holders_of_extremes(line.name)
+        reading = replace(record.reader.reading, held_out=True)  # the emulator has decided the kind
+        needs_clipping(variable.kind, extent, variable.units, lowest, highest, reading)
+        values.clip(column, variable.kind.lowest, variable.kind.highest)
+
+
+def _annual(monthly: Array, days: Array) -> Array:
+    """Average (years, 12, cells) to (years, 1, cells). A missing month takes its usual value."""
+    missing = np.isnan(monthly)
+    usual = divide(np.nansum(monthly, 0), np.count_nonzero(~missing, 0))
+    weights = days / days.sum(1, keepdims=True)
+    annual = np.einsum("ymc,ym->yc", np.where(missing, usual.astype("f4"), monthly), weights)
+    annual[missing.sum(1) > MOST_FILLED_MONTHS] = np.nan
+    return np.asarray(annual[:, None], "f4")
 
 
 def _match_names(
@@ -121,21 +168,6 @@ def _match_names(
     return names
 
 
-def _timeline(name: str, gathered: Gathered, reading: Reading) -> Timeline:
-    runs = {
-        run: pieces
-        for run, pieces in gathered.runs.items()
-        if any(field.name == name for field in pieces.fields)
-    }
-    if len(runs) > 1:
-        raise EmulatorError(
-            f"The observations hold {len(runs)} records of {name} ({listing(runs, 4)}). Give the "
-            "files of one, or select one member."
-        )
-    ((run, pieces),) = runs.items()
-    return join_steps(pieces.of_variable(name), run, reading)
-
-
 def _check_usable(variable: Variable, line: Timeline, months: int) -> None:
     if line.step == ANNUAL and months > 1:
         raise EmulatorError(
@@ -144,7 +176,7 @@ def _check_usable(variable: Variable, line: Timeline, months: int) -> None:
         )
     for field in line.fields:
         try:
-            conversion(field.units, variable.units, ANY_MONTHS)
+            conversion(field.units, variable.units, ONE_YEAR)
         except EmulatorError as error:
             raise EmulatorError(
                 f"{field.source.name}: {field.name} is not in units that fit the emulator's "
@@ -154,140 +186,30 @@ def _check_usable(variable: Variable, line: Timeline, months: int) -> None:
             ) from None
 
 
-# --- Read observations with gaps as monthly or annual means, in the emulator's units.
-
-HALF = 0.5  # of a month's days must be there, and of one calendar month's years
-MOST_FILLED_MONTHS = 3  # in a year that still gives an annual mean
-
-
-class _Sums(NamedTuple):
-    """What some time steps add to their months, or to their years if they are annual."""
-
-    periods: Array  # (periods,)
-    totals: Array  # (periods, cells)
-    counts: Array
-
-
-def read_observations(
-    plan: ObservationPlan, months: int, calendar: str, reading: Reading
-) -> Observations:
-    """Read the means, for an emulator with this calendar and so many `months` in a year."""
-    # Beside the results, one variable needs its totals, counts and shares.
-    size = 4 * 12 * len(plan.years) * plan.grid.size * (len(plan.series) + 4)
-    check_memory(size, f"Reading {plan.described}", "Use fewer years, variables or cells.")
-    reader = _Reader(plan, reading)
-    with reading_pool(reading) as pool:
-        values = {
-            one.variable.name: reader.read(pool, one, months, calendar) for one in plan.series
-        }
-    reader.survey.warn_of_oddities()
-    observations = Observations(values, plan.years, plan.grid)
-    if not reader.incomplete.any():
-        return observations
-    if reader.incomplete.all():
-        raise EmulatorError(
-            f"{plan.described}: every cell lacks over {MOST_MISSING:.0%} of its values, or half of "
-            f"one calendar month's. Choose other {option('years')} or {option('variables')}."
-        )
-    dropped = counted(int(reader.incomplete.sum()), "cell")
-    reading.note("The observations", f"dropped {dropped} with too many missing values.")
-    return observations.only(~reader.incomplete)
-
-
-class _Reader:
-    def __init__(self, plan: ObservationPlan, reading: Reading) -> None:
-        self.plan = plan
-        self.reading = reading
-        self.survey = Survey(plan.grid)
-        self.incomplete = np.zeros(plan.grid.size, bool)  # cells that are to be dropped
-
-    def read(self, pool: Pool, series: ObservedSeries, months: int, calendar: str) -> Array:
-        """Return one variable's means (years, months, cells), NaN where too much is missing."""
-        variable, line = series
-        years = self.plan.years
-        means, present = self._means(pool, series)
-        self._check_complete(line, present)
-        means[present < HALF] = np.nan
-        if means.shape[1] > months:
-            means = _annual(means, step_days(years, 12, line.fields[0].time.calendar))
-            self._refuse_or_drop(line, np.isnan(means).mean((0, 1)) >= HALF, present)
-        # Rates carry over between calendars. Totals, such as mm/month, follow the emulator's.
-        days = step_days(years, months, calendar)
-        means *= conversion(daily_units(variable.units), variable.units, days)[0][..., None]
-        return self._within_limits(means, variable, line)
-
-    def _means(self, pool: Pool, series: ObservedSeries) -> tuple[Array, Array]:
-        """Return the mean of each month or year, and the share of its steps that had a value."""
-        line = series.line
-        days = step_days(self.plan.years, line.months, line.fields[0].time.calendar)
-        totals = np.zeros((days.size, self.plan.grid.size), "f4")
-        counts = np.zeros_like(totals)
-        slabs = split_steps(line)
-        sums = pool.map(lambda steps: self._sum(line.only(steps), series.variable), slabs)
-        for part in track(sums, f"Reading {line.name}", len(slabs)):
-            totals[part.periods] += part.totals
-            counts[part.periods] += part.counts
-        totals /= np.maximum(counts, 1)
-        if line.step < MONTHLY:
-            counts *= line.step / days.reshape(-1, 1)
-        return totals.reshape(*days.shape, -1), counts.reshape(*days.shape, -1)
-
-    def _sum(self, steps: Timeline, variable: Variable) -> _Sums:
-        """Read some steps of one file, and add them up in units that hold for any month."""
-        years = self.plan.years
-        field = steps.field_at(0)
-        values = read_surveyed(steps, self.plan.order, self.survey)
-        period = steps.periods(years, steps.months)
-        periods, starts = np.unique(period, return_index=True)
-        present = ~np.isnan(values)
-        counts = np.add.reduceat(present, starts, dtype="i4")
-        totals = np.add.reduceat(np.where(present, values, 0), starts, dtype="f8")
-        days = step_days(years, steps.months, field.time.calendar)
-        units = daily_units(variable.units)
-        scale, offset = conversion(field.units, units, days, is_difference(variable))
-        return _Sums(periods, totals * scale.ravel()[periods, None] + offset * counts, counts)
-
-    def _check_complete(self, line: Timeline, present: Array) -> None:
-        """`present` (years, months, cells) is the share of each period's steps that had a value."""
-        missing = 1 - present.mean((0, 1), dtype="f8").clip(max=1)
-        # Each must have over half of the years, so that any two variables have some in common.
-        lacks_a_season = (present < HALF).mean(0).max(0) >= HALF
-        hopeless = (missing > MOST_MISSING + 1e-6) | lacks_a_season
-        self._refuse_or_drop(line, hopeless, present)
-        share = float(missing[~hopeless].mean()) if not hopeless.all() else 0.0
-        if share > 1e-6:
-            self.reading.note(line.name, f"{100 * share:.2g}% of its values are missing.")
-
-    def _refuse_or_drop(self, line: Timeline, hopeless: Array, present: Array) -> None:
-        if hopeless.any() and not self.reading.drop_incomplete:
-            grid = self.plan.grid
-            cell = hopeless.argmax()
-            own = present[..., cell]
-            raise EmulatorError(
-                f"{line.fields[0].source.name}: {line.name} lacks too many values in "
-                f"{counted(int(hopeless.sum()), 'cell')}. At {grid.place(grid.index[cell])} "
-                f"it lacks {1 - own.mean():.0%} of all, and one "
-                f"calendar month in {(own < HALF).mean(0).max():.0%} of the years. The limits are "
-                f"{MOST_MISSING:.0%} and under {HALF:.0%}. Choose other {option('years')}, or drop "
-                f"such cells with {option('drop_incomplete')}."
+def _check_order(header: Header, observations: Observations, files: str, reading: Reading) -> None:
+    """Refuse temperatures that are often out of order, and note those that seldom are."""
+    orderings = list(header.orderings)
+    for one, other in combinations(header.orderings, 2):
+        if one.anchor == other.anchor and one.anchor not in observations.names:
+            offset = one.offset - other.offset
+            orderings.append(Ordering(one.variable, other.variable, one.sign, offset))
+    for ordering in orderings:
+        if not {ordering.variable, ordering.anchor} <= set(observations.names):
+            continue
+        gaps = (
+            ordering.gap(
+                *(observations.take(n, cells) for n in (ordering.variable, ordering.anchor))
             )
-        self.incomplete |= hopeless
-
-    def _within_limits(self, means: Array, variable: Variable, line: Timeline) -> Array:
-        if np.isnan(means).all():
-            return means  # all cells are dropped, which is refused later
-        extent = Extent(float(np.nanmin(means)), float(np.nanmax(means)))
-        lowest, highest = self.survey.holders_of_extremes(line.name)
-        reading = replace(self.reading, held_out=True)  # the emulator has decided the kind
-        needs_clipping(variable.kind, extent, variable.units, lowest, highest, reading)
-        return np.clip(means, variable.kind.lowest, variable.kind.highest, out=means)
-
-
-def _annual(monthly: Array, days: Array) -> Array:
-    """Average (years, 12, cells) to (years, 1, cells). A missing month takes its usual value."""
-    missing = np.isnan(monthly)
-    usual = divide(np.nansum(monthly, 0), np.count_nonzero(~missing, 0))
-    weights = days / days.sum(1, keepdims=True)
-    annual = np.einsum("ymc,ym->yc", np.where(missing, usual.astype("f4"), monthly), weights)
-    annual[missing.sum(1) > MOST_FILLED_MONTHS] = np.nan
-    return np.asarray(annual[:, None], "f4")
+            for cells in cell_blocks(observations.grid.size, header.months)
+        )
+        crossed = np.hstack([np.nanmean(gap, 0) < -OUT_OF_ORDER for gap in gaps])
+        side = "below" if ordering.sign > 0 else "above"
+        how_many = f"{crossed.sum():,} of {crossed.size:,} columns (a cell in one month)"
+        fact = f"its mean lies {side} that of {ordering.anchor} in {how_many}"
+        if crossed.mean() > MOST_DISORDER:
+            raise EmulatorError(
+                f"{files}, {ordering.variable}: {fact}. Check that the minimum, mean and maximum "
+                f"are not swapped, and their {option('units')}."
+            )
+        if crossed.any():
+            reading.note(ordering.variable, f"{fact}, and was taken as equal to it there.")

@@ -16,7 +16,7 @@ from emulator.core.threads import thread_limit
 from emulator.core.years import Years, year_range
 from emulator.days import daily
 from emulator.days import file as weather_file
-from emulator.days.record import RecordReader, header_of, plan_record
+from emulator.days.record import learn_weather
 from emulator.days.weather import (
     WeatherHeader,
     WeatherInScratch,
@@ -113,15 +113,8 @@ def train_weather(
     check_keywords(options, ReadingOptions)
     reading = Reading.from_keywords(variables, threads, kinds=kinds, **options)
     with thread_limit(threads):
-        plan = plan_record(sources, None if years is None else year_range(years), reading)
-        header = header_of(plan)
-        reader = RecordReader(plan, header, reading)
-        store: WeatherStore = WeatherInScratch(header, reader.blocks())
-    if reader.incomplete.any():
-        cells = np.flatnonzero(~reader.incomplete)
-        grid = header.grid.only(cells)
-        store = _cropped(store, list(header.offered), cells, grid)
-    for note in header.provenance["notes"]:
+        store = learn_weather(sources, None if years is None else year_range(years), reading)
+    for note in store.header.provenance["notes"]:
         log.warning("%s", note)
     return Weather(store)
 

@@ -117,18 +117,3 @@ class Samples(Generic[Values]):
     files: tuple[str, ...]  # sorted names, with folders only where two files have one name
     notes: tuple[str, ...]  # what was assumed, dropped or mended
     scenarios: tuple[str, ...] = ()  # of each run: its experiment, or its name without the member
-
-
-# --- What the reader hands to an adjustment: observed means, in the emulator's names and units.
-
-
-@dataclass(frozen=True, eq=False)
-class Observations:
-    values: dict[str, Array]  # by variable: (years, months, cells) float32, NaN where missing
-    years: range
-    grid: Grid
-
-    def only(self, kept: Array) -> "Observations":
-        """Keep the cells that are marked. The others remain as points without data."""
-        values = {name: values[..., kept] for name, values in self.values.items()}
-        return Observations(values, self.years, self.grid.only(kept))

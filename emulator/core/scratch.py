@@ -5,6 +5,7 @@ A `ScratchSpace` keeps arrays by key, and `scratch_space` alone decides where it
 needs all steps of a few cells.
 """
 
+import copy
 import mmap
 import os
 import shutil
@@ -16,7 +17,7 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from math import ceil, prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -224,10 +225,12 @@ class ScratchArray:
         self.space.put(piece.key, blocks)
         self._pieces[variable].setdefault(cells.astype("i4").tobytes(), []).append(piece)
 
-    def keep(self, steps: int, cells: Array) -> None:
-        """From now on, show only so many steps, and these ascending cells."""
-        self._cells = self._cells[cells]
-        self.shape = (steps, self.shape[1], self.shape[2], len(self._cells))
+    def only(self, cells: slice | Array, steps: int | None = None) -> Self:
+        """Return a view of some ascending cells, and of so many steps from the first."""
+        view = copy.copy(self)
+        view._cells = self._cells[cells]
+        view.shape = (steps or len(self), self.shape[1], self.shape[2], len(view._cells))
+        return view
 
     def clip(self, variable: int, lowest: float, highest: float) -> None:
         """From now on, show a variable within these limits."""

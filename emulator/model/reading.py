@@ -10,7 +10,8 @@ import numpy as np
 from emulator.core.messages import log, warn
 from emulator.core.samples import Matrix, Samples
 from emulator.drivers.global_mean import GLOBAL_MEAN, given_means, means_of_all_cells, own_means
-from emulator.io.runs.reader import as_samples, make_plan, read_values
+from emulator.io.runs.matrix import as_samples, read_values
+from emulator.io.runs.plan import make_plan
 from emulator.io.runs.reading import Reading, ReadingOptions, TrainingReadingOptions, check_keywords
 from emulator.io.runs.runs import warn_of_versions
 from emulator.io.runs.sources import list_groups

@@ -19,6 +19,8 @@ STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """Of a record, only the order is known before it is read: it has no cells or masks yet."""
+
     grid: Grid  # its cells are the points at which every variable starts with data
     order: dict[Grid, Order]  # where those of `grid` lie among the points of each file
     masks: dict[str, Array]  # (points,) where each variable starts with data

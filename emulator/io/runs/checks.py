@@ -7,7 +7,7 @@ Those are judged once all is read. Nothing here changes a value.
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from math import sqrt
+from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -180,7 +180,7 @@ def _at_one_fill(field: Field, values: Array) -> Array:
 
 
 def _stuck_cells(field: Field, stuck: _Stuck, grid: Grid) -> str:
-    place = grid.place(grid.index[stuck.cells[0]])
+    place = grid.place(stuck.cells[0])
     return (
         f"{field.source.name}: {field.name} is {stuck.values[0]:g} {field.units} at all times in "
         f"{counted(len(stuck.cells), 'cell')}, such as that at {place}. {DECLARE}"
@@ -197,7 +197,7 @@ class Survey:
         self._lock = threading.Lock()
 
     def add(self, field: Field, position: Array, month: Array, values: Array, cells: Array) -> None:
-        """Look at values (steps, cells) in the file's units. `cells` numbers their columns."""
+        """Look at values (steps, cells) in the file's units. `cells` are the grid's points."""
         if not len(cells):
             return
         thinned = values[:, :: 1 + len(cells) // THINNED_CELLS].astype("f8")
@@ -230,7 +230,7 @@ class Survey:
     def _complaints(self, fields: list[Field]) -> Iterator[str]:
         """Yield what is wrong with one variable in one unit, the most telling first."""
         seen = {field: self._in_order(field) for field in fields}
-        yield from _steps_of_zeros(seen, self.grid.size)
+        yield from _steps_of_zeros(seen, prod(self.grid.shape))
         for field, steps in seen.items():
             if len(self._stuck[field].cells) and len(steps.month) >= ENOUGH_STEPS:
                 yield _stuck_cells(field, self._stuck[field], self.grid)

@@ -59,6 +59,8 @@ def read_time(source: Source, name: str, reading: Reading) -> TimeAxis:
 # --- A field is one variable of one member in one file: what it is, and how to read its values.
 
 K = TypeVar("K")
+BLOCK_VALUES = 2**22  # read at a time
+LARGEST_BLOCK = 2**25  # where a chunk spans many steps, each smaller block would inflate it anew
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +85,12 @@ class Field:
         """The number of steps that must be decompressed together."""
         chunks = self.source.data.variables[self.name].encoding.get("preferred_chunks") or {}
         return int(np.max(chunks.get(self.time_dim, 1)))
+
+    @property
+    def steps_at_a_time(self) -> int:
+        """How many steps to read together."""
+        points = prod(self.grid.shape)
+        return max(1, BLOCK_VALUES // points, min(self.time_chunk, LARGEST_BLOCK // points))
 
     def read(self, positions: Array) -> Array:
         """Return these steps as stored, (steps, points). They may be a view of the user's array."""

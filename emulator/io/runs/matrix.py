@@ -1,4 +1,4 @@
-"""Gather the runs into one matrix of distinct years.
+"""Read a model's runs, which must be whole, into one matrix of distinct years.
 
 Scenarios repeat their history, often in files of their own and packed in other ways. Counting
 those years twice would make the variability too regular, so each is compared with those it may be.
@@ -14,16 +14,34 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.calendars import step_days
+from emulator.core.geometry import SPHERE
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, counted, option, track
-from emulator.core.samples import FEWEST_SAMPLES, MOST_SAMPLES, TRAINING_OVERHEAD
+from emulator.core.messages import EmulatorError, option, track, warn
+from emulator.core.samples import (
+    MOST_SAMPLES,
+    TRAINING_OVERHEAD,
+    Matrix,
+    Run,
+    Samples,
+    Variable,
+)
 from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
 from emulator.core.threads import check_memory
 from emulator.core.units import conversion, is_temperature
+from emulator.io.runs.checks import Survey, warn_of_jumps, warn_of_unlike_runs
 from emulator.io.runs.fields import Field
-from emulator.io.runs.slabs import SlabReader, reading_pool, slab_years
-from emulator.io.runs.timeline import Timeline
-from emulator.io.runs.variables import ONE_YEAR
+from emulator.io.runs.plan import Plan, check_enough
+from emulator.io.runs.reader import Block, Reader, years_at_a_time
+from emulator.io.runs.reading import Reading
+from emulator.io.runs.timeline import Timeline, date_text
+from emulator.io.runs.variables import (
+    ONE_YEAR,
+    Extent,
+    describe_variable,
+    find_kind,
+    needs_clipping,
+)
 
 FLOAT32_ROUNDING = np.float32(3e-7)  # relative, of a value that was converted once or twice
 GROUP_BYTES = 2**25  # of the years that are handled together
@@ -32,20 +50,155 @@ SHARED_YEARS = range(1850, 2006)  # in which the scenarios of one member are lik
 # What training puts on disk: each value and its rank, and each column's tables.
 BYTES_PER_VALUE = 6
 BYTES_PER_COLUMN = 200
+WHOLE_GLOBE = 0.97  # of its area; leaving out Antarctica and its seas is already too little
+ANOMALY = 4.0  # degC: no global mean is this near to 0
 
 
-class AllYears(NamedTuple):
-    values: ScratchArray  # (samples, variables, months, cells)
-    grid: Grid  # without the cells that proved to be missing at times
-    samples: list[Array]  # for each run, the sample that holds each of its years
+class Values(NamedTuple):
+    """A plan's values, as they were read."""
+
+    matrix: ScratchArray  # (samples, variables, months, cells)
+    grid: Grid
+    runs: tuple[Run, ...]  # whose mean is over the cells, or NaN if there is no temperature
+    true_global_mean: bool
+    temperature_lost_cells: bool  # to the holes in other variables, so that the mean lacks them
+    overview: "Overview"
+    survey: Survey
 
 
-def check_enough(count: int, place: str) -> None:
-    if count < FEWEST_SAMPLES:
-        raise EmulatorError(
-            f"The training data ({place}) is too short: it has "
-            f"{counted(count, 'distinct whole year')}, and at least {FEWEST_SAMPLES} years are "
-            "needed."
+def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Values:
+    """With `scratch`, a large matrix lies on disk until that closes."""
+    reader = _WholeReader(plan, reading)
+    matrix, samples_of_runs = _distinct_years(reader, scratch)
+    kept = reader.complete(
+        reader.grid.index,
+        "values that are missing only sometimes",
+        "Fill the holes, or cut the years that have most of them.",
+    )
+    matrix, grid = matrix.only(kept), reader.grid.only(kept)
+    check_enough(len(matrix), plan.described)
+    reader.survey.warn_of_oddities()
+    overview = _look_over(matrix, grid)
+
+    units = plan.units.get(plan.temperature or "")
+    means = overview.area_means if units else np.full_like(overview.area_means, np.nan)
+    runs = []
+    for (name, (line, *_)), samples in zip(plan.runs.items(), samples_of_runs, strict=True):
+        mean = _annual_means(means[samples], line.years, units or "K", plan.calendar)
+        runs.append(Run(name, np.array(line.years, "i8"), samples, mean))
+    is_global = bool(grid.area.sum() > WHOLE_GLOBE * SPHERE)
+    if is_global and units == "degC" and abs(means.mean()) < ANOMALY:
+        warn(
+            f"{plan.temperature} has a global mean of {means.mean():.2f} degC, so it seems to hold "
+            "anomalies. Training takes it as absolute: add the climatology back first."
+        )
+    own_holes = reader.incomplete.get(plan.temperature or "")
+    lost_cells = own_holes is not None and (
+        np.count_nonzero(~own_holes[plan.cells.grid.index]) > grid.size
+    )
+    return Values(
+        matrix=matrix,
+        grid=grid,
+        runs=tuple(runs),
+        true_global_mean=is_global,
+        temperature_lost_cells=bool(lost_cells),
+        overview=overview,
+        survey=reader.survey,
+    )
+
+
+def _annual_means(means: Array, years: range, units: str, calendar: str) -> Array:
+    """Turn a run's (years, months) area means into annual ones in K."""
+    annual = np.average(means, 1, step_days(years, means.shape[1], calendar))
+    return np.asarray(annual + conversion(units, "K", ONE_YEAR)[1])
+
+
+def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) -> Variable:
+    """Describe one variable, and clip its values in place to the limits of its kind."""
+    field = plan.lines[column].fields[0]
+    units = plan.units[field.name]
+    overview = values.overview
+    samples = np.concatenate([run.samples for run in values.runs])
+    global_mean = np.concatenate([run.global_mean for run in values.runs])
+    extent = Extent(
+        least=float(overview.least[column]),
+        greatest=float(overview.greatest[column]),
+        vanishes=_vanishes(overview.zeros[samples, column], global_mean),
+    )
+    kind = find_kind(field, units, extent, reading)
+    lowest, highest = values.survey.holders_of_extremes(field.name)
+    if needs_clipping(kind, extent, units, lowest, highest, reading):
+        values.matrix.clip(column, kind.lowest, kind.highest)
+    return describe_variable(field, units, kind, extent.greatest)
+
+
+def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
+    """Finish values whose runs have their global means."""
+    variables = [_settle_variable(n, plan, values, reading) for n in range(len(plan.units))]
+    annual = {name: values.overview.annual[:, n] for n, name in enumerate(plan.units)}
+    warn_of_unlike_runs(values.runs, annual)
+    warn_of_jumps(values.runs, list(plan.runs.values()), annual)
+    return Samples(
+        values=values.matrix if values.matrix.space.folder else values.matrix.moved_to_memory(),
+        variables=tuple(variables),
+        runs=values.runs,
+        grid=values.grid,
+        calendar=plan.calendar,
+        true_global_mean=values.true_global_mean,
+        esm=plan.esm,
+        files=plan.files,
+        notes=reading.notes(),
+        scenarios=plan.scenarios,
+    )
+
+
+class _WholeReader(Reader):
+    """Reads years in which each variable must have data just where the first run starts with it."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """That of one year: (variables, months, cells)."""
+        return len(self.plan.units), self.plan.months, self.grid.size
+
+    def years(self, lines: list[Timeline]) -> Array:
+        """Return these years, with a timeline for each variable, as (years, *shape)."""
+        slab = np.empty((len(lines[0].years), *self.shape), "f4")
+        for column, line in enumerate(lines):
+            means, _ = self.means(line, line.years, self.plan.months)
+            slab[:, column] = means.at(self.grid.index).reshape(slab[:, column].shape)
+            if self.reading.drop_incomplete:  # NaN would keep a year from equalling its repeat
+                np.nan_to_num(slab[:, column], copy=False)
+        return slab
+
+    def block(self, steps: Timeline) -> Block:
+        block = super().block(steps)
+        mask = self.plan.cells.masks[steps.name]
+        if not (block.is_whole and np.array_equal(block.points, np.flatnonzero(mask))):
+            present = np.zeros((len(block.values), len(mask)), bool)
+            present[:, block.points] = ~np.isnan(block.values)
+            self._refuse_holes(steps, present, present != mask)
+        return block
+
+    def _refuse_holes(self, steps: Timeline, present: Array, changed: Array) -> None:
+        """Both are (steps, points). `changed` marks where `present` is not as it first was."""
+        field = steps.field_at(0)
+        is_empty = ~present.any(1)
+        if is_empty.any():
+            date = date_text(steps.month[is_empty.argmax()], steps.step)
+            member = f" of {field.part}" if field.part else ""
+            raise EmulatorError(
+                f"{field.source.name}: {field.name}{member} is missing everywhere in {date}. Fill "
+                "that step, or keep only the years before it or after it."
+            )
+        step, point = np.unravel_index(changed.argmax(), changed.shape)
+        state = "has data" if present[step, point] else "is missing"
+        self.drop(
+            field.name,
+            np.flatnonzero(changed.any(0)),
+            f"{field.source.name}: {field.name} is missing only sometimes in "
+            f"{changed.any(0).sum():,} or more cells. At {self.grid.place(int(point))} "
+            f"it {state} in {date_text(steps.month[step], steps.step)}, unlike at "
+            "the start of the first run. Fill the holes",
         )
 
 
@@ -193,55 +346,33 @@ def _slabs(runs: list[list[Timeline]], numbers: list[Array]) -> Iterator[_Slab]:
             continue
         last_read = own.max()
         stop = unread[-1] + 1
-        span = slab_years(lines)
+        span = years_at_a_time(lines)
         for start in range(unread[0], stop, span):
             part = slice(start, min(start + span, stop))
             yield _Slab([line.during(line.years[part]) for line in lines], own[part])
 
 
-def _complete_cells(reader: SlabReader) -> Array:
-    """Return the cells that always had data."""
-    grid = reader.cells.grid
-    incomplete = np.any(list(reader.incomplete.values()), axis=0)
-    kept = np.flatnonzero(~incomplete[grid.index])
-    if not len(kept):
-        raise EmulatorError(
-            f"Every cell is missing at some time, so {option('drop_incomplete')} leaves none. "
-            "Fill the holes, or cut the years that have most of them."
-        )
-    if dropped := incomplete.sum():
-        reader.reading.note(
-            "The grid", f"dropped {dropped:,} cells that are missing only sometimes."
-        )
-    return kept
-
-
-def read_matrix(
-    runs: list[list[Timeline]], reader: SlabReader, scratch: ExitStack | None
-) -> AllYears:
-    """Read each run's timelines, which are one for each variable.
-
-    With `scratch`, a large matrix goes to disk, and stays there until `scratch` closes.
-    """
+def _distinct_years(
+    reader: _WholeReader, scratch: ExitStack | None
+) -> tuple[ScratchArray, list[Array]]:
+    """Return the matrix, and for each run the sample that holds each of its years."""
+    runs = list(reader.plan.runs.values())
     numbers = _number_stored_years(runs)
     slabs = list(_slabs(runs, numbers))
     most = sum(len(slab.numbers) for slab in slabs)
     room = _make_room(runs, reader.shape, most, scratch)
-    distinct = _DistinctYears(room, _rounding(runs, reader.units))
+    distinct = _DistinctYears(room, _rounding(runs, reader.plan.units))
     sample_at = np.empty(most, "i8")  # by the number of the stored year
-    with reading_pool(reader.reading) as pool:
-        read = zip(slabs, pool.map(reader.read, [slab.lines for slab in slabs]), strict=True)
+    with reader.pool() as pool:
+        read = zip(slabs, pool.map(reader.years, [slab.lines for slab in slabs]), strict=True)
         for slab, values in track(read, "Reading", len(slabs)):
             years = zip(slab.lines[0].years, values, strict=True)
             sample_at[slab.numbers] = [distinct.sample_of(year, own) for year, own in years]
-    samples = [sample_at[own] for own in numbers]
-    kept = _complete_cells(reader)
     distinct.put_group()
-    room.keep(distinct.count, kept)
-    return AllYears(room, reader.cells.grid.only(kept), samples)
+    return room.only(slice(None), distinct.count), [sample_at[own] for own in numbers]
 
 
-# --- One pass over the distinct years, for the little that is needed of all of them at once.
+# One pass over the distinct years, for the little that is needed of all of them at once.
 
 PROBED_CELLS = 256
 VANISHING = 5.0  # standard errors, by which the share of zeros must rise with warming
@@ -255,7 +386,7 @@ class Overview(NamedTuple):
     zeros: Array  # the same shape: the share of the months that are 0
 
 
-def look_over(values: ScratchArray, grid: Grid) -> Overview:
+def _look_over(values: ScratchArray, grid: Grid) -> Overview:
     """values: (samples, variables, months, cells)."""
     samples, variables, months, _ = values.shape
     # Drawn, because every n-th cell of a regular grid may lie on one meridian.
@@ -281,7 +412,7 @@ def look_over(values: ScratchArray, grid: Grid) -> Overview:
     return found
 
 
-def vanishes(zeros: Array, global_mean: Array) -> bool:
+def _vanishes(zeros: Array, global_mean: Array) -> bool:
     """Say whether zeros (years, cells) grow more common with warming (years,) in some cell."""
     zeros = zeros[:, np.ptp(zeros, axis=0) > 0]
     if not zeros.size or not np.ptp(global_mean) > 0:
