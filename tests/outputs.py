@@ -20,15 +20,15 @@ def contents(root):
 
 def before_member(monkeypatch, member, action):
     """Call `action` once, when a writer on one thread is about to make this member."""
-    noise = MonthlySource.noise
+    draws = MonthlySource.draws
     pending = [action]
 
-    def interrupted(self, drawn, *more, **options):
-        if drawn == member and pending:
+    def interrupted(self, members):
+        if member in members and pending:
             pending.pop()()
-        return noise(self, drawn, *more, **options)
+        return draws(self, members)
 
-    monkeypatch.setattr(MonthlySource, "noise", interrupted)
+    monkeypatch.setattr(MonthlySource, "draws", interrupted)
 
 
 def stop():

@@ -102,8 +102,8 @@ def test_a_statistic_over_members_never_holds_the_ensemble(annual, small_chunks,
 @pytest.mark.parametrize("room", [0, 3, 100])
 def test_weights_are_drawn_once_while_they_fit(annual, small_chunks, monkeypatch, room):
     eager = annual.generate(annual.runs["high"], 7, 1)
-    draws, draw = [], MonthlySource.noise
-    monkeypatch.setattr(MonthlySource, "noise", lambda *a: draws.append(a[1]) or draw(*a))
+    draws, draw = [], MonthlySource.draws
+    monkeypatch.setattr(MonthlySource, "draws", lambda *a: draws.extend(a[1]) or draw(*a))
     size = 4 * eager.sizes["time"] * annual._store.header.modes
     monkeypatch.setattr(lazy, "WEIGHT_BYTES", room * size)
     found = annual.generate(annual.runs["high"], 7, 1, lazy=True).compute(scheduler="sync")

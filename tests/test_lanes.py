@@ -60,8 +60,10 @@ def test_tables_are_read_as_the_interpolator_reads_them_whatever_the_padding_hol
     rows = dict.fromkeys(kernels.Tile._fields, zeros(32))
     given = {"score_scale": zeros(32) + 1, "slopes": zeros(0, 32)}
     tile = kernels.Tile(**rows | given)._replace(knots=knots, knot_scores=scores)
-    forcing = kernels.Forcing(zeros(years, 0), zeros(years), zeros(years), zeros(0), False)
+    forcing = kernels.Forcing(zeros(1, years, 0), zeros(1, years), zeros(1, years), zeros(0), False)
     scratch = kernels.Scratch(zeros(0, 16), np.zeros((years, 16), "i4"), zeros(years, 16))
     out = np.full_like(expected, -7)
-    kernels.finish_differences(z, tile, forcing, kernels.Destination(out, 0, places), scratch)
+    kernels.finish_differences(
+        z[None], tile, forcing, kernels.Destination(out.reshape(1, years, -1), places), scratch
+    )
     np.testing.assert_array_equal(out, expected)

@@ -12,7 +12,7 @@ BRANCHED = [np.arange(30), np.r_[0:10, 30:45]]
 
 def draw(runs, years, seed=1, member=0):
     chains = multipliers.Chains.link(runs, max(run.max() for run in runs) + 1)
-    return chains.draw(seed, member, years) / multipliers.UNIT
+    return chains.draw(seed, [member], years)[0] / multipliers.UNIT
 
 
 def test_numpy_still_draws_the_same_normals():
@@ -72,7 +72,7 @@ def test_seeds_and_members_have_their_own_noise():
 
 def test_smooth_draws_have_the_variance_that_is_claimed_for_them():
     chains = multipliers.Chains.link(BRANCHED, 45)
-    drawn = chains.draw_smooth(1, 0, 40_000) / multipliers.UNIT
+    drawn = chains.draw_smooth(1, [0], 40_000)[0] / multipliers.UNIT
     assert_allclose(drawn.var(0), 1, atol=0.03)
     series = np.random.default_rng(0).normal(size=(45, 3)) + np.array([0, 1, 5])
     claimed = multipliers.smoothed_power(chains.predecessor, series)

@@ -44,6 +44,15 @@ def test_batches(emu, expected, members):
     assert not found.isel(member=0, drop=True).equals(expected.isel(member=0, drop=True))
 
 
+@pytest.mark.parametrize("layout", ["cells", "mean"])
+def test_many_short_members_are_made_together_as_they_are_alone(emu, layout, monkeypatch):
+    short = {"years": (2047, 2049), "region": (0, 60, 100, 200), "layout": layout}
+    together = generate(emu, 150, **short)
+    monkeypatch.setattr("emulator.generate.source.BLOCK_BYTES", 1)
+    for member in (0, 77, 149):
+        assert generate(emu, [member], **short).identical(together.sel(member=[member]))
+
+
 @pytest.mark.parametrize("region", [(-20, 90, 100, 250), (-90, 90, 300, 30), (40, 50, 110, 115)])
 def test_regions(emu, expected, region):
     found = generate(emu, region=region)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -107,16 +108,16 @@ class _Shared:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_source": None, "_drawn": {}}
 
-    def noise(self, store: Store, member: int) -> Any:
+    def draws(self, store: Store, members: Sequence[int]) -> list[Any]:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""
         if self._source is None:  # It only draws, so one cell will do.
             cell = np.arange(1) if self.request.cells is None else self.request.cells[:1]
             self._source = source_for(store, replace(self.request, cells=cell))
-        if (draw := self._drawn.get(member)) is None:
-            draw = self._source.noise(member)
-            if (len(self._drawn) + 1) * self._source.noise_bytes <= WEIGHT_BYTES:
-                self._drawn[member] = draw
-        return draw
+        new = [member for member in members if member not in self._drawn]
+        drawn = dict(zip(new, self._source.draws(new), strict=True)) if new else {}
+        room = int(WEIGHT_BYTES / self._source.noise_bytes) - len(self._drawn)
+        self._drawn.update(islice(drawn.items(), max(room, 0)))
+        return [drawn[member] if member in drawn else self._drawn[member] for member in members]
 
 
 def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array:
@@ -132,7 +133,7 @@ def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array
         cells = cells if request.cells is None else request.cells[cells]
         part = replace(request, fields=(request.fields[field],), cells=cells)
         source = source_for(store, part)
-        draws = [shared.noise(store, member) for member in members]
+        draws = shared.draws(store, members)
         with Pool(1) as pool:  # Dask has the threads
             source.fill(pool, draws, {0: out}, places)
     return out.reshape(len(members), request.steps, *cell_at.shape)

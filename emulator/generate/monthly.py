@@ -1,8 +1,13 @@
-"""From a member's draw to its values, one tile of columns at a time."""
+"""The model as a source: its annual or monthly members, and its forced response.
+
+`Noise` draws a member's weights, one for each EOF in each year. `MonthlySource` multiplies them by
+the loadings of one *tile* of columns at a time, a column being one cell in one month, and the
+kernels turn those scores into values. Short members go through each step in groups.
+"""
 
 import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,9 +27,13 @@ from emulator.model.header import Header
 from emulator.model.kernels import Destination, Forcing, Scratch, StoredTile, Tile, widen_tile
 from emulator.model.layout import columns_at, tiles
 from emulator.model.marginals import Marginal
+from emulator.model.multipliers import BLOCK
 from emulator.model.predictors import Terms
 from emulator.model.store import Store
 from emulator.model.variability import VARIABILITIES, Record
+
+TILE_WIDTH = 1024  # columns. With half as many, threads wait for Python, and take 6% longer.
+GROUP_VALUES = 2**17  # of the members that are worked on together, so that they stay in the cache
 
 
 def source_for(store: Store, request: Request) -> Source:
@@ -43,18 +52,6 @@ class Draw:
     weights: Array
     terms: Terms
     error_multiples: Array  # one for each of those last rows: see FitError
-
-    @property
-    def nbytes(self) -> int:
-        return self.weights.nbytes
-
-    def during(self, years: slice) -> "Draw":
-        """Return the same member in a span of its years."""
-        count = len(self.terms.warming)
-        if years.indices(count) == (0, count, 1):
-            return self
-        weights = np.concatenate([self.weights[:count][years], self.weights[count:]])
-        return Draw(weights, self.terms.during(years), self.error_multiples)
 
 
 class Noise:
@@ -75,18 +72,25 @@ class Noise:
     def _terms(self) -> Terms:
         return self._terms_of(self._request)
 
-    def __call__(self, member: int, request: Request | None = None) -> Draw:
-        """Draw a member, of another request if one is given: another driver or seed, say."""
+    def __call__(self, members: Sequence[int], request: Request | None = None) -> list[Draw]:
+        """Draw members, of another request if one is given: another driver or seed, say."""
         terms = self._terms if request is None else self._terms_of(request)
         request = request or self._request
         record = self._record
         variability = VARIABILITIES[request.variability](record)
-        weights = variability.weights(request.seed, member, request.years)
-        error = self._header.fit_error
-        if not (error and request.uncertainty and request.driver):
-            return Draw(self._rounded(weights), terms, np.empty(0, "f4"))
-        of_error = error.weights(record.chains, record.modes, request.seed, member)
-        return Draw(self._rounded(np.concatenate([weights, of_error])), terms, error.multiples())
+        error = self._header.fit_error if request.uncertainty and request.driver else None
+        multiples = error.multiples() if error else np.empty(0, "f4")
+        # Members are drawn a few at a time, as Python is slow beside a short window's arithmetic.
+        size = max(1, GROUP_VALUES // ((len(request.years) + BLOCK) * len(record.modes)))
+        draws = []
+        for first in range(0, len(members), size):
+            group = members[first : first + size]
+            weights = variability.weights(request.seed, group, request.years)
+            if error:
+                of_error = error.weights(record.chains, record.modes, request.seed, group)
+                weights = np.concatenate([weights, of_error], axis=1)
+            draws += [Draw(own, terms, multiples) for own in self._rounded(weights)]
+        return draws
 
     def training_years(self) -> Draw:
         """Return the member that repeats each training year once, at the mean warming."""
@@ -96,7 +100,8 @@ class Noise:
 
     def _rounded(self, weights: Array) -> Array:
         weights /= eofs.MODE_UNIT * self._header.weight_step
-        return product.compact(np.rint(weights, out=weights))
+        rows = product.compact(np.rint(weights, out=weights).reshape(-1, weights.shape[-1]))
+        return rows.reshape(*weights.shape[:-1], -1)
 
     def _terms_of(self, request: Request) -> Terms:
         driver = request.driver or request.spread_driver
@@ -105,24 +110,21 @@ class Noise:
         return self._header.terms(driver)
 
 
-# --- From a member's draw to its values, one tile of columns at a time.
-
-TILE_WIDTH = 1024  # columns. With half as many, threads wait for Python, and take 6% longer.
-
-
 class _Where(NamedTuple):
-    """A tile's place in the arrays that a MonthlySource has read."""
+    """A tile's place in the arrays that were read. Its columns are these cells in these months."""
 
     variable: int
-    month: int
+    months: slice
     cells: slice
 
 
-class _Member(NamedTuple):
-    """A draw, and its pathway as the kernels read it for each variable."""
+class _Group(NamedTuple):
+    """Members that go through one product, in the years that are being filled."""
 
-    draw: Draw
-    forcings: list[Forcing]
+    members: slice  # among the draws
+    weights: Array  # (members, rows, modes)
+    terms: list[Terms]
+    forcings: list[Forcing]  # their pathways, as the kernels read them for each variable
 
 
 class MonthlySource(Source):
@@ -137,13 +139,17 @@ class MonthlySource(Source):
         self._marginals = [self._header.marginal(index) for index in self._variables]
         self._pivots = [self._header.error_pivot(index) for index in self._variables]
         self.draw = Noise(self._header, request, arrays["modes"])
+        self._response = _Response(self._header, self._arrays, self._variables)
         samples = self._header.samples
         self._dry_scores = ndtri(np.arange(samples + 1) / samples).astype("f4")
         self.cells = arrays["loadings"].shape[2]
         self.noise_bytes = 4 * len(request.years) * self._header.modes
 
     def noise(self, member: int) -> Draw:
-        return self.draw(member)
+        return self.draws([member])[0]
+
+    def draws(self, members: Sequence[int]) -> list[Draw]:
+        return self.draw(members)
 
     def ensembles(self, pool: Pool, requests: Sequence[Request]) -> list[Array]:
         members = len(self.request.members)
@@ -160,78 +166,120 @@ class MonthlySource(Source):
         first_cell: int = 0,
     ) -> None:
         months = self.request.months
-        members = [self._member(draw.during(years)) for draw in draws]
-        longest = max((len(member.draw.terms.warming) for member in members), default=0)
-        workspaces = _Workspaces(pool, self._arrays, longest)
-        by_year = {
-            field: out.reshape(len(out), -1, months, out.shape[-1]) for field, out in outs.items()
-        }
-        pieces = list(itertools.product(outs, range(months), tiles(len(places), TILE_WIDTH)))
+        length = len(self.request.years[years])
+        workspaces = _Workspaces(pool, self._arrays, length)
+        by_year = {field: out.reshape(len(out), length, -1) for field, out in outs.items()}
+        # Where the cells are few, a tile holds them in several months.
+        months_in_tile = min(max(1, TILE_WIDTH // len(places)), months)
+        cuts = tiles(months, months_in_tile), tiles(len(places), TILE_WIDTH)
+        pieces = list(itertools.product(outs, *cuts))
+        columns = lanes.padded(min(months_in_tile * len(places), TILE_WIDTH))
+        size = max(1, GROUP_VALUES // ((length + len(draws[0].error_multiples)) * columns))
+        if not all(out.flags.c_contiguous for out in outs.values()):
+            size = 1  # as the kernels are compiled for contiguous arrays
+        groups = list(self._groups(draws, years, size))
         # A tile is unpacked once for all members, unless that would leave threads idle.
-        if pool.threads == 1 or len(pieces) >= TASKS_PER_THREAD * pool.threads:
-            groups = [range(len(draws))]
-        else:
-            groups = [range(member, member + 1) for member in range(len(draws))]
+        is_enough = pool.threads == 1 or len(pieces) >= TASKS_PER_THREAD * pool.threads
+        shares = [groups] if is_enough else [[group] for group in groups]
 
-        def fill_piece(task: tuple[range, tuple[int, int, slice]]) -> None:
-            group, (field, month, tile) = task
+        def fill_piece(task: tuple[list[_Group], tuple[int, slice, slice]]) -> None:
+            share, (field, span, tile) = task
             cells = slice(first_cell + tile.start, first_cell + tile.stop)
-            points = read_only(places[tile])
-            targets = [(members[m], Destination(by_year[field][m], month, points)) for m in group]
-            self._fill_tile(workspaces, _Where(field, month, cells), targets)
+            starts = outs[field].shape[-1] * np.arange(span.start, span.stop)
+            points = read_only(np.add.outer(starts, places[tile]).ravel())
+            targets = [(one, Destination(by_year[field][one.members], points)) for one in share]
+            self._fill_tile(workspaces, _Where(field, span, cells), targets)
 
         with serial_blas():
-            pool.each(fill_piece, itertools.product(groups, pieces))
-        for field, out in by_year.items():
-            convert(out, self.request.fields[field], years)
+            pool.each(fill_piece, itertools.product(shares, pieces))
+        for field, out in outs.items():
+            convert(out.reshape(len(out), length, months, -1), self.request.fields[field], years)
 
-    def _member(self, draw: Draw) -> _Member:
-        terms = draw.terms.values.astype("f4", order="C")
-        warming = draw.terms.warming.astype("f4")
+    def forced(self, field: int, terms: Terms, cells: slice) -> Array:
+        """Return a field's forced response (years, months, cells) in the model's own units."""
+        return self._response.of(self.request.fields[field].index, terms, cells)
+
+    def _groups(self, draws: Sequence[Draw], years: slice, size: int) -> Iterator[_Group]:
+        """Stack up to `size` consecutive members at a time, whose weights are of one type."""
+        first = 0
+        for _, alike in itertools.groupby(draws, lambda draw: draw.weights.dtype):
+            stop = first + len(list(alike))
+            for start in range(first, stop, size):
+                members = slice(start, min(start + size, stop))
+                yield self._group(members, draws[members], years)
+            first = stop
+
+    def _group(self, members: slice, draws: Sequence[Draw], years: slice) -> _Group:
+        count = len(self.request.years)
+        rows = np.r_[np.arange(*years.indices(count)), count : len(draws[0].weights)]
+        is_whole = len(rows) == len(draws[0].weights)
+        weights = np.array([draw.weights if is_whole else draw.weights[rows] for draw in draws])
+        # Members mostly share one pathway, so each is prepared only once.
+        pathways = {id(draw.terms): draw.terms for draw in draws}
+        positions = {key: position for position, key in enumerate(pathways)}
+        which = [positions[id(draw.terms)] for draw in draws]
+        terms = [whole.during(years) for whole in pathways.values()]
+
+        def by_member(series: list[Array]) -> Array:
+            return np.array(series, "f4", order="C").take(which, axis=0)
+
+        values = by_member([one.values for one in terms])
+        warming = by_member([one.warming for one in terms])
         with_response = self.request.driver is not None
         forcings = []
         for marginal in self._marginals:
-            offset = marginal.offset(draw.terms).astype("f4")
-            forcings.append(Forcing(terms, offset, warming, draw.error_multiples, with_response))
-        return _Member(draw, forcings)
+            offset = by_member([marginal.offset(one) for one in terms])
+            multiples = draws[0].error_multiples
+            forcings.append(Forcing(values, offset, warming, multiples, with_response))
+        return _Group(members, weights, [terms[position] for position in which], forcings)
 
     def _fill_tile(
-        self, workspaces: "_Workspaces", where: _Where, targets: list[tuple[_Member, Destination]]
+        self, workspaces: "_Workspaces", where: _Where, targets: list[tuple[_Group, Destination]]
     ) -> None:
         ordering = self._header.ordering(self._variables[where.variable])
         if ordering is None:
             tile = self._unpack(workspaces, where)
-            for member, destination in targets:
-                tile.make(member, destination)
+            for group, destination in targets:
+                tile.make(group, destination)
             return
 
         # The columns hold only a gap: make the anchor first, and then move it by that.
         anchor = self._variables.index(self._header.index_of(ordering.anchor))
         self._fill_tile(workspaces, where._replace(variable=anchor), targets)
         tile = self._unpack(workspaces, where)
-        for member, (out, month, places) in targets:
-            gap = workspaces.pool.scratch("gap", (len(out), 1, len(places)))
-            tile.make(member, Destination(gap, 0, read_only(np.arange(len(places)))))
+        for group, (out, places) in targets:
+            gap = workspaces.pool.scratch("gap", (*out.shape[:2], len(places)))
+            tile.make(group, Destination(gap, read_only(np.arange(len(places)))))
             if self.request.driver:
-                out[:, month, places] = ordering.join(out[:, month, places], gap[:, 0])
+                out[..., places] = ordering.join(out[..., places], gap)
             else:
-                usual = self._forced(where, member.draw)
-                out[:, month, places] += ordering.departure(usual, factor=gap[:, 0])
+                out[..., places] += ordering.departure(self._usual_gap(where, group), factor=gap)
 
-    def _forced(self, where: _Where, draw: Draw) -> Array:
-        columns = columns_at(self._arrays, *where)
-        marginal = self._marginals[where.variable]
-        return marginal.forced(columns, self._arrays["table_scores"], draw.terms)
+    def _usual_gap(self, where: _Where, group: _Group) -> Array:
+        """Return (members, years, columns): the forced response of a tile of gaps."""
+        index = self._variables[where.variable]
+        months = range(self.request.months)[where.months]
+        pathways = {id(terms): terms for terms in group.terms}
+        gaps = {
+            key: np.hstack([self._response.stored(index, terms, m, where.cells) for m in months])
+            for key, terms in pathways.items()
+        }
+        return np.array([gaps[id(terms)] for terms in group.terms])
 
     def _unpack(self, workspaces: "_Workspaces", where: _Where) -> "_UnpackedTile":
-        stored = StoredTile(*(self._arrays[name][where] for name in StoredTile._fields))
+        stored = StoredTile(*(self._columns(name, where) for name in StoredTile._fields))
         tile, scratch = workspaces.for_columns(len(stored.response))
         marginal = self._marginals[where.variable]
         step = np.float32(self._header.weight_step)
         widen_tile(stored, step, self._dry_scores, marginal.cubed_knots, tile)
-        loadings = Loadings(self._arrays["loadings"][where], workspaces.pool)
+        loadings = Loadings(self._columns("loadings", where), workspaces.pool)
         pivot = self._pivots[where.variable]
         return _UnpackedTile(where.variable, marginal, pivot, loadings, tile, scratch)
+
+    def _columns(self, name: str, where: _Where) -> Array:
+        """Return a tile's part (columns, ...) of one of the model's arrays."""
+        block = np.ascontiguousarray(self._arrays[name][where])
+        return read_only(block.reshape(-1, block.shape[-1]))
 
 
 class _Pathways(Source):
@@ -249,8 +297,15 @@ class _Pathways(Source):
         self.noise_bytes = source.noise_bytes
 
     def noise(self, member: int) -> Draw:
-        pathway, position = divmod(member, len(self.request.members))
-        return self._source.draw(self.request.members[position], self._requests[pathway])
+        return self.draws([member])[0]
+
+    def draws(self, members: Sequence[int]) -> list[Draw]:
+        ids = self.request.members
+        draws = []
+        for pathway, own in itertools.groupby(members, lambda member: member // len(ids)):
+            request = self._requests[pathway]
+            draws += self._source.draw([ids[member % len(ids)] for member in own], request)
+        return draws
 
     def fill(self, *arguments: Any, **keywords: Any) -> None:
         self._source.fill(*arguments, **keywords)
@@ -266,15 +321,16 @@ class _UnpackedTile(NamedTuple):
     tile: Tile
     scratch: Scratch
 
-    def make(self, member: _Member, destination: Destination) -> None:
-        forcing = member.forcings[self.variable]
-        if len(destination.out) != len(forcing.warming):  # the kernels check no bounds
-            raise ValueError(f"{len(forcing.warming)} years do not fill {destination.out.shape}.")
-        products = self.loadings.times(member.draw.weights)
+    def make(self, group: _Group, destination: Destination) -> None:
+        forcing = group.forcings[self.variable]
+        members, years = forcing.warming.shape
+        if destination.out.shape[:2] != (members, years):  # the kernels check no bounds
+            raise ValueError(f"{members} × {years} years do not fill {destination.out.shape}.")
+        rows = self.loadings.times(group.weights.reshape(-1, group.weights.shape[-1]))
+        products = rows.reshape(members, -1, rows.shape[-1])
         if self.error_pivot is not None and len(forcing.error_multiples):
-            turn_about(
-                self.error_pivot, products[len(forcing.warming) :, : len(destination.places)]
-            )
+            of_errors = products[:, years:, : len(destination.places)]
+            turn_about(self.error_pivot, of_errors.swapaxes(0, 1))
         self.marginal.finish(products, self.tile, forcing, destination, self.scratch)
 
 
@@ -316,7 +372,7 @@ class _Workspaces:
         )
 
 
-# --- The forced response alone: what the members of an ensemble scatter around.
+# The forced response alone: what the members of an ensemble scatter around.
 
 
 def forced(store: Store, request: Request) -> list[Array]:
@@ -335,26 +391,38 @@ def forced_cells(store: Store, request: Request) -> list[Array]:
     assert request.driver is not None
     header = store.header
     variables = header.with_anchors(request.variables)
-    arrays = store.read("forced", variables, request.cells)
-    cells = arrays["response"].shape[2]
+    response = _Response(header, store.read("forced", variables, request.cells), variables)
     terms = header.terms(request.driver)
-
-    def stored(index: int, month: int, tile: slice) -> Array:
-        columns = columns_at(arrays, variables.index(index), month, tile)
-        return header.marginal(index).forced(columns, arrays["table_scores"], terms)
-
-    def evaluate(index: int, month: int, tile: slice) -> Array:
-        own = stored(index, month, tile)
-        ordering = header.ordering(index)
-        if ordering is None:
-            return own
-        return ordering.join(stored(header.index_of(ordering.anchor), month, tile), own)
-
     results = []
     for field in request.fields:
-        values = np.empty((len(request.years), request.months, cells), "f4")
-        for month, tile in itertools.product(range(request.months), tiles(cells)):
-            values[:, month, tile] = evaluate(field.index, month, tile)
+        values = response.of(field.index, terms, slice(None))
         convert(values, field)
-        results.append(values.reshape(-1, cells))
+        results.append(values.reshape(-1, values.shape[-1]))
     return results
+
+
+@dataclass(frozen=True, eq=False)
+class _Response:
+    """Evaluates the forced response from the arrays that were read for some variables."""
+
+    header: Header
+    arrays: dict[str, Array]
+    variables: list[int]  # the model's, in the order of the arrays
+
+    def of(self, index: int, terms: Terms, cells: slice) -> Array:
+        """Return a variable (years, months, cells) in float32."""
+        first, stop, _ = cells.indices(self.arrays["response"].shape[2])
+        ordering = self.header.ordering(index)
+        values = np.empty((len(terms.warming), self.header.months, stop - first), "f4")
+        for month, tile in itertools.product(range(self.header.months), tiles(stop - first)):
+            where = terms, month, slice(first + tile.start, first + tile.stop)
+            own = self.stored(index, *where)
+            if ordering:
+                own = ordering.join(self.stored(self.header.index_of(ordering.anchor), *where), own)
+            values[:, month, tile] = own
+        return values
+
+    def stored(self, index: int, terms: Terms, month: int, cells: slice) -> Array:
+        """Return (years, cells) of a variable's own columns, which may hold only a gap."""
+        columns = columns_at(self.arrays, self.variables.index(index), month, cells)
+        return self.header.marginal(index).forced(columns, self.arrays["table_scores"], terms)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +144,7 @@ ALL_YEARS = slice(None)
 PAGE = 1024  # values in a page of memory
 BLOCK_BYTES = 128e6  # of values that a writer or a regional mean holds at a time
 TASKS_PER_THREAD = 4  # with fewer, threads wait for the last to finish
-LARGEST_BATCH = 64  # members that are generated together
+LARGEST_BATCH = 64  # members that are generated together, unless they are small
 
 
 class Source(ABC):
@@ -187,6 +187,11 @@ class Source(ABC):
         years: positions in `request.years`. `outs` holds the steps of these years only.
         """
 
+    @property
+    def member_bytes(self) -> int:
+        """The size of one member's values in all the cells."""
+        return 4 * len(self.request.fields) * self.request.steps * self.cells
+
     def ensemble(self, pool: Pool, members: Sequence[int]) -> list[Array]:
         """Return each field as a new array (members, steps, *request.space_shape)."""
         request = self.request
@@ -219,7 +224,8 @@ class Source(ABC):
 
     def batches(self, members: int) -> Iterator[slice]:
         """Cut a number of members into batches whose noise is small enough to hold."""
-        size = int(np.clip(BLOCK_BYTES / 4 / self.noise_bytes, 1, LARGEST_BATCH))
+        largest = max(LARGEST_BATCH, BLOCK_BYTES / 4 / self.member_bytes)
+        size = int(np.clip(BLOCK_BYTES / 4 / self.noise_bytes, 1, largest))
         batches = [slice(first, first + size) for first in range(0, members, size)]
         yield from track(batches, "Batches of members") if len(batches) > 1 else batches
 
@@ -228,18 +234,31 @@ class Source(ABC):
         has_gaps = self.cells < outs[0].shape[-1]
         # With no gaps to mark, still touch each page, or all threads fault on it at once.
         stride = 1 if has_gaps else PAGE
-        tasks: list[Any] = [partial(self.noise, member) for member in members]
+        size = ceil(len(members) / (1 if pool.threads == 1 else TASKS_PER_THREAD * pool.threads))
+        groups = [members[first : first + size] for first in range(0, len(members), size)]
+        tasks: list[Any] = [partial(self.draws, group) for group in groups]
         for out in outs:
             pieces = np.array_split(out.ravel()[::stride], 2 * pool.threads)
             tasks += [partial(piece.fill, np.nan) for piece in pieces]
         results = list(pool.map(lambda task: task(), tasks))
-        return results[: len(members)]
+        return [draw for group in results[: len(groups)] for draw in group]
 
     def _fill_means(self, pool: Pool, draws: Sequence[Any], outs: list[Array]) -> None:
-        for field, member in product(range(len(outs)), range(len(draws))):
-            for years, block in self.by_years(pool, draws[member], field):
-                steps = self.request.steps_of(years)
-                outs[field][member, steps, 0] = self.request.grid.mean(block)
+        """Average whole members, several at a time. Walk through those that are too large."""
+        request = self.request
+        size = int(BLOCK_BYTES / 2 / self.member_bytes)
+        if not size:
+            for field, member in product(range(len(outs)), range(len(draws))):
+                for years, block in self.by_years(pool, draws[member], field):
+                    outs[field][member, request.steps_of(years), 0] = request.grid.mean(block)
+            return
+        for first in range(0, len(draws), size):
+            group = draws[first : first + size]
+            values = pool.scratch("cells", (len(outs), len(group), request.steps, self.cells))
+            self.fill(pool, group, dict(enumerate(values)), np.arange(self.cells))
+            for out, field_values in zip(outs, values, strict=True):
+                for member, block in enumerate(field_values, first):
+                    out[member, :, 0] = request.grid.mean(block)
 
     def by_years(
         self, pool: Pool, draw: Any, field: int, multiple: int = 1

@@ -98,9 +98,9 @@ def _signed(modes: Array) -> Array:
 
 
 def weigh(multipliers: Array, modes: Array) -> Array:
-    """Return multipliers (rows, samples) @ modes. Every sum is a whole number below 2⁵³."""
+    """Return multipliers (..., samples) @ modes. Every sum is a whole number below 2⁵³."""
     with serial_blas():
-        return np.asarray(multipliers @ modes)
+        return np.tensordot(multipliers, modes, 1)
 
 
 def loading_step(tolerance: float, modes: int) -> float:

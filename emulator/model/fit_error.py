@@ -42,9 +42,11 @@ class FitError:
         kept = max(1 - taken.sum() / len(terms), LEAST_KEPT)
         return cls(tuple((1 / np.sqrt(norms * kept)).tolist()))
 
-    def weights(self, chains: multipliers.Chains, modes: Array, seed: int, member: int) -> Array:
-        """Return EOF weights (1 + terms, modes) in units of the stored modes, coarsened."""
-        drawn = chains.draw_smooth(seed, member, len(self.scales))
+    def weights(
+        self, chains: multipliers.Chains, modes: Array, seed: int, members: Sequence[int]
+    ) -> Array:
+        """Return EOF weights (members, 1 + terms, modes) in units of the modes, coarsened."""
+        drawn = chains.draw_smooth(seed, members, len(self.scales))
         return eofs.weigh(drawn, modes) / (multipliers.UNIT * COARSENING)
 
     def multiples(self) -> Array:
@@ -57,7 +59,7 @@ class FitError:
 
 
 def turn_about(pivot: Array, scores: Array) -> None:
-    """Replace the score of the mean's error, the first of `scores` (1 + terms, columns).
+    """Replace the score of the mean's error, the first of `scores` (1 + terms, ...).
 
     An adjustment would have given any other response the observed climate too. So there the errors
     must cancel, and from there they grow with the warming.

@@ -1,7 +1,8 @@
 """Generation's compiled steps, before and after a tile's matrix product.
 
 `widen_tile` unpacks a tile's tables and response. The product of a member's weights and the tile's
-loadings gives normal scores. A `finish` kernel, one for each kind, turns them into values.
+loadings gives normal scores. A `finish` kernel, one for each kind, turns a batch of those (members,
+rows, columns) into values.
 
 Each kernel is one call, so that threads seldom wait for Python. It takes a *strip* of 16 columns at
 a time through all the years, as `Lanes`, so that their tables stay in the nearest cache. The rows
@@ -58,11 +59,11 @@ class Tile(NamedTuple):
 
 
 class Forcing(NamedTuple):
-    """What a member's pathway adds to its noise, in float32."""
+    """What the members' pathways add to their noise, in float32."""
 
-    terms: Array  # (years, terms)
-    offset: Array  # (years,): added to differences outside the trained range
-    warming: Array  # (years,) K: what changes the spread
+    terms: Array  # (members, years, terms)
+    offset: Array  # (members, years): added to differences outside the trained range
+    warming: Array  # (members, years) K: what changes the spread
     # (1 + terms,), or empty. The products have this many rows after those of the years: times
     # these, they are the member's errors of the mean and the slopes, in standard deviations.
     error_multiples: Array
@@ -70,9 +71,8 @@ class Forcing(NamedTuple):
 
 
 class Destination(NamedTuple):
-    out: Array  # (years, months, points)
-    month: int
-    places: Array  # (columns,) ascending: where among the points each column goes
+    out: Array  # (members, years, months × points)
+    places: Array  # (columns,) ascending: where in a year of `out` each column goes
 
 
 class Scratch(NamedTuple):
@@ -115,84 +115,109 @@ def widen_tile(
 
 @lean_kernel
 def finish_differences(
-    products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
+    batch: Array, tile: Tile, forcings: Forcing, into: Destination, scratch: Scratch
 ) -> None:
     """value = mean + (residual × spread + change)"""
-    years = range(len(forcing.warming))
-    for c in range(0, len(to.places), lanes.COUNT):
-        strip = _start_strip(products, tile, forcing, c, scratch.slopes)
-        _add_slopes(tile, c, scratch.slopes)
-        for year in years:
-            _locate(load(products[year], c) * strip.score_scale, strip, scratch, year)
-        for year in years:
-            value = _look_up(strip, scratch, year) * _spread_factor(strip, forcing.warming[year])
-            if forcing.with_response:
-                change = forcing.offset[year] + strip.mean_error
-                change = _plus_terms(change, scratch.slopes, 0, forcing.terms[year])
-                value = strip.mean + (value + change)  # the mean last, to be rounded to only once
-            _keep(value, products, year, c)
-    _deliver(products, to)
+    years = range(forcings.warming.shape[1])
+    for member in range(len(batch)):
+        products, forcing, to = _of_member(member, batch, forcings, into)
+        for c in range(0, len(to.places), lanes.COUNT):
+            strip = _start_strip(products, tile, forcing, c, scratch.slopes)
+            _add_slopes(tile, c, scratch.slopes)
+            for year in years:
+                _locate(load(products[year], c) * strip.score_scale, strip, scratch, year)
+            for year in years:
+                value = _look_up(strip, scratch, year) * _spread_factor(
+                    strip, forcing.warming[year]
+                )
+                if forcing.with_response:
+                    change = forcing.offset[year] + strip.mean_error
+                    change = _plus_terms(change, scratch.slopes, 0, forcing.terms[year])
+                    value = strip.mean + (
+                        value + change
+                    )  # the mean last, to be rounded to only once
+                _keep(value, products, year, c)
+        _deliver(products, to)
 
 
 @lean_kernel
 def finish_factors(
-    products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
+    batch: Array, tile: Tile, forcings: Forcing, into: Destination, scratch: Scratch
 ) -> None:
     """value = residual × mean × (1 + change) × (1 + error)"""
-    years = range(len(forcing.warming))
-    for c in range(0, len(to.places), lanes.COUNT):
-        strip = _start_strip(products, tile, forcing, c, scratch.slopes)
-        least_wet = load(tile.least_wet, c)
-        dry_score = load(tile.dry_score, c)
-        for year in years:
-            _locate(load(products[year], c) * strip.score_scale, strip, scratch, year)
-        for year in years:
-            z = load(products[year], c) * strip.score_scale
-            wet = _larger(_look_up(strip, scratch, year), least_wet)
-            widening = _spread_factor(strip, forcing.warming[year]) - ONE
-            wet = _larger(wet + widening * (wet - ONE), ZERO)
-            value = if_greater(z, dry_score, wet, ZERO)
-            terms = forcing.terms[year]
-            if forcing.with_response:
-                relative = ONE + _plus_terms(lanes.every(ZERO), tile.slopes, c, terms)
-                relative = if_greater(HALF, relative, QUARTER / (ONE - relative), relative)
-                value = value * (strip.mean * relative)
-            if len(forcing.error_multiples):
-                error = _plus_terms(strip.mean_error, scratch.slopes, 0, terms)
-                value = value * (ONE + _held(error, -LARGEST_ERROR, LARGEST_ERROR))
-            _keep(value, products, year, c)
-    _deliver(products, to)
+    years = range(forcings.warming.shape[1])
+    for member in range(len(batch)):
+        products, forcing, to = _of_member(member, batch, forcings, into)
+        for c in range(0, len(to.places), lanes.COUNT):
+            strip = _start_strip(products, tile, forcing, c, scratch.slopes)
+            least_wet = load(tile.least_wet, c)
+            dry_score = load(tile.dry_score, c)
+            for year in years:
+                _locate(load(products[year], c) * strip.score_scale, strip, scratch, year)
+            for year in years:
+                z = load(products[year], c) * strip.score_scale
+                wet = _larger(_look_up(strip, scratch, year), least_wet)
+                widening = _spread_factor(strip, forcing.warming[year]) - ONE
+                wet = _larger(wet + widening * (wet - ONE), ZERO)
+                value = if_greater(z, dry_score, wet, ZERO)
+                terms = forcing.terms[year]
+                if forcing.with_response:
+                    relative = ONE + _plus_terms(lanes.every(ZERO), tile.slopes, c, terms)
+                    relative = if_greater(HALF, relative, QUARTER / (ONE - relative), relative)
+                    value = value * (strip.mean * relative)
+                if len(forcing.error_multiples):
+                    error = _plus_terms(strip.mean_error, scratch.slopes, 0, terms)
+                    value = value * (ONE + _held(error, -LARGEST_ERROR, LARGEST_ERROR))
+                _keep(value, products, year, c)
+        _deliver(products, to)
 
 
 @lean_kernel
 def finish_bounded(
-    products: Array,
+    batch: Array,
     tile: Tile,
-    forcing: Forcing,
-    to: Destination,
+    forcings: Forcing,
+    into: Destination,
     scratch: Scratch,
     lowest: np.float32,
     highest: np.float32,
 ) -> None:
     """value = table(mean + change + z × size). The residual is z itself."""
-    years = range(len(forcing.warming))
-    for c in range(0, len(to.places), lanes.COUNT):
-        strip = _start_strip(products, tile, forcing, c, scratch.slopes)
-        _add_slopes(tile, c, scratch.slopes)
-        size = load(tile.spread_size, c)
-        for year in years:
-            z = load(products[year], c) * strip.score_scale
-            score = z * size + (strip.mean + strip.mean_error)
-            _locate(
-                _plus_terms(score, scratch.slopes, 0, forcing.terms[year]), strip, scratch, year
-            )
-        for year in years:
-            if forcing.with_response:
-                value = _held(_look_up(strip, scratch, year), lowest, highest)
-            else:
-                value = load(products[year], c) * strip.score_scale
-            _keep(value, products, year, c)
-    _deliver(products, to)
+    years = range(forcings.warming.shape[1])
+    for member in range(len(batch)):
+        products, forcing, to = _of_member(member, batch, forcings, into)
+        for c in range(0, len(to.places), lanes.COUNT):
+            strip = _start_strip(products, tile, forcing, c, scratch.slopes)
+            _add_slopes(tile, c, scratch.slopes)
+            size = load(tile.spread_size, c)
+            for year in years:
+                z = load(products[year], c) * strip.score_scale
+                score = z * size + (strip.mean + strip.mean_error)
+                _locate(
+                    _plus_terms(score, scratch.slopes, 0, forcing.terms[year]), strip, scratch, year
+                )
+            for year in years:
+                if forcing.with_response:
+                    value = _held(_look_up(strip, scratch, year), lowest, highest)
+                else:
+                    value = load(products[year], c) * strip.score_scale
+                _keep(value, products, year, c)
+        _deliver(products, to)
+
+
+@lean_kernel
+def _of_member(
+    member: int, batch: Array, forcings: Forcing, into: Destination
+) -> tuple[Array, Forcing, Destination]:
+    """Return one member's part of each: their arrays, without the axis of members."""
+    forcing = Forcing(
+        forcings.terms[member],
+        forcings.offset[member],
+        forcings.warming[member],
+        forcings.error_multiples,
+        forcings.with_response,
+    )
+    return batch[member], forcing, Destination(into.out[member], into.places)
 
 
 @lean_kernel
@@ -268,11 +293,11 @@ def _deliver(values: Array, to: Destination) -> None:
     side_by_side = places[-1] - places[0] == len(places) - 1
     for year in range(len(to.out)):
         if side_by_side:  # a plain copy vectorises
-            row = to.out[year, to.month, places[0] :]
+            row = to.out[year, places[0] :]
             for c in range(len(places)):
                 row[c] = values[year, c]
         else:
-            row = to.out[year, to.month]
+            row = to.out[year]
             for c in range(len(places)):
                 row[np.uint64(places[c])] = values[year, c]
 

@@ -9,15 +9,16 @@ much like 1998, and a drought or an El Niño runs its course. The years that han
 on form a *chain*.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from math import sqrt
 
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.kernels.compiling import kernel
+from emulator.kernels.compiling import kernel, lean_kernel
 
 # Along a chain, ξ(t+1, s+1) = 2ρ·ξ(t, s) - ρ²·ξ(t-1, s-1) + INNOVATION·ε, with unit variance.
 RHO = 0.87
@@ -52,37 +53,41 @@ class Chains:
         predecessor[depth == 1] = -1
         return cls(predecessor, int(depth.max()))
 
-    @property
+    @cached_property
     def _normals_per_row(self) -> int:
         """One for each sample, and one more for each head, which also needs a year before."""
         return len(self.predecessor) + int(np.count_nonzero(self.predecessor < 0))
 
-    def draw(self, seed: int, member: int, years: range) -> Array:
-        """Return whole-number multipliers (years, samples), as float64.
+    def draw(self, seed: int, members: Sequence[int], years: range) -> Array:
+        """Return whole-number multipliers (members, years, samples), as float64.
 
         The noise belongs to the calendar year. The recursion starts one longest chain early, by
         when every chain has restarted, so any window of years is exactly a slice of a longer one.
         """
         samples = len(self.predecessor)
-        first_block = (years.start - self.longest + 1) // BLOCK
-        last_block = (years.stop - 1) // BLOCK
-        noise = np.empty((BLOCK, self._normals_per_row))
-        now = np.zeros(samples)
-        before = np.zeros(samples)
-        out = np.empty((len(years), samples))
-        for block in range(first_block, last_block + 1):
+        start = years.start - self.longest + 1
+        noise = np.empty((len(members), BLOCK, self._normals_per_row))
+        state = np.zeros((len(members), 2, samples))
+        out = np.empty((len(members), len(years), samples))
+        for block in range(start // BLOCK, (years.stop - 1) // BLOCK + 1):
+            first_year = block * BLOCK
+            rows = min(BLOCK, years.stop - first_year)
             key = block % 2**32  # blocks before year 0 wrap around
-            random_stream(seed, member, key).standard_normal(out=noise)
-            _advance(noise, self.predecessor, now, before, out, block * BLOCK - years.start)
+            for member, own in zip(members, noise, strict=True):
+                random_stream(seed, member, key).standard_normal(out=own[:rows])
+            first_row = max(0, start - first_year)
+            _advance(noise, first_row, rows, self.predecessor, state, out, first_year - years.start)
         return out
 
-    def draw_smooth(self, seed: int, member: int, rows: int) -> Array:
-        """Return whole numbers (rows, samples) like `draw`'s, but smooth along each chain."""
-        random = random_stream(seed, member, 0, 0)  # a key of three numbers, unlike any year's
-        noise = random.standard_normal((rows, self._normals_per_row))
-        out = np.empty((rows, len(self.predecessor)))
-        _along_chains(noise, self.predecessor, out)
-        return np.asarray(np.rint(out * UNIT))
+    def draw_smooth(self, seed: int, members: Sequence[int], rows: int) -> Array:
+        """Return whole numbers (members, rows, samples) like `draw`'s, but smooth along chains."""
+        noise = np.empty((len(members), rows, self._normals_per_row))
+        for member, own in zip(members, noise, strict=True):
+            # A key of three numbers, unlike any year's.
+            random_stream(seed, member, 0, 0).standard_normal(out=own)
+        out = np.empty((len(members) * rows, len(self.predecessor)))
+        _along_chains(noise.reshape(len(out), -1), self.predecessor, out)
+        return np.asarray(np.rint(out * UNIT)).reshape(len(members), rows, -1)
 
 
 def random_stream(seed: int, *key: int) -> np.random.Generator:
@@ -106,26 +111,36 @@ def smoothed_power(predecessor: Array, series: Array) -> Array:
 
 @kernel
 def _advance(
-    noise: Array, predecessor: Array, now: Array, before: Array, out: Array, first_row: int
+    noise: Array, first: int, stop: int, predecessor: Array, state: Array, out: Array, offset: int
 ) -> None:
-    """Step the multipliers through a block of years. Those that lie within `out` are stored."""
-    samples = len(predecessor)
-    for year in range(len(noise)):
-        spare = noise.shape[1]
-        # Downwards, so that a predecessor still holds last year's state when it is read.
-        for sample in range(samples - 1, -1, -1):
-            earlier = predecessor[sample]
-            fresh = noise[year, sample]
-            if earlier < 0:
-                spare -= 1
-                now[sample] = fresh
-                before[sample] = LAG_1 * fresh + UNEXPLAINED * noise[year, spare]
-            else:
-                now[sample] = _step(now[earlier], before[earlier], fresh)
-                before[sample] = now[earlier]
-        if 0 <= first_row + year < len(out):
-            for sample in range(samples):
-                out[first_row + year, sample] = np.rint(now[sample] * UNIT)
+    """Step each member's multipliers through the years `first` to `stop` of a block of `noise`.
+
+    state: (members, 2, samples), the multipliers now and a year before.
+    offset: the row of `out` at which the block starts. The years that lie within `out` are stored.
+    """
+    for member in range(len(noise)):
+        now, before = state[member, 0], state[member, 1]
+        for year in range(first, stop):
+            _next_year(noise[member, year], predecessor, now, before)
+            if offset + year >= 0:
+                for sample in range(len(now)):
+                    out[member, offset + year, sample] = np.rint(now[sample] * UNIT)
+
+
+@lean_kernel
+def _next_year(noise: Array, predecessor: Array, now: Array, before: Array) -> None:
+    spare = len(noise)
+    # Downwards, so that a predecessor still holds last year's state when it is read.
+    for sample in range(len(predecessor) - 1, -1, -1):
+        earlier = predecessor[sample]
+        fresh = noise[sample]
+        if earlier < 0:
+            spare -= 1
+            now[sample] = fresh
+            before[sample] = LAG_1 * fresh + UNEXPLAINED * noise[spare]
+        else:
+            now[sample] = _step(now[earlier], before[earlier], fresh)
+            before[sample] = now[earlier]
 
 
 @kernel

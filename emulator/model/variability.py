@@ -8,7 +8,7 @@ wave by a random phase gives a new series with the same spectrum, and so the sam
 the length of the run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -29,8 +29,8 @@ class Record:
 
 
 class Variability(Protocol):
-    def weights(self, seed: int, member: int, years: range) -> Array:
-        """Return (years, modes) in float64, in the units of the stored modes."""
+    def weights(self, seed: int, members: Sequence[int], years: range) -> Array:
+        """Return (members, years, modes) in float64, in the units of the stored modes."""
         ...
 
 
@@ -40,8 +40,8 @@ class Multipliers:
 
     record: Record
 
-    def weights(self, seed: int, member: int, years: range) -> Array:
-        weights = eofs.weigh(self.record.chains.draw(seed, member, years), self.record.modes)
+    def weights(self, seed: int, members: Sequence[int], years: range) -> Array:
+        weights = eofs.weigh(self.record.chains.draw(seed, members, years), self.record.modes)
         weights /= multipliers.UNIT
         return weights
 
@@ -53,10 +53,11 @@ class Phases:
     record: Record
     shared: bool
 
-    def weights(self, seed: int, member: int, years: range) -> Array:
+    def weights(self, seed: int, members: Sequence[int], years: range) -> Array:
         modes = self.record.modes
         series = modes[np.array(self.record.runs)] * np.sqrt(len(modes))
-        return randomise(series, self.shared, multipliers.random_stream(seed, member))
+        streams = (multipliers.random_stream(seed, member) for member in members)
+        return np.array([randomise(series, self.shared, stream) for stream in streams])
 
 
 def randomise(series: Array, shared: bool, random: np.random.Generator) -> Array:
