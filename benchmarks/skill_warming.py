@@ -5,6 +5,7 @@
 spread change  The log of the sd in the last third of the years over that in the first, for each
                cell and month. Its rms error against the held-out runs, over the globe and poleward
                of 60 degrees. Sampling alone gives about 0.16, and 0.10 on ipsl-annual.
+rain change    The slope of rain on the global mean: of its own global mean, and its rms error.
 stabilisation  After training on ssp126 to 2200: the rms error of 20-year means in 2201-2300, in sd
                of a year.
 global means   Their sd between members, beside that between two runs of the ESM.
@@ -53,6 +54,24 @@ def print_spread_change(name, case, settings):
         print(f"spread change {name:14}{variable:4} {globe:.3f}, polar {polar:.3f}")
 
 
+def print_rain_change(name, case, settings):
+    """Compare the slopes of rain on the global mean, in % of the global mean rain per K."""
+    years, driver = case.driver()
+    area = np.cos(np.radians(case.cells()[0]))
+    area /= area.sum()
+    real = np.mean([run["pr"] for run in case.held_out_runs()], 0, dtype="f8")
+    forced = emulator.train(case.training_files(), **settings).forced(series(years[0], driver))
+    warming = driver - driver.mean()
+    weights = 100 * warming / (warming @ warming) / (real.mean((0, 1)) @ area)
+    ours, esm = (np.tensordot(weights, x, 1) for x in (forced.pr.values.reshape(real.shape), real))
+    miss = ours - esm
+    print(
+        f"rain change   {name:14}{ours.mean(0) @ area:.2f}, the ESM {esm.mean(0) @ area:.2f}; "
+        f"error by year {np.sqrt(miss.mean(0) ** 2 @ area):.1f}, "
+        f"by month {np.sqrt((miss**2).mean(0) @ area):.1f}"
+    )
+
+
 def print_stabilisation(folder, settings):
     run = xr.load_dataset(next((folder / "stabilisation").glob("*.nc")), decode_times=CFTIME)
     area = np.cos(np.radians(run.lat))
@@ -92,6 +111,8 @@ def main():
     quietly()
     for name, case in cases.items():
         print_spread_change(name, case, settings)
+        if "pr" in case.variables:
+            print_rain_change(name, case, settings)
     print_stabilisation(args.data, settings)
 
     ipsl = cases["ipsl-annual"]

@@ -29,20 +29,47 @@ def links(runs):
     return found
 
 
-def fit_response(values, g, predecessors, ratio):
-    """Return one column's forced response, as a function of the global mean in K."""
-    n, mean = len(values), values.mean()
-    if ratio and (mean == 0 or values.sum() ** 2 / (values**2).sum() < 20):
-        return lambda driver: np.full(len(driver), mean)
-    target = values / mean if ratio else values
-    q, r = np.linalg.qr(np.vander(g - g.mean(), 3, increasing=True))
-    b = q.T @ target
-    left = target - q @ b
+def wet_samples(values):
+    """Return (Σv)²/Σv² of the totals of independent months (samples, months)."""
+    squared_mean = values.mean(0).sum() ** 2
+    return len(values) * squared_mean / (squared_mean + values.var(0).sum()) if squared_mean else 0
+
+
+def regress(values, q, predecessors):
+    """Return the coefficients of one column on orthonormal terms, and their squared error."""
+    b = q.T @ values
+    left = values - q @ b
     lagged = np.mean([left[later] * left[earlier] for later, earlier in predecessors.items()])
     memory = np.clip(lagged / np.mean(left**2), 0, 0.8)
-    error = (left**2).sum() / (n - 3) * (1 + memory) / (1 - memory)
-    for term in (1, 2) if ratio else (2,):
-        b[term] *= max(0, 1 - error / b[term] ** 2)
+    return b, (left**2).sum() / (len(values) - 3) * (1 + memory) / (1 - memory)
+
+
+def rain_slopes(cell, q, predecessors):
+    """Return each month's coefficient of warming. They add up to that of the annual total."""
+    means = cell.mean(0)
+    total = q[:, 1] @ cell.sum(1)
+    kept = np.zeros(len(means))
+    for month, values in enumerate(cell.T):
+        b, error = regress(values, q, predecessors)
+        departure = b[1] - total * means[month] / means.sum()
+        if wet_samples(values[:, None]) >= 20 and departure**2 > error:
+            kept[month] = departure - error / departure
+    return kept + (total - kept.sum()) * means / means.sum()
+
+
+def fit_response(cell, month, g, predecessors, ratio):
+    """Return the forced response of one month of a cell (samples, months), as a function of g."""
+    values = cell[:, month]
+    mean = values.mean()
+    if ratio and (mean == 0 or wet_samples(cell) < 20):
+        return lambda driver: np.full(len(driver), mean)
+    q, r = np.linalg.qr(np.vander(g - g.mean(), 3, increasing=True))
+    b, error = regress(values, q, predecessors)
+    b[2] *= max(0, 1 - error / b[2] ** 2)
+    if ratio:
+        b[1] = rain_slopes(cell, q, predecessors)[month]
+        b[2] *= wet_samples(values[:, None]) >= 20
+        b /= mean
     trust = np.ptp(g) ** 2 / (np.ptp(g) ** 2 + 1.5**2)
     slope_outside = trust * b[1] / r[1, 1] + (1 - trust) * (0 if ratio else 1)
 
@@ -136,16 +163,20 @@ class Column:
 
 
 class Model:
-    """values: (samples, columns). runs: lists of samples. means: each run's raw global mean."""
+    """values: (samples, variables, months, cells). runs: their samples. means: their raw g."""
 
     def __init__(self, values, ratios, runs, means, knots=64, smoothing=50):
         self.samples, self.predecessors = len(values), links(runs)
         held, smoothed = np.concatenate(runs), np.concatenate([smooth(m, smoothing) for m in means])
         self.g = np.array([smoothed[held == sample].mean() for sample in range(self.samples)])
-        self.columns = [self._fit(*pair, knots) for pair in zip(values.T, ratios, strict=True)]
+        self.columns = [
+            self._fit(values[:, variable, :, cell], month, ratios[variable], knots)
+            for variable, month, cell in np.ndindex(values.shape[1:])
+        ]
 
-    def _fit(self, values, ratio, knots):
-        n, response = self.samples, fit_response(values, self.g, self.predecessors, ratio)
+    def _fit(self, cell, month, ratio, knots):
+        n, response = self.samples, fit_response(cell, month, self.g, self.predecessors, ratio)
+        values = cell[:, month]
         fitted = response(self.g)
         residuals = values / fitted if ratio else (values - fitted) * np.sqrt(n / (n - 2))
         # Ranks and ties are those of float32, the precision of the data.

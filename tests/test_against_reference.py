@@ -35,9 +35,10 @@ def pair(request):
         data.global_mean[name].values += weather
     high, low = (matrix(run, length) for run in data.runs.values())
     runs = [list(range(length)), [*range(HISTORY), *range(length, length + YEARS)]]
-    ratios = np.repeat([False, True], high.shape[1] // 2)
+    months = run.sizes["time"] // length
+    values = np.vstack([high, low[HISTORY:]]).reshape(length + YEARS, 2, months, -1)
     means = [mean.values for mean in data.global_mean.values()]
-    slow = reference.Model(np.vstack([high, low[HISTORY:]]), ratios, runs, means, smoothing=30)
+    slow = reference.Model(values, [False, True], runs, means, smoothing=30)
     fast = data.train(tolerance=TOLERANCE, smoothing=30, response="quadratic", spread="fixed")
     return SimpleNamespace(fast=fast, slow=slow, runs=runs)
 

@@ -104,7 +104,34 @@ def test_the_known_pattern_is_recovered(annual):
     per_kelvin = forced.diff("time").squeeze() / 3
     assert_allclose(per_kelvin.tas.mean("lon"), pattern(forced.lat), atol=0.2)
     rain_slope = RAIN * np.exp(RAIN_SPREAD**2 / 2) * RAIN_SLOPE
-    assert 0.4 * rain_slope < per_kelvin.pr.mean() < rain_slope  # shrunk, as it is weak
+    assert float(per_kelvin.pr.mean()) == pytest.approx(rain_slope, rel=0.15)
+
+
+def monthly_rain(mean, per_kelvin, shape):
+    """Train on noisy rain, given by calendar month. Return the forced change per K, by month."""
+    data = climate(150, (8, 10), monthly=True, warming={"run": 4})
+    run = data.runs["run"]
+    warming = (data.global_mean["run"].values - BASE)[:, None]
+    expected = mean * (1 + per_kelvin * warming)
+    noise = np.random.default_rng(0).gamma(shape, 1 / shape, (8, 10, 150, 12))
+    run.pr.values[:] = RAIN * (expected * noise).reshape(80, -1).T.reshape(run.pr.shape)
+    rain = data.train().forced(series([BASE, BASE + 4])).pr.mean(["lat", "lon"]).values
+    return (rain[12:] - rain[:12]) / 4 / (RAIN * mean)
+
+
+@pytest.mark.parametrize("per_kelvin", [-0.04, 0.02])
+def test_a_change_of_rain_that_no_month_can_prove_is_kept(per_kelvin):
+    found = monthly_rain(np.ones(12), per_kelvin, shape=2)
+    assert found.mean() == pytest.approx(per_kelvin, abs=0.003)
+
+
+def test_a_dry_season_follows_its_year_and_a_clear_departure_is_kept():
+    is_wet = np.arange(12) >= 4
+    per_kelvin = np.where(np.arange(12) < 10, -0.05, 0.15)
+    found = monthly_rain(np.where(is_wet, 1, 0.01), per_kelvin, np.where(is_wet, 20, 0.05))
+    assert found[is_wet].mean() == pytest.approx(0, abs=0.003)
+    assert_allclose(found[is_wet], per_kelvin[is_wet], atol=0.012)
+    assert_allclose(found[~is_wet], 0, atol=0.012)
 
 
 @needs_shared

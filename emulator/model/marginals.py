@@ -87,7 +87,6 @@ class Marginal(ABC):
 
     typical_residual: ClassVar[float]
     cubed_knots: ClassVar[bool] = False  # whether the tables store cube roots
-    trend_is_sure: ClassVar[bool] = True  # if not, even the linear term is shrunk
 
     def rules(self, typical: Array, design: Design, settings: Settings) -> Rules:
         """Decide how far to shrink, from the values (samples, months, cells) of typical cells."""
@@ -96,7 +95,7 @@ class Marginal(ABC):
         starts = range(0, cells, width)
         pieces = [typical[..., at : at + width].reshape(samples, -1) for at in starts]
 
-        shrinkage: list[Shrinkage] = [KeepAll() if self.trend_is_sure else JamesStein()]
+        shrinkage: list[Shrinkage] = [KeepAll()]
         if settings.shape.curved and not settings.shape.pooled:
             shrinkage.append(JamesStein())
         pooled_terms = range(len(shrinkage), design.terms.values.shape[1])
@@ -190,12 +189,12 @@ class _Residuals(Marginal):
         ranking = eofs.rank(np.ascontiguousarray(residuals.T))
         size = spread.rounded_size(ranking.ordered.std(1))
         packed = self.tabulate(ranking.ordered, rules.knots)
-        too_dry = int(np.count_nonzero(self._too_dry(regression) & (regression.mean != 0)))
+        too_dry = np.count_nonzero(self._too_dry(regression, rules.months) & (regression.mean != 0))
         return Fitted(
-            Columns(response, Spread(size, slope), packed), ranking.doubled_ranks, too_dry
+            Columns(response, Spread(size, slope), packed), ranking.doubled_ranks, int(too_dry)
         )
 
-    def _too_dry(self, regression: Regression) -> Array:
+    def _too_dry(self, regression: Regression, months: int) -> Array:
         return np.zeros(len(regression.mean), bool)
 
     def residuals(self, values: Array, response: Response, slope: Array, design: Design) -> Array:
@@ -280,18 +279,33 @@ class Factors(_Residuals):
 
     typical_residual = 1.0
     cubed_knots = True  # cube roots resolve the small values of a desert
-    trend_is_sure = False
 
-    def _too_dry(self, regression: Regression) -> Array:
-        """Mark the columns with too few wet samples for a trend. They get a constant response."""
-        total = self.samples * regression.mean
-        squares = regression.total_squares + self.samples * regression.mean**2
-        return np.asarray(divide(total**2, squares) < FEWEST_WET)
+    def _too_dry(self, regression: Regression, months: int) -> Array:
+        """Mark the columns whose totals over so many months are too seldom wet for a trend."""
+        squared_mean = _total(regression.mean, months) ** 2
+        variance = _total(regression.total_squares, months) / self.samples
+        wet_samples = self.samples * divide(squared_mean, squared_mean + variance)
+        return np.asarray(wet_samples < FEWEST_WET)
 
     def _response(self, regression: Regression, rules: Rules) -> Response:
-        shrunk = regression.shrunk(rules.term_shrinkage)
-        relative = divide(shrunk.slopes, shrunk.mean) * ~self._too_dry(regression)
-        return Response(shrunk.mean, relative).rounded()
+        """A month that is too dry for a change of its own follows the change of its year."""
+        mean = regression.mean
+        has_own = ~self._too_dry(regression, months=1)
+        slopes = regression.shrunk(rules.term_shrinkage).slopes * has_own
+        slopes[0] = self._warming_slopes(regression, rules.months, has_own)
+        relative = divide(slopes, mean) * ~self._too_dry(regression, rules.months)
+        return Response(mean, relative).rounded()
+
+    def _warming_slopes(self, regression: Regression, months: int, has_own: Array) -> Array:
+        """Keep the slope of each cell's annual total, and shrink the months' departures from it.
+
+        A weak change is within chance in any one month. Shrunk there, half of it would be lost.
+        """
+        slopes = regression.slopes[0]
+        share_of_year = divide(regression.mean, _total(regression.mean, months))
+        departures = slopes - share_of_year * _total(slopes, months)
+        kept = departures * JamesStein().share(departures, regression.variances[0]) * has_own
+        return np.asarray(kept + share_of_year * _total(slopes - kept, months))
 
     def _evaluate(self, response: Response, terms: Terms) -> Array:
         relative = response.change(terms.values)
@@ -358,6 +372,11 @@ class Factors(_Residuals):
         self, products: Array, tile: Tile, forcing: Forcing, to: Destination, scratch: Scratch
     ) -> None:
         kernels.finish_factors(products, tile, forcing, to, scratch)
+
+
+def _total(values: Array, months: int) -> Array:
+    """Give each column (months × cells,) the sum over its cell's months."""
+    return np.tile(values.reshape(months, -1).sum(0), months)
 
 
 @dataclass(frozen=True, eq=False)
