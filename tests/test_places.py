@@ -28,9 +28,21 @@ CELLS = [56, 23, 56, 0]
 MASK = xr.DataArray(np.random.default_rng(0).random(GRID.shape) < 0.5, {"lat": LAT, "lon": LON})
 
 
+def indices(lat, lon):
+    """Those of Xanthos, which count half degrees from 1."""
+    return f"{int(2 * ((lon + 180) % 360)) + 1},{int(2 * (lat + 90)) + 1}"
+
+
 def table(header, template):
     rows = (
-        template.format(n=n, lat=lat, lon=lon, west=lon - 360 * (lon > 180), south=-lat)
+        template.format(
+            n=n,
+            lat=lat,
+            lon=lon,
+            west=lon - 360 * (lon > 180),
+            south=-lat,
+            indices=indices(lat, lon),
+        )
         for n, (lat, lon) in enumerate(PLACES, 1)
     )
     return "\n".join([header, *rows])
@@ -70,8 +82,8 @@ def save(tmp_path):
         (table("", "{lon},{lat}"), None),
         (table("", "{lat} {lon}"), None),
         (table("", "{n},{lon},{lat}"), [1, 2, 3, 4]),
-        (table("", "{n},{west},{lat},7,3"), [1, 2, 3, 4]),
-        (table("", "{n:e},{west:e},{lat:e},7,3"), [1, 2, 3, 4]),
+        (table("", "{n},{west},{lat},{indices}"), [1, 2, 3, 4]),
+        (table("", "{n:e},{west:e},{lat:e},{indices}"), [1, 2, 3, 4]),
         (table("Gauges\n\nname;lon;lat;ID", "a;{lon};{lat};00{n}"), ["001", "002", "003", "004"]),
         (table("station,lat,lng", '"Ås, {n}",{lat},{lon}'), ["Ås, 1", "Ås, 2", "Ås, 3", "Ås, 4"]),
         (table("id,lat,lon", "№{n}–km²,{lat},{lon}"), [f"№{n}–km²" for n in (1, 2, 3, 4)]),
@@ -120,11 +132,13 @@ def test_a_whole_xanthos_list(save):
     np.testing.assert_array_equal(locate(grid, save("\n".join(lines)))[0], cells)
 
 
-def test_five_columns_that_need_not_be_those_of_xanthos_are_noted(save, caplog):
-    locate(GRID, save("1,280.125,45.125,7,3"))
+def test_five_columns_are_read_only_if_they_show_their_order(save, caplog):
+    assert locate(GRID, save("1,280.125,45.125,7,3"))[0].tolist() == [56]
+    assert locate(GRID, save("1,45.125,280.125,7,3"))[0].tolist() == [56]
+    assert locate(GRID, save("1,10.125,45.125,381,271"))[0].tolist() == [47]  # as in Xanthos
     assert not caplog.messages
-    assert locate(GRID, save("1,10.125,45.125,7,3"))[0].tolist() == [47]
-    assert "read as Xanthos's id, lon, lat" in caplog.text
+    with pytest.raises(EmulatorError, match="do not show which column is latitude"):
+        locate(GRID, save("1,10.125,45.125,7,3"))
 
 
 def test_places_without_data_are_listed_or_moved(caplog):

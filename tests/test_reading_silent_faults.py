@@ -143,9 +143,10 @@ def test_a_variable_lies_at_the_coordinates_that_it_names(tmp_path):
     assert_allclose(samples.runs[0].global_mean, area_mean(RUN))
 
 
-def test_longitudes_that_may_count_westward_are_noted():
+def test_longitudes_that_may_count_westward_are_refused():
     western = RUN.assign_coords(lon=RUN.lon.assign_attrs(units="degrees_west"))
-    assert noted(read_samples(western), "degrees_west", "read as degrees east")
+    with pytest.raises(EmulatorError, match="is in degrees_west, but runs from 0 to 300"):
+        read_samples(western)
     assert not read_samples(RUN.assign_coords(lon=RUN.lon.assign_attrs(units="degrees"))).notes
 
 

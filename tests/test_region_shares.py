@@ -7,6 +7,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 from shared_data import SHARED, needs_shared
 
+from emulator.core.doubts import Accepted
 from emulator.core.geometry import footprints
 from emulator.core.grid import Coordinate, Grid, unit_vectors
 from emulator.places.overlaps import box_polygons, shares_of_boxes, shares_of_polygons
@@ -162,7 +163,8 @@ def on_a_polar_grid(with_bounds=True):
 )
 def test_shares_agree_with_counting_points(case, tolerance):
     grid, lat, lon, cell = case()
-    regions = read_regions(grid, {name: shape for name, (shape, _) in SHAPES.items()})
+    shapes = {name: shape for name, (shape, _) in SHAPES.items()}
+    regions = read_regions(grid, shapes, accepted=Accepted.from_keyword("outside-domain"))
     assert regions.names == tuple(SHAPES)
     for (name, (_, holds)), found in zip(SHAPES.items(), regions.shares(grid.size), strict=True):
         counted = np.bincount(cell, holds(lat, lon)) / np.bincount(cell)

@@ -5,6 +5,7 @@ import numpy as np
 from emulator.adjust.method import Blend
 from emulator.core.arrays import Array, divide
 from emulator.core.geometry import (
+    NEXT_CELL,
     SLACK,
     are_points,
     cells_holding,
@@ -19,9 +20,6 @@ from emulator.core.grid import Grid, nearest_places, unbroken, unit_vectors
 
 CORNERS = 4
 LONE_RADIUS = 0.5  # degrees: how far a station reaches, or a cell whose size is unknown
-# In radii, from a cell's centre to its corner. Three reach across the next cell, which is about
-# how much two land masks differ along a coast.
-COASTAL_REACH = 3.0
 LEAST_WEIGHT = 0.01  # of the corners that have data. With less, distance decides.
 
 
@@ -29,8 +27,8 @@ def within_reach(grid: Grid, lat: Array, lon: Array) -> Array:
     """Mark the places that lie on the model's grid, in a cell or next to one."""
     whole = domain(grid) if grid.is_regular else None
     if whole is None:
-        return _within_radii(grid, lat, lon, COASTAL_REACH)
-    near_a_cell = _within_radii(whole.only(grid.index), lat, lon, COASTAL_REACH)
+        return _within_radii(grid, lat, lon, NEXT_CELL)
+    near_a_cell = _within_radii(whole.only(grid.index), lat, lon, NEXT_CELL)
     return np.asarray(near_a_cell & _within_radii(whole, lat, lon, 1.0))
 
 

@@ -13,6 +13,7 @@ from emulator.core.messages import EmulatorError, listing
 # Each key of `accept=`, and what the user vouches for with it.
 DOUBTS = {
     "large-bias": "the observations really are that far from the ESM",
+    "outside-domain": "the emulator's cells are meant to stand for ground outside its domain",
     "regional-mean": "a region's mean temperature is meant to stand for the globe's",
     "unlike-runs": "runs whose climates differ are meant to be trained together",
 }

@@ -11,7 +11,9 @@ is what the grid's bounds say. Without bounds it depends on the kind of grid:
 Angles are in degrees. Areas are in steradians, so that their sum shows what a grid covers.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,9 @@ SPHERE = 4 * np.pi
 KM_PER_DEGREE = 111.2
 POINT = 1e-4  # a point is a box this wide, about 10 m
 SLACK = 1.01  # a factor on distances, so that rounding decides nothing
+# In radii, from a cell's centre to its corner. Three reach across the next cell, which is about
+# how much two land masks differ along a coast.
+NEXT_CELL = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +82,7 @@ def footprints(grid: Grid, unknown: float = POINT) -> Footprints:
         place = dict(zip(grid.dims, np.unravel_index(grid.index, grid.shape), strict=True))
         rows = _halfway(lat.values, unknown) if lat_bounds is None else np.sort(lat_bounds)
         if lon_bounds is None:
-            columns = _halfway(unbroken(lon.values), unknown)
+            columns = _halfway_round(lon.values, unknown)
         else:
             columns = _eastward(lon_bounds, lon.values)
         rows = np.clip(rows, -90, 90)
@@ -277,8 +282,16 @@ def areas_from_spacing(grid: Grid) -> Array | None:
     north, east = grid.points()
     if _has_rows_and_columns(grid):
         vectors = unit_vectors(north, east).reshape(*grid.shape, 3)
-        sides = np.cross(_step_along(vectors, 0), _step_along(vectors, 1))
-        return np.ravel(np.linalg.norm(sides, axis=-1))
+        areas = np.empty(grid.shape)
+        down, across = (_kept_of_steps(vectors, axis) for axis in (0, 1))
+        for block in _blocks(vectors):
+            rows, columns = block
+            sides = np.cross(
+                _step_along(vectors[block], 0, down[rows.start : rows.stop - 1]),
+                _step_along(vectors[block], 1, across[columns.start : columns.stop - 1]),
+            )
+            areas[block] = np.linalg.norm(sides, axis=-1)
+        return areas.ravel()
     # The places of points without data may be made up.
     if lattice := _lattice(north, east) or _lattice(grid.lat, grid.lon):
         return np.asarray(_cosine(north) * np.radians(lattice.height) * np.radians(lattice.width))
@@ -345,14 +358,14 @@ def _column_widths(bounds: Array) -> Array:
     return np.asarray(_widths(bounds) / (copies[column.ravel()] if len(bounds) > 2 else 1))
 
 
-def _step_along(vectors: Array, axis: int) -> Array:
+def _step_along(vectors: Array, axis: int, kept: Array) -> Array:
     """Return each cell's side along one axis of (rows, columns, 3), as a tangent vector.
 
-    Its length is the mean of the arcs to the two neighbours.
+    Its length is the mean of the arcs to the two neighbours, of which the parts `kept` count.
     """
     chords = np.moveaxis(np.diff(vectors, axis=axis), axis, 0)
     half_chords = np.clip(np.linalg.norm(chords, axis=-1, keepdims=True) / 2, 1e-12, 1)
-    arcs = 2 * np.arcsin(half_chords) * _kept_of_steps(vectors, axis)[:, None, None]
+    arcs = 2 * np.arcsin(half_chords) * kept[:, None, None]
     arcs = np.pad(arcs, [(1, 1), (0, 0), (0, 0)], "edge")
     length = np.moveaxis(arcs[1:] + arcs[:-1], 0, axis) / 2
 
@@ -390,6 +403,17 @@ def _halfway(centres: Array, unknown: float) -> Array:
         return np.asarray(centres[:, None] + [-unknown / 2, unknown / 2])
     reach = np.pad(without_gaps(np.diff(distinct)) / 2, 1, "edge")
     return np.stack([distinct - reach[:-1], distinct + reach[1:]], axis=-1)[position]
+
+
+def _halfway_round(lon: Array, unknown: float) -> Array:
+    """Return intervals of longitude. On a global grid, the last meets the first."""
+    eastward = unbroken(lon)
+    columns = _halfway(eastward, unknown)
+    last_step = 360 - np.ptp(eastward)
+    if np.ptp(columns) < 360 - SAME_PLACE and last_step < SLACK * np.diff(columns).max():
+        columns[eastward == eastward.min(), 0] = eastward.min() - last_step / 2
+        columns[eastward == eastward.max(), 1] = eastward.max() + last_step / 2
+    return columns
 
 
 def _sound_bounds(grid: Grid, name: str) -> Array | None:
@@ -446,22 +470,25 @@ def _corners_between_centres(grid: Grid) -> Array:
     """Put each corner in the middle of the four centres around it. A gap is an edge."""
     centres = unit_vectors(grid.at_points(grid.lat_name), grid.at_points(grid.lon_name))
     corners = np.empty((*grid.shape, 4, 3))
-    for rows in _stretches(centres, 0):
-        for columns in _stretches(centres, 1):
-            block = np.ix_(rows, columns)
-            beyond = np.pad(centres[block], [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
-            nodes = beyond[:-1, :-1] + beyond[:-1, 1:] + beyond[1:, 1:] + beyond[1:, :-1]
-            nodes /= np.linalg.norm(nodes, axis=-1, keepdims=True)
-            around = [nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]]
-            corners[block] = np.stack(around, axis=2)
+    for block in _blocks(centres):
+        beyond = np.pad(centres[block], [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+        nodes = beyond[:-1, :-1] + beyond[:-1, 1:] + beyond[1:, 1:] + beyond[1:, :-1]
+        nodes /= np.linalg.norm(nodes, axis=-1, keepdims=True)
+        around = [nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]]
+        corners[block] = np.stack(around, axis=2)
     return corners.reshape(-1, 4, 3)[grid.index]
 
 
-def _stretches(vectors: Array, axis: int) -> list[Array]:
-    """Split the positions along an axis at its gaps, unless that leaves one without a neighbour."""
-    positions = np.arange(vectors.shape[axis])
-    stretches = np.split(positions, np.flatnonzero(_kept_of_steps(vectors, axis) < 1) + 1)
-    return stretches if min(map(len, stretches)) > 1 else [positions]
+def _blocks(vectors: Array) -> Iterable[tuple[slice, ...]]:
+    """Split (rows, columns, 3) at its gaps, but leave no row or column without a neighbour."""
+    stretches = []
+    for axis, length in enumerate(vectors.shape[:2]):
+        ends = [0]
+        for end in np.flatnonzero(_kept_of_steps(vectors, axis) < 1) + 1:
+            if ends[-1] + 1 < end < length - 1:
+                ends.append(int(end))
+        stretches.append([slice(*pair) for pair in pairwise([*ends, length])])
+    return product(*stretches)
 
 
 # Lists of points

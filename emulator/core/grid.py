@@ -228,8 +228,7 @@ def continuous(grid: Grid, west: float | None = None) -> tuple[Array, Grid]:
         start -= 360  # -10 to 30 reads better than 350 to 390
     shift = -360 * np.floor((degrees - start + SAME_PLACE) / 360)
 
-    # A stated range of values would no longer hold.
-    attrs = {key: value for key, value in lon.attrs.items() if not key.startswith("valid_")}
+    attrs = without_range(lon.attrs)
     moved = (degrees + shift).astype(lon.values.dtype)
     coords = grid.coords | {grid.lon_name: replace(lon, values=moved, attrs=attrs)}
     bounds_name = lon.attrs.get("bounds")
@@ -242,6 +241,11 @@ def continuous(grid: Grid, west: float | None = None) -> tuple[Array, Grid]:
     if len(lon.dims) != 1 or lon.dims == grid.coords[grid.lat_name].dims:
         return np.arange(grid.size), shifted
     return _reordered(shifted, lon.dims[0], np.argsort(moved, kind="stable"))
+
+
+def without_range(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Drop a coordinate's stated range, which no longer holds once it is renumbered."""
+    return {key: value for key, value in attrs.items() if not key.startswith("valid_")}
 
 
 def _after_widest_gap(degrees: Array) -> float:

@@ -70,11 +70,12 @@ def choose_places(grid: Grid, call: Call) -> Where:
                 f"{option('regions')} gives a mean for each region, so it goes with neither a "
                 f"list of cells, a layout nor the format npy. For fields, use {option('region')}."
             )
-        return _means_of_regions(grid, read_regions(grid, regions, call.region_names), region)
+        shares = read_regions(grid, regions, call.region_names, call.accepted)
+        return _means_of_regions(grid, shares, region)
     if cells is not None:
         if region is not None or layout == "grid":
             raise EmulatorError("A list of cells goes with neither a region nor the layout 'grid'.")
-        found, listed = locate(grid, cells, nearest=call.nearest)
+        found, listed = locate(grid, cells, nearest=call.nearest, accepted=call.accepted)
         where = Where(found, listed, layout or "cells")
     else:
         where = _in_region(grid, region, layout or "grid")

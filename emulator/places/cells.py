@@ -8,13 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.geometry import KM_PER_DEGREE, neighbours, same_cells
+from emulator.core.doubts import Accepted
+from emulator.core.geometry import (
+    KM_PER_DEGREE,
+    NEXT_CELL,
+    cells_holding,
+    domain,
+    footprints,
+    neighbours,
+    radii,
+    same_cells,
+)
 from emulator.core.grid import SAME_PLACE, Coordinate, Grid, nearest_places
-from emulator.core.messages import EmulatorError, listing, log
+from emulator.core.messages import EmulatorError, listing, log, option, switch
 from emulator.io import tables
 from emulator.io.cf.coordinates import LAT, LON, Axis
 from emulator.io.tables import Table, number, plain
 
+NEARBY = 1.0  # degrees: so little outside a model's domain is still at its edge
 FLOAT32_ERROR = 2e-5  # degrees, at a longitude of 360
 _IDS = ("id", r"\w+_id|(cell|grid|station)_?(id|code)", "cell|station|site|name")  # best first
 # 7, 7.0 or 7.0e+00, in up to nine digits. An id such as 007 stays text.
@@ -27,7 +38,9 @@ class _Columns(NamedTuple):
     id: int | None = None
 
 
-def locate(grid: Grid, cells: Any, *, nearest: bool = False) -> tuple[Array, Grid]:
+def locate(
+    grid: Grid, cells: Any, *, nearest: bool = False, accepted: Accepted | None = None
+) -> tuple[Array, Grid]:
     """Return the indices of the listed cells, in the list's order, and a grid of just those."""
     table = _cell_table(cells)
     for note in table.notes:
@@ -41,9 +54,10 @@ def locate(grid: Grid, cells: Any, *, nearest: bool = False) -> tuple[Array, Gri
         places = (f"({lat[k]:g}, {lon[k]:g}) in {table.row_word} {table.lines[k]}" for k in lost)
         raise EmulatorError(
             f"{summary}. As (lat, lon), they are {listing(places)}. Correct them, or pass "
-            "--nearest (nearest=True) to take the nearest cells that have data."
+            f"{switch('nearest')} to take the nearest cells that have data."
         )
     if lost.size:
+        _refuse_outside_domain(table.name, grid, lat[lost], lon[lost], accepted or Accepted())
         found[lost], arcs = nearest_places(grid.lat, grid.lon, lat[lost], lon[lost])
         log.warning(f"{summary}, and moved up to {arcs.max() * KM_PER_DEGREE:,.0f} km to one.")
     listed = grid.listed(found)
@@ -66,7 +80,7 @@ def _cell_table(cells: Any) -> Table:
         return tables.frame_table(cells, "The DataFrame of cells")
     pairs = np.array(list(cells) if np.iterable(cells) else [], object)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
-        raise EmulatorError("--cells (cells=) takes a file, a DataFrame or (lat, lon) pairs.")
+        raise EmulatorError(f"{option('cells')} takes a file, a DataFrame or (lat, lon) pairs.")
     return Table(
         "The list of cells",
         header=["lat", "lon"],
@@ -103,12 +117,10 @@ def _unnamed_columns(table: Table) -> _Columns:
     is_whole = (values % 1 == 0).all(axis=1)
     beyond_90 = (np.abs(values) > 90).any(axis=1)
     if len(values) == 5 and is_whole[[0, 3, 4]].all():
-        if not beyond_90[1]:
-            log.warning(
-                f"{table.name} has no header, and was read as Xanthos's id, lon, lat and two "
-                "indices. If that is wrong, add a first line that names the columns."
-            )
-        return _Columns(id=0, lon=1, lat=2)
+        if beyond_90[1] or _has_indices_of_xanthos(values):
+            return _Columns(id=0, lon=1, lat=2)
+        if beyond_90[2]:
+            return _Columns(id=0, lat=1, lon=2)
     counts_rows = is_whole[0] and (np.diff(values[0]) == 1).all()
     has_ids = len(values) == 3 and (counts_rows or np.isnan(values[0]).all())
     if len(values) == 2 or has_ids:
@@ -123,6 +135,33 @@ def _unnamed_columns(table: Table) -> _Columns:
         f"{table.place(0)}: with no header, the values do not show which column is latitude and "
         "which longitude. Add a first line that names them, such as lat,lon or id,lon,lat."
     )
+
+
+def _has_indices_of_xanthos(values: Array) -> bool:
+    """Xanthos lists id, lon and lat, and then counts half degrees from 180°W and from 90°S."""
+    _, lon, lat, column, row = values
+    return np.array_equal([column, row], np.ceil([2 * (lon + 180), 2 * (lat + 90)]))
+
+
+def _refuse_outside_domain(
+    source: str, grid: Grid, lat: Array, lon: Array, accepted: Accepted
+) -> None:
+    """The nearest cell may stand in for an island or a coast, but not for another continent."""
+    whole = domain(grid)
+    if whole is None:
+        return
+    inside = cells_holding(whole, footprints(whole), lat, lon) >= 0
+    cell, distance = nearest_places(grid.lat, grid.lon, lat, lon)
+    reach = np.maximum(NEXT_CELL * radii(grid, footprints(grid))[cell], NEARBY)
+    far = np.flatnonzero(~inside & (distance > reach))
+    if far.size:
+        places = (f"({lat[k]:g}, {lon[k]:g})" for k in far)
+        accepted.refuse_unless(
+            "outside-domain",
+            f"{source}: as (lat, lon), {listing(places)} would be up to "
+            f"{distance[far].max() * KM_PER_DEGREE:,.0f} km from the nearest cell, outside the "
+            f"emulator's {grid.extent()}. Correct them, or leave them out.",
+        )
 
 
 def _match(grid: Grid, lat: Array, lon: Array) -> Array:

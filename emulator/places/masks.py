@@ -15,8 +15,16 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from emulator.core.arrays import Array
-from emulator.core.geometry import POINT, ROUNDED, Boxes, footprints, neighbours, same_places
+from emulator.core.arrays import Array, divide
+from emulator.core.geometry import (
+    POINT,
+    ROUNDED,
+    Boxes,
+    cells_holding,
+    footprints,
+    neighbours,
+    same_places,
+)
 from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError, listing, log, option
 from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, find_axis
@@ -218,7 +226,7 @@ def read_marks(mask: Mask) -> Marks:
     if field.ndim == len(dims) + 1:
         names = _names_along(source, mask.dataset, field.dims[0])
         return _of_fractions(source, dict(zip(names, field, strict=True)), dims)
-    if field.ndim == len(dims) and _holds_labels(field):
+    if field.ndim == len(dims) and _holds_labels(source, field):
         return _of_labels(source, field)
     return _of_fractions(source, {name: field}, dims)
 
@@ -252,12 +260,19 @@ def _of_fractions(source: str, fields: dict[str, xr.DataArray], dims: tuple[Any,
     return Marks(list(fields), sparse.hstack(columns).tocsr())
 
 
-def _holds_labels(field: xr.DataArray) -> bool:
+def _holds_labels(source: str, field: xr.DataArray) -> bool:
     """A field of only 0 and 1 is one region, unless its attributes name the two."""
     if field.dtype.kind not in "biuf" or "flag_meanings" in field.attrs:
         return True
     values = field.values[~np.isnan(field.values)].astype("f8")
-    return bool((values == values.round()).all() and not np.isin(values, [0, 1]).all())
+    is_binary = np.isin(values, [0, 1]).all()
+    if is_binary and values.size < field.size and (values == 0).any():
+        raise EmulatorError(
+            f"{source} holds both 0 and missing values, so 0 could be a region or lie outside. If "
+            "it is a region, add 1 to the labels, or name them in flag_values and flag_meanings. "
+            "Otherwise make the missing values 0, with `.fillna(0)` or `cdo setmisstoc,0`."
+        )
+    return bool((values == values.round()).all() and not is_binary)
 
 
 def _of_labels(source: str, field: xr.DataArray) -> Marks:
@@ -340,24 +355,34 @@ def shares_of_marks(grid: Grid, mask: Mask, marks: Marks) -> Regions:
     return Regions.from_overlaps(marks.names, table.col, table.row, table.data)
 
 
-def _by_area(grid: Grid, boxes: Boxes, own: Grid) -> Any:
-    """Return the share (cells, the mask's points) that each box of the mask has of each cell.
+def parts_within(domain: Grid, mask: Mask, marks: Marks) -> Array:
+    """Return the part (regions,) of each region's area that lies in the cells of `domain`."""
+    own = mask.grid
+    if own is None:
+        return np.ones(len(marks.names))
+    ground = footprints(domain)
+    theirs = footprints(own)
+    if own.is_regular and isinstance(ground, Boxes) and isinstance(theirs, Boxes):
+        by_row, by_column = _overlaps(theirs, ground)
+        inside = by_row.sum(1)[theirs.row] * by_column.sum(1)[theirs.column]
+    else:
+        inside = cells_holding(domain, ground, own.lat, own.lon) >= 0
+    shares = marks.shares[own.index].T
+    return divide(shares @ (theirs.areas * inside), shares @ theirs.areas)
 
-    Boxes overlap by the product of their overlaps in latitude and in longitude.
-    """
+
+def _by_area(grid: Grid, boxes: Boxes, own: Grid) -> Any:
+    """Return the share (cells, the mask's points) that each box of the mask has of each cell."""
     theirs = footprints(own)
     assert isinstance(theirs, Boxes)
-    rows = theirs.rows
-    columns = theirs.columns
     lat = own.coords[own.lat_name].values
     lon = own.coords[own.lon_name].values
-    by_row = _shares(np.sin(np.radians(boxes.rows)), np.sin(np.radians(rows)))
-    by_column = sum(_shares(boxes.columns, columns + turn) for turn in (-360, 0, 360))
+    by_row, by_column = _overlaps(boxes, theirs)
     # A mask that holds both -180 and 180 has that column twice.
     _, meridian, repeats = np.unique(lon % 360, return_inverse=True, return_counts=True)
     by_column = by_column / repeats[meridian]
-    by_row = _snapped(by_row, boxes.rows, boxes.row, grid.lat, rows, lat)
-    by_column = _snapped(by_column, boxes.columns, boxes.column, grid.lon, columns, lon)
+    by_row = _snapped(by_row, boxes.rows, boxes.row, grid.lat, theirs.rows, lat)
+    by_column = _snapped(by_column, boxes.columns, boxes.column, grid.lon, theirs.columns, lon)
     strips = sparse.coo_array(by_row[boxes.row])  # (cells, the mask's rows)
     pieces = sparse.coo_array(by_column[boxes.column[strips.row]])  # (strips, the mask's columns)
     cell = strips.row[pieces.row]
@@ -366,12 +391,20 @@ def _by_area(grid: Grid, boxes: Boxes, own: Grid) -> Any:
     return sparse.csr_array(entries, shape=(grid.size, len(lat) * len(lon)))
 
 
+def _overlaps(ours: Boxes, theirs: Boxes) -> tuple[Array, Array]:
+    """Return the `_shares` of rows, and those of columns. Boxes overlap by their product."""
+    by_row = _shares(np.sin(np.radians(ours.rows)), np.sin(np.radians(theirs.rows)))
+    by_column = [_shares(ours.columns, theirs.columns + turn) for turn in (-360, 0, 360)]
+    return by_row, np.sum(by_column, axis=0)
+
+
 def _shares(ours: Array, theirs: Array) -> Array:
     """Return the part (ours, theirs) of each of our intervals that each of theirs covers."""
     starts = np.maximum.outer(ours[:, 0], theirs[:, 0])
     ends = np.minimum.outer(ours[:, 1], theirs[:, 1])
     shares = (ends - starts) / np.diff(ours)
-    return np.where(shares > SLIVER, shares, 0.0)
+    least = np.minimum(SLIVER, np.diff(theirs).T / np.diff(ours) / 4)  # a tiny pixel counts too
+    return np.where(shares > least, shares, 0.0)
 
 
 def _snapped(

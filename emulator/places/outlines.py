@@ -14,23 +14,39 @@ from emulator.core.arrays import Array
 Outline = Any  # a shapely Polygon or MultiPolygon, in degrees
 AT_POLE = 89.9  # degrees of latitude, beyond which an edge may run any way round
 FULL_WIDTH = 359.5  # degrees of longitude
-SURELY_ACROSS = 270  # degrees: so long an edge is a short one across the date line
+WIDEST_BAND = 270  # degrees: a longer edge is likelier a short one across the date line
+LONGEST_STEP = 45  # degrees, between the points of a detailed outline
 
 
-def jumps(lon: Array, lat: Array) -> Array:
+def jumps(lon: Array, lat: Array, *, clockwise: bool, may_jump: bool) -> Array | None:
     """Mark the edges of a closed ring that are meant the short way round, across the map's edge.
 
-    An edge from 170 to -170 is one. But a ring may also be a wide band, such as the tropics.
+    An edge from 170 to -170 may be one, or may belong to a wide band. Where both readings give a
+    sound outline, its length and the ring's direction must agree. Return None if they do not.
+
+    clockwise: whether the source's custom is to have the inside on the right.
+    may_jump: False where edges are as drawn by definition, so that a jump would be a mistake.
     """
     lengths = np.abs(np.diff(lon))
     along_pole = np.minimum(np.abs(lat[1:]), np.abs(lat[:-1])) >= AT_POLE
     is_long: Array = (lengths > 180) & ~along_pole
-    if not is_long.any() or not shapely.is_valid(shapely.polygons(np.stack([lon, lat], -1))):
+    drawn = shapely.polygons(np.stack([lon, lat], -1))
+    if not is_long.any() or not shapely.is_valid(drawn):
         return is_long
     at_side = (lon == lon.min()) | (lon == lon.max())
     has_side = np.any(at_side[1:] & (lengths == 0) & (np.diff(lat) != 0))
-    is_band = (lengths <= SURELY_ACROSS) | ((lengths >= FULL_WIDTH) & has_side)
-    return np.zeros_like(is_long) if is_band[is_long].all() else is_long
+    long = lengths[is_long]
+    longest_other = lengths[lengths <= 180].max(initial=0)
+    is_one_more_step = 360 - long.min() <= 3 * longest_other <= 3 * LONGEST_STEP
+    if not has_side and (long.min() >= FULL_WIDTH or is_one_more_step):
+        return is_long
+
+    runs_as_drawn = shapely.is_ccw(drawn.exterior) != clockwise
+    ends_at_date_line = (np.abs(lon[1:]) == 180) | (np.abs(lon[:-1]) == 180)
+    is_band = (lengths <= WIDEST_BAND) | ends_at_date_line
+    if long.min() >= FULL_WIDTH or (runs_as_drawn and is_band[is_long].all()):
+        return np.zeros_like(is_long)
+    return is_long if may_jump and not runs_as_drawn and long.min() > WIDEST_BAND else None
 
 
 def enclosed(lon: Array, lat: Array, jumping: Array) -> Outline:

@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 import shapely
 
-from emulator.core.arrays import Array
-from emulator.core.geometry import POINT, Boxes, Rings, footprints
+from emulator.core.arrays import Array, divide
+from emulator.core.geometry import POINT, Boxes, Rings, footprints, heights
 from emulator.core.grid import Grid, Regions, lat_lon_of
 from emulator.places import outlines
 from emulator.places.outlines import Outline
 from emulator.places.shapes import Shapes
 
-SLIVER = 1e-7  # of a cell: a smaller share is rounding, where an outline follows a cell's edge
+# Of a cell or a region, whichever is smaller. Less is rounding, where the two share an edge.
+SLIVER = 1e-7
 SPARSEST = 200  # boxes of a lattice for each that is a cell
 NEARLY_STRAIGHT = 3.0  # degrees of longitude over which a great circle hardly bends in the plane
 BENDS = 16  # pieces of each edge of a wider cell
@@ -21,15 +22,25 @@ LIGHT_WORK = 20_000  # points of an outline times cells that it cuts
 
 
 def shares_of_shapes(grid: Grid, shapes: Shapes) -> Regions:
-    measure = _measurer(footprints(grid))
+    """Return the share that each shape has of each cell."""
+    ground = footprints(grid)
+    measure = _measurer(ground)
+    cell_areas = ground.areas
     found = [(np.empty(0, "i8"), np.empty(0, "i8"), np.empty(0))]
-    for region, outline in enumerate(shapes.outlines):
+    for region, (outline, area) in enumerate(zip(shapes.outlines, shapes.areas, strict=True)):
         for turn in (-360, 0, 360):  # a cell on the date line reaches beyond the plane's edge
             cell, share = measure(outlines.shifted(outline, turn))
-            kept = share > SLIVER
+            kept = share * cell_areas[cell] > SLIVER * np.minimum(cell_areas[cell], area)
             share[share > 1 - SLIVER] = 1
             found.append((np.full(kept.sum(), region), cell[kept], share[kept]))
     return Regions.from_overlaps(shapes.names, *map(np.concatenate, zip(*found, strict=True)))
+
+
+def parts_within(domain: Grid, shapes: Shapes) -> Array:
+    """Return the part (regions,) of each shape's area that lies in the cells of `domain`."""
+    regions = shares_of_shapes(domain, shapes)
+    areas = regions.share * footprints(domain).areas[regions.cell]
+    return divide(np.bincount(regions.region, areas, len(shapes.names)), shapes.areas)
 
 
 def _measurer(ground: Boxes | Rings) -> Callable[[Outline], tuple[Array, Array]]:
@@ -122,9 +133,8 @@ def shares_of_boxes(outline: Outline, boxes: Boxes) -> tuple[Array, Array]:
     bottom, top = np.searchsorted(parallels, boxes.rows)[row].T
     left, right = np.searchsorted(meridians, boxes.columns)[column].T
     inside = totals[top, right] - totals[top, left] - totals[bottom, right] + totals[bottom, left]
-    heights = np.diff(np.sin(np.radians(boxes.rows)))[row, 0]
     widths = np.diff(np.radians(boxes.columns))[column, 0]
-    return cells, inside / (heights * widths)
+    return cells, inside / (heights(boxes.rows)[row] * widths)
 
 
 def _areas_between(outline: Outline, parallels: Array, meridians: Array) -> Array:

@@ -7,27 +7,76 @@ from contextvars import ContextVar
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.doubts import Accepted
+from emulator.core.geometry import SPHERE, domain, footprints
 from emulator.core.grid import Grid, Regions
-from emulator.core.messages import EmulatorError, counted, listing, require, warn
+from emulator.core.messages import EmulatorError, counted, listing, option, require, warn
 from emulator.io.tables import is_netcdf, local_file
-from emulator.places.masks import open_mask, read_marks, shares_of_marks
+from emulator.places import masks
+
+LEAST_WITHIN = 0.5  # of a region's area, that must lie in the model's domain
 
 
-def read_regions(grid: Grid, source: Any, names: str | None = None) -> Regions:
-    """Return the regions' shares of the cells of `grid`. `names` is a column of the shapes."""
-    if is_shapes(source):
-        require("shapely", "regions")
-        from emulator.places.overlaps import shares_of_shapes
-        from emulator.places.shapes import read_shapes
+def read_regions(
+    grid: Grid, source: Any, names: str | None = None, accepted: Accepted | None = None
+) -> Regions:
+    """Return the regions' shares of the cells of `grid`. `names` is a column of the shapes.
 
-        return shares_of_shapes(grid, read_shapes(source, names))
+    A region that lies mostly outside the model's domain gets no cells, unless that is `accepted`.
+    """
+    read = _of_shapes if is_shapes(source) else _of_mask
+    regions, within = read(grid, source, names)
+    is_partial = (within < LEAST_WITHIN - 1e-6) & ~regions.without_data()
+    if not is_partial.any():
+        return regions
+    accepted = accepted or Accepted()
+    parts = (f"{regions.names[k]} ({100 * within[k]:.2g}%)" for k in np.flatnonzero(is_partial))
+    cause = (
+        f"The emulator's domain, around {grid.extent()}, holds less than half of {listing(parts)}."
+    )
+    if "outside-domain" in accepted.keys or (is_partial | regions.without_data()).all():
+        accepted.refuse_unless("outside-domain", f"{cause} Draw the regions within it.")
+        return regions
+    warn(
+        f"{cause} Such regions count as having no data. For the mean of the part inside, pass "
+        f"{option('accept', 'outside-domain', repr(['outside-domain']))}."
+    )
+    kept = ~is_partial[regions.region]
+    return Regions(regions.names, regions.region[kept], regions.cell[kept], regions.share[kept])
+
+
+def _of_shapes(grid: Grid, source: Any, names: str | None) -> tuple[Regions, Array]:
+    """Return the regions, and the part of each that lies in the model's domain."""
+    require("shapely", "regions")
+    from emulator.places import overlaps
+    from emulator.places.shapes import read_shapes
+
+    shapes = read_shapes(source, names)
+    whole = _limited_domain(grid)
+    within = overlaps.parts_within(whole, shapes) if whole else np.ones(len(shapes.names))
+    return overlaps.shares_of_shapes(grid, shapes), within
+
+
+def _of_mask(grid: Grid, source: Any, names: str | None) -> tuple[Regions, Array]:
     if names is not None:
         raise EmulatorError(
-            "--region-names (region_names=) picks a column of shapes. A mask takes its names from "
-            "its coordinate, its variables or its attribute flag_meanings."
+            f"{option('region_names')} picks a column of shapes. A mask takes its names from its "
+            "coordinate, its variables or its attribute flag_meanings."
         )
-    with open_mask(grid, source) as mask:
-        return shares_of_marks(grid, mask, read_marks(mask))
+    with masks.open_mask(grid, source) as mask:
+        marks = masks.read_marks(mask)
+    whole = _limited_domain(grid)
+    within = masks.parts_within(whole, mask, marks) if whole else np.ones(len(marks.names))
+    return masks.shares_of_marks(grid, mask, marks), within
+
+
+def _limited_domain(grid: Grid) -> Grid | None:
+    """Return the model's domain, unless it has none or nothing can lie outside it."""
+    whole = domain(grid)
+    return whole if whole and footprints(whole).areas.sum() < 0.999 * SPHERE else None
 
 
 def is_shapes(source: Any) -> bool:

@@ -1,4 +1,7 @@
-"""Read regions that are drawn as polygons: their names, and their outlines in degrees."""
+"""Read regions that are drawn as polygons: their names, and their outlines in degrees.
+
+Each kind of source first becomes a `Layer`, a table of geometries in their own coordinates.
+"""
 
 import json
 import os
@@ -6,19 +9,21 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+import shapely.geometry
+from shapely.errors import ShapelyError
 
 from emulator.core.arrays import Array
 from emulator.core.grid import SAME_PLACE
-from emulator.core.messages import EmulatorError, listing, log, require
+from emulator.core.messages import EmulatorError, listing, log, option, require
 from emulator.io.tables import local_file, read_text
-from emulator.places.outlines import Outline, enclosed, jumps, polygons_in
+from emulator.places.outlines import FULL_WIDTH, Outline, areas, enclosed, jumps, polygons_in
 
 TEXT_SUFFIXES = (".geojson", ".json")
 SUFFIXES = (*TEXT_SUFFIXES, ".shp", ".gpkg")
@@ -29,6 +34,11 @@ class Shapes(NamedTuple):
     names: list[str]
     outlines: list[Outline]  # valid, and within ±180° of longitude
 
+    @property
+    def areas(self) -> Array:
+        """The (regions,) steradians."""
+        return areas(np.array(self.outlines, object))
+
 
 class Layer(NamedTuple):
     """Shapes as their source has them."""
@@ -37,6 +47,9 @@ class Layer(NamedTuple):
     geometries: Array  # (features,) of shapely objects, or None
     columns: dict[str, Any]  # each (features,)
     crs: Any  # None where it is not stated
+    ids: list[Any] | None = None  # (features,) what its source numbers them by, if it says
+    is_clockwise: bool = False  # a shapefile's rings run that way
+    is_typed: bool = False  # by hand, where an edge may jump the date line. A GIS draws it long.
 
 
 def read_shapes(source: Any, names: str | None = None) -> Shapes:
@@ -44,7 +57,7 @@ def read_shapes(source: Any, names: str | None = None) -> Shapes:
     layer = _layer(source)
     if not len(layer.geometries):
         raise EmulatorError(f"{layer.source} holds no shapes.")
-    labels = choose_names(layer.source, layer.columns, len(layer.geometries), names)
+    labels = choose_names(layer, names)
     unproject = _Unprojection(layer)
     pieces: dict[str, list[Outline]] = {}
     for label, geometry in zip(labels, layer.geometries, strict=True):
@@ -52,13 +65,13 @@ def read_shapes(source: Any, names: str | None = None) -> Shapes:
         if not len(polygons) and geometry is not None and not geometry.is_empty:
             raise EmulatorError(
                 f"{layer.source}: {label} is a {geometry.geom_type}, which has no area. Give "
-                "polygons. For points, use --cells (cells=)."
+                f"polygons. For points, use {option('cells')}."
             )
         pieces.setdefault(label, []).extend(unproject(label, polygon) for polygon in polygons)
-    for way, guessed in unproject.guesses.items():
+    if unproject.jumped:
         log.warning(
-            f"{layer.source}: edges of over 180° were taken to run {way} in "
-            f"{listing(dict.fromkeys(guessed))}. To say otherwise, add a point along each."
+            f"{layer.source}: edges of over 180° were taken to cross the date line in "
+            f"{listing(dict.fromkeys(unproject.jumped))}. To say otherwise, add a point along each."
         )
     return Shapes(list(pieces), [_joined(outlines) for outlines in pieces.values()])
 
@@ -68,11 +81,12 @@ def _joined(outlines: list[Outline]) -> Outline:
 
 
 class _Unprojection:
-    """Turns a layer's polygons into outlines, and lists the ambiguous edges that it met."""
+    """Turns a layer's polygons into outlines, and lists those that jump the date line."""
 
     def __init__(self, layer: Layer) -> None:
         self.source = layer.source
-        self.guesses: dict[str, list[str]] = {}
+        self.layer = layer
+        self.jumped: list[str] = []
         self.transformer = None
         self.is_projected = False
         if layer.crs not in (None, "EPSG:4326"):
@@ -92,10 +106,12 @@ class _Unprojection:
     def __call__(self, label: str, polygon: Outline) -> Outline:
         if self.is_projected:  # An edge that is straight on the map bends in degrees.
             polygon = shapely.segmentize(polygon, polygon.envelope.length / 4 / PIECES or 1)
-        shell, *holes = (self._enclosed(label, ring) for ring in shapely.get_rings(polygon))
+        outer, *inner = (self._degrees(label, ring) for ring in shapely.get_rings(polygon))
+        shell = enclosed(*outer, self._jumps(label, *outer))
+        holes = [_hole_in(shell, *ring) for ring in inner]
         return shell.difference(shapely.union_all(holes)) if holes else shell
 
-    def _enclosed(self, label: str, ring: Any) -> Outline:
+    def _degrees(self, label: str, ring: Any) -> tuple[Array, Array]:
         lon, lat = shapely.get_coordinates(ring).T
         if self.transformer:
             lon, lat = self.transformer.transform(lon, lat)
@@ -104,29 +120,49 @@ class _Unprojection:
                 f"{self.source}: {label} does not lie on the globe. Give longitude before "
                 "latitude, in degrees, or state the projection (a shapefile's is its .prj file)."
             )
-        lat = np.clip(lat, -90, 90)
+        return lon, np.clip(lat, -90, 90)
+
+    def _jumps(self, label: str, lon: Array, lat: Array) -> Array:
         lengths = np.abs(np.diff(lon))
         if self.is_projected:
-            return enclosed(lon, lat, lengths > 180)
-        jumping = jumps(lon, lat)
-        if np.any((lengths > 180) & (lengths < 360 - SAME_PLACE)):
-            way = "the short way round" if jumping.any() else "as drawn"
-            self.guesses.setdefault(way, []).append(label)
-        return enclosed(lon, lat, jumping)
+            return np.asarray(lengths > 180)
+        jumping = jumps(lon, lat, clockwise=self.layer.is_clockwise, may_jump=self.layer.is_typed)
+        if jumping is None:
+            edge = int(np.argmax(lengths))
+            west, east = sorted(lon[edge : edge + 2])
+            raise EmulatorError(
+                f"{self.source}: {label} has an edge from {west:g} to {east:g}, which could run "
+                "either way round the globe. If it spans the map, add a point in the middle of "
+                f"each such edge. If it crosses the date line, write {west + 360:g} for {west:g}."
+            )
+        if np.any(jumping & (lengths < FULL_WIDTH)):
+            self.jumped.append(label)
+        return jumping
+
+
+def _hole_in(shell: Outline, lon: Array, lat: Array) -> Outline:
+    """Read a hole's long edges in the way that keeps it within its shell."""
+    is_long = np.abs(np.diff(lon)) > 180
+    if not is_long.any():
+        return enclosed(lon, lat, is_long)
+    readings = [enclosed(lon, lat, is_long), enclosed(lon, lat, np.zeros_like(is_long))]
+    return min(readings, key=lambda hole: (hole.is_empty, round(hole.difference(shell).area, 6)))
 
 
 def _layer(source: Any) -> Layer:
     if isinstance(source, str | os.PathLike):
-        path = local_file(source)
-        return _read(path.name, _readable(path))
+        return _of_file(local_file(source))
     if hasattr(source, "crs"):
         return _of_frame(source)
     if not isinstance(source, Mapping):
         source = source.__geo_interface__
     if isinstance(source.get("type"), str):
-        return _read("The GeoJSON", json.dumps(source, default=str).encode())
-    geometries = [_shape(str(name), shape) for name, shape in source.items()]
-    return Layer("The regions", np.array(geometries, object), {"name": list(source)}, None)
+        return _of_geojson("The GeoJSON", json.dumps(source, default=str))
+    names = Counter(map(_text, source))
+    if alike := [repr(name) for name in source if names[_text(name)] > 1]:
+        raise EmulatorError(f"The regions {listing(alike)} would get one name. Rename them.")
+    geometries = np.array([_shape(str(name), shape) for name, shape in source.items()], object)
+    return Layer("The regions", geometries, {"name": list(source)}, None, is_typed=True)
 
 
 def _of_frame(frame: Any) -> Layer:
@@ -138,7 +174,8 @@ def _of_frame(frame: Any) -> Layer:
     }
     if frame.index.name is not None or frame.index.inferred_type == "string":
         columns = {str(frame.index.name or "name"): frame.index.tolist()} | columns
-    return Layer(f"The {type(frame).__name__}", frame.geometry.to_numpy(), columns, frame.crs)
+    ids = frame.index.tolist() if frame.index.inferred_type == "integer" else None
+    return Layer(f"The {type(frame).__name__}", frame.geometry.to_numpy(), columns, frame.crs, ids)
 
 
 def _shape(name: str, shape: Any) -> Any:
@@ -157,13 +194,12 @@ def _shape(name: str, shape: Any) -> Any:
     return shapely.segmentize(shapely.box(west, south, west + width, north), 90)
 
 
-def _readable(path: Path) -> str | bytes:
-    """Return GeoJSON as UTF-8, or the name by which GDAL opens a file of shapes, zipped or not."""
+def _of_file(path: Path) -> Layer:
     suffix = path.suffix.lower()
     if suffix in TEXT_SUFFIXES:
-        return read_text(path).encode()
+        return _of_geojson(path.name, read_text(path))
     if suffix in SUFFIXES:
-        return str(path.absolute())
+        return _of_gis_file(path.name, str(path.absolute()))
     if suffix != ".zip":
         raise EmulatorError(
             f"{path.name} is neither a netCDF mask nor a file of shapes, whose name ends in one of "
@@ -171,9 +207,15 @@ def _readable(path: Path) -> str | bytes:
         )
     try:
         with zipfile.ZipFile(path) as archive:
-            members = archive.namelist()
+            member = _only_member(path, archive.namelist())
+            if member.lower().endswith(TEXT_SUFFIXES):
+                return _of_geojson(path.name, archive.read(member))
     except zipfile.BadZipFile as error:
         raise EmulatorError(f"{path.name} is no zip file, or is cut short.") from error
+    return _of_gis_file(path.name, f"/vsizip/{{{path.absolute()}}}/{member}")
+
+
+def _only_member(path: Path, members: list[str]) -> str:
     visible = [member for member in members if not Path(member).name.startswith(".")]
     shapefiles = [member for member in visible if member.lower().endswith(".shp")]
     found = shapefiles or [member for member in visible if member.lower().endswith(SUFFIXES)]
@@ -182,17 +224,53 @@ def _readable(path: Path) -> str | bytes:
             f"{path.name} must hold one file of shapes, but holds {listing(found) or 'none'}. "
             "Unpack it, and name the file."
         )
-    return f"/vsizip/{{{path.absolute()}}}/{found[0]}"
+    return found[0]
 
 
-def _read(name: str, file: str | bytes) -> Layer:
+def _of_geojson(name: str, text: str | bytes) -> Layer:
+    """GDAL is not asked, since it drops faulty features and parts, and makes up ids."""
+    try:
+        whole = json.loads(text, object_hook=_with_geometry, strict=False)
+        whole = whole if isinstance(whole, dict) else {"geometry": whole}
+        features = whole.get("features", [whole])
+        geometries = [feature["geometry"] for feature in features]
+        if not all(isinstance(geometry, shapely.Geometry | None) for geometry in geometries):
+            raise ValueError("a geometry lacks its type or its coordinates")
+        rows = [feature.get("properties") or {} for feature in features]
+        titles = dict.fromkeys(title for row in rows for title in row)
+        columns = {title: [row.get(title) for row in rows] for title in titles}
+        crs = (whole.get("crs") or {}).get("properties", {}).get("name")
+    except (ValueError, TypeError, LookupError, AttributeError, ShapelyError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise EmulatorError(
+            f"{name} cannot be read as shapes ({cause}). Is it cut short? It must be GeoJSON, "
+            "whose features each have a geometry."
+        ) from error
+    ids = [feature.get("id") for feature in features]
+    if all(isinstance(each, str) for each in ids):
+        columns.setdefault("id", ids)
+    crs = None if str(crs).endswith("CRS84") else crs
+    return Layer(name, shapely.force_2d(np.array(geometries, object)), columns, crs, ids)
+
+
+def _with_geometry(entry: dict[str, Any]) -> Any:
+    """Convert each geometry as soon as it is parsed, since lists of numbers take far more room."""
+    if "geometries" in entry:
+        return shapely.GeometryCollection(entry["geometries"])
+    is_geometry = "type" in entry and isinstance(entry.get("coordinates"), list)
+    return shapely.geometry.shape(entry) if is_geometry else entry
+
+
+def _of_gis_file(name: str, file: str) -> Layer:
     pyogrio = require("pyogrio", "regions")
     try:
         with warnings.catch_warnings():
-            # GDAL mends both, and neither changes an outline.
-            warnings.filterwarnings("ignore", "Several features with id|Non closed ring")
+            warnings.filterwarnings("ignore", "Non closed ring")  # closing it changes no outline
             layer = _only_layer(name, pyogrio.list_layers(file))
-            about, _, geometries, columns = pyogrio.raw.read(file, layer=layer, force_2d=True)
+            key = pyogrio.read_info(file, layer=layer)["fid_column"]
+            about, ids, geometries, columns = pyogrio.raw.read(
+                file, layer=layer, force_2d=True, return_fids=True
+            )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise EmulatorError(
             f"{name} cannot be read as shapes ({error}). Is it cut short? A shapefile needs its "
@@ -203,7 +281,16 @@ def _read(name: str, file: str | bytes) -> Layer:
             f"{name}: its names are not in the encoding that it states. Save it again as UTF-8."
         ) from error
     titled = dict(zip(about["fields"], columns, strict=True))
-    return Layer(name, shapely.from_wkb(geometries, on_invalid="fix"), titled, about["crs"])
+    # A GeoPackage's key is a column like any other, unless it only counts the rows.
+    only_counts = key in ("", "fid") and np.array_equal(ids - bool(key), np.arange(len(ids)))
+    return Layer(
+        name,
+        shapely.from_wkb(geometries, on_invalid="fix"),
+        titled,
+        about["crs"],
+        ids=None if only_counts else ids.tolist(),
+        is_clockwise=file.lower().endswith(".shp"),
+    )
 
 
 def _only_layer(name: str, layers: Array) -> int:
@@ -232,13 +319,14 @@ _TITLES = (
 )
 
 
-def choose_names(
-    source: str, columns: Mapping[str, Sequence[Any]], count: int, wanted: str | None
-) -> list[str]:
-    """Return a name for each of `count` shapes. Shapes that share a name are one region."""
-    texts = {title: [_text(value) for value in values] for title, values in columns.items()}
+def choose_names(layer: Layer, wanted: str | None) -> list[str]:
+    """Return a name for each shape. Shapes that share a name are one region."""
+    source = layer.source
+    count = len(layer.geometries)
+    texts = {title: [_text(value) for value in values] for title, values in layer.columns.items()}
+    ids = [_text(value) for value in layer.ids or [None]]
     if wanted is not None:
-        return _stated(source, texts, wanted)
+        return _stated(source, {"id": ids} | texts if any(ids) else texts, wanted)
     ranked = sorted(texts, key=_rank)
     usable = [title for title in ranked if _can_name(title, texts[title])]
     # A repeated name may be two places, such as two counties named Washington.
@@ -248,13 +336,29 @@ def choose_names(
         say(f"{source}: regions are named by the column {distinct[0]}. {_choice(texts)}")
         return texts[distinct[0]]
     if usable and _rank(usable[0]) < len(_TITLES):
-        names = texts[usable[0]]
-        repeated = [name for name, times in Counter(names).items() if times > 1]
-        log.warning(f"{source}: shapes that share a {usable[0]} were joined: {listing(repeated)}.")
-        return names
+        return _shared_names(source, texts, usable[0])
+    if all(ids):
+        return ids
+    if any(ids):
+        raise EmulatorError(f"{source}: shape {ids.index('') + 1} has no id. Give each a name.")
     if count > 1:
         log.warning(f"{source} has no column of names, so its regions are numbered from 0.")
     return [str(number) for number in range(count)]
+
+
+def _shared_names(source: str, texts: Mapping[str, list[str]], title: str) -> list[str]:
+    """Take shapes of one name for the parts of one region, if nothing else tells them apart."""
+    names = texts[title]
+    rows = dict.fromkeys(zip(names, *texts.values(), strict=True))
+    if unlike := [name for name, times in Counter(row[0] for row in rows).items() if times > 1]:
+        raise EmulatorError(
+            f"{source}: several shapes have the {title} {listing(unlike)}, but differ in other "
+            "columns. Add a column of names that tells them apart or, to join them, pass "
+            f"{option('region_names', title, repr(title))}."
+        )
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    log.warning(f"{source}: shapes that share a {title} were joined: {listing(repeated)}.")
+    return names
 
 
 def _stated(source: str, texts: Mapping[str, list[str]], wanted: str) -> list[str]:
@@ -270,7 +374,7 @@ def _stated(source: str, texts: Mapping[str, list[str]], wanted: str) -> list[st
 
 
 def _choice(texts: Mapping[str, list[str]]) -> str:
-    return f"--region-names (region_names=) can pick: {listing(texts, 20) or 'none'}."
+    return f"{option('region_names')} can pick: {listing(texts, 20) or 'none'}."
 
 
 def _rank(title: str) -> int:

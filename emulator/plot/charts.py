@@ -14,6 +14,7 @@ from emulator.api.emulator import Emulator
 from emulator.api.view import describe
 from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
+from emulator.core.doubts import Accepted
 from emulator.core.geometry import same_places
 from emulator.core.grid import Grid, nearest_places, unbroken
 from emulator.core.messages import EmulatorError, byte_size, listing
@@ -209,7 +210,9 @@ def overview(emu: Emulator, driver: Any, esm: Any = None, **options: Any) -> Fig
 def _area(whole: Grid, options: dict[str, Any]) -> tuple[Grid, str]:
     """Return the cells that `generate` will average with these options, and say where they are."""
     if options.get("cells") is not None:
-        _, grid = locate(whole, options["cells"], nearest=options.get("nearest", False))
+        nearest = options.get("nearest", False)
+        accepted = Accepted.from_keyword(options.get("accept"))
+        _, grid = locate(whole, options["cells"], nearest=nearest, accepted=accepted)
     else:
         _, grid = choose_region(whole, options["region"])
     if grid.size == 1:

@@ -120,9 +120,11 @@ def _seam_faults(line: Array, lower: Array, upper: Array, sound: Array) -> dict[
     slack = 0.02 * steps + SAME_PLACE
     meet = judged & (np.abs(gap) <= slack)
     overlaps = judged & (gap < -slack)
-    gaps = np.zeros(len(steps), bool)
-    if meet.any():  # otherwise the grid was thinned, and kept the bounds of its finer cells
-        gaps = judged & (gap > slack) & (steps < 1.5 * np.median(steps[meet]))
+    if meet.any():
+        is_too_short = steps < 1.5 * np.median(steps[meet])
+    else:  # The grid may be thinned, with the bounds of its finer cells. Then one fits in each gap.
+        is_too_short = gap < 0.6 * np.minimum((upper - lower)[:-1], (upper - lower)[1:])
+    gaps = judged & (gap > slack) & is_too_short
     return {"overlap": _both_sides(overlaps), "leave gaps": _both_sides(gaps)}
 
 

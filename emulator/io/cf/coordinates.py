@@ -17,6 +17,8 @@ from emulator.core.grid import Coordinate, lat_lon_of, unit_vectors
 from emulator.core.messages import EmulatorError
 from emulator.io.cf.view import CFView
 
+# The s of "degrees" is no hemisphere.
+REVERSED_UNITS = re.compile(r"(?!deg(ree)?s$)(°|deg(rees?)?)[_ ]?(w(est)?|s(outh)?)", re.I)
 BOUNDS_NAME = re.compile("bnds|bounds|vertices")
 _PREFIX = r"((nav|cell|grid|cent(er|re)|decimal)_?)?"
 _SUFFIX = r"(_(dd|deg\w*|[nsew]|\d))?"
@@ -34,13 +36,13 @@ class Axis:
 
 LAT = Axis(
     standard_name="latitude",
-    units=r"degrees?[_ ]?n(orth)?|north",
+    units=r"degrees?([_ ]?n(orth)?|[_ ]s(outh)?)|north",
     names=rf"{_PREFIX}(lat|lats|lati|latitud[eo]?|breite|breitengrad){_SUFFIX}",
     model_names=r"(nav_|x|c|grid_)?lat(itude)?s?(_?\d+)?",
 )
 LON = Axis(
     standard_name="longitude",
-    units=r"degrees?[_ ]?e(ast)?|east",
+    units=r"degrees?[_ ]?(e(ast)?|w(est)?)|east",
     names=rf"{_PREFIX}(lon|lons|long|lng|longitud[eo]?|länge|längengrad){_SUFFIX}",
     model_names=r"(nav_|x|c|grid_)?lon(g|gitude)?s?(_?\d+)?",
 )
@@ -103,11 +105,38 @@ def points_of(data: xr.DataArray | xr.Dataset, described_as: object) -> Points:
     lon = data[lon_name].variable
     sizes = dict(lat.sizes) | dict(lon.sizes)
 
-    def flat(coordinate: xr.Variable) -> Array:
-        spread = coordinate.set_dims(sizes)  # type: ignore[no-untyped-call]
-        return np.asarray(spread.transpose(*sizes).values, "f8").ravel()
+    def flat(name: str) -> Array:
+        spread = data[name].variable.set_dims(sizes)  # type: ignore[no-untyped-call]
+        return degrees_of(spread.transpose(*sizes), name, described_as).ravel()
 
-    return Points(tuple(sizes), tuple(sizes.values()), flat(lat), flat(lon))
+    return Points(tuple(sizes), tuple(sizes.values()), flat(lat_name), flat(lon_name))
+
+
+def degrees_of(coordinate: xr.Variable, name: str, source: object) -> Array:
+    """Return a latitude or longitude as float64 degrees north or east."""
+    values = np.asarray(coordinate.values, "f8")
+    return -values if counts_backward(values, coordinate.attrs, name, source) else values
+
+
+def counts_backward(values: Array, attrs: Mapping[Any, Any], name: str, source: object) -> bool:
+    """Tell whether positive degrees lie to the west, or to the south.
+
+    Files say "degrees_west" whether they count westward or only lie there. Only values that all
+    lie in that hemisphere by one of the two readings show which is meant.
+    """
+    units = str(attrs.get("units", "")).strip()
+    if not REVERSED_UNITS.fullmatch(units):
+        return False
+    known = values[np.abs(values) <= 720]
+    if (known <= 0).all():
+        return False
+    if ((known >= 0) & (known <= 180)).all():
+        return True
+    usual = "degrees_east" if "w" in units.lower() else "degrees_north"
+    raise EmulatorError(
+        f"{source}: {name} is in {units}, but runs from {known.min():g} to {known.max():g}, which "
+        f"could be counted either way. Set its units to {usual}, and change its sign if need be."
+    )
 
 
 # Places that must be worked out

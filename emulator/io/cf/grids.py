@@ -1,6 +1,5 @@
 """From a file's coordinates to the grid of one of its variables."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
-from emulator.core.grid import LATITUDE, LONGITUDE, Coordinate, Grid
-from emulator.core.messages import EmulatorError
+from emulator.core.grid import LATITUDE, LONGITUDE, Coordinate, Grid, without_range
+from emulator.core.messages import EmulatorError, option
 from emulator.io.cf import coordinates
 from emulator.io.cf.cell_bounds import check_axis, sound_corners
 from emulator.io.cf.coordinates import LAT, LON, Axis, find_axis, lat_lon_names
@@ -20,7 +19,6 @@ from emulator.io.cf.view import NO_VALUE, CFView
 DROPPED = {"missing_value", "scale_factor", "add_offset", "bounds", "coordinates", "actual_range"}
 LARGEST_LATITUDE = 90.01  # degrees, with rounding
 LARGEST_LONGITUDE = 721
-REVERSED_UNITS = re.compile(r"degrees?[_ ](w(est)?|s(outh)?)", re.I)
 
 Coords = dict[str, Coordinate]
 
@@ -48,8 +46,10 @@ def decode_grid(
         listed = coordinates.ungathered(view, free, notes)
         grid = None if listed is None else _located(listed, free, "", named)
     if grid is None:
+        grid = _located(_as_lone_station(view, time_dim), free, mapping, named)
+    if grid is None:
         return None
-    _note_reversed_units(grid, notes)
+    grid = _counted_forward(view.name, grid, notes)
     grid.coords[grid.lat_name].attrs.update(LATITUDE)
     grid.coords[grid.lon_name].attrs.update(LONGITUDE)
     grid = _with_all_places(view.name, grid)
@@ -61,7 +61,10 @@ def grid_of(data: xr.DataArray | xr.Dataset, described_as: str) -> Grid:
     """Return the grid of a field or a mask. Its cells are all points that have coordinates."""
     names = lat_lon_names(data, described_as)
     coords = {
-        name: Coordinate(tuple(map(str, data[name].dims)), data[name].values.astype("f8"))
+        name: Coordinate(
+            tuple(map(str, data[name].dims)),
+            coordinates.degrees_of(data[name].variable, name, described_as),
+        )
         for name in names
     }
     dims = tuple(dict.fromkeys(dim for coord in coords.values() for dim in coord.dims))
@@ -93,15 +96,24 @@ def _own_axes(view: CFView, variable: str, free: set[str]) -> dict[str, str]:
     return {"lat": lat, "lon": lon}
 
 
-def _note_reversed_units(grid: Grid, notes: list[str]) -> None:
-    """Files label longitudes "west" whether they count them westward or just lie there."""
-    for name, taken in ((grid.lat_name, "north"), (grid.lon_name, "east")):
-        units = str(grid.coords[name].attrs.get("units", "")).strip()
-        if REVERSED_UNITS.fullmatch(units):
-            notes.append(
-                f"{name} is in {units}, but was read as degrees {taken}. If it does count the "
-                "other way, change its sign and its units."
-            )
+def _as_lone_station(view: CFView, time_dim: str) -> CFView:
+    """Drop the dimensions of length 1 that no series has. Their one place is that of all series."""
+    used = {dim for name in view.names if time_dim in view.dims(name) for dim in view.dims(name)}
+    lone = [dim for dim, size in view.data.sizes.items() if size == 1 and dim not in used]
+    return CFView(view.name, view.data.isel(dict.fromkeys(lone, 0)))
+
+
+def _counted_forward(file: str, grid: FileGrid, notes: list[str]) -> FileGrid:
+    """Turn degrees west and south into degrees east and north."""
+    coords = dict(grid.coords)
+    for name in (grid.lat_name, grid.lon_name):
+        attrs = coords[name].attrs
+        if coordinates.counts_backward(coords[name].values, attrs, name, file):
+            notes.append(f"{name} is in {attrs['units']}, so its sign was changed.")
+            for key in {name, attrs.get("bounds", name)}:
+                values = 0 - coords[key].values.astype(np.result_type(coords[key].values, "i1"))
+                coords[key] = Coordinate(coords[key].dims, values, without_range(coords[key].attrs))
+    return replace(grid, coords=coords)
 
 
 def _located(
@@ -259,8 +271,8 @@ def misplaced(file: str, grid: Grid) -> EmulatorError:
     """The refusal of data that has no place on Earth."""
     return EmulatorError(
         f"{file}: {grid.lat_name} and {grid.lon_name} must be in degrees, and not missing where "
-        "there is data. Repair them, or name others with --axes lat=NAME --axes lon=NAME "
-        "(axes=)."
+        "there is data. Repair them, or name others with "
+        f"{option('axes', 'lat=NAME --axes lon=NAME')}."
     )
 
 
