@@ -3,7 +3,6 @@
 Each variable may come from a source of its own.
 """
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -14,14 +13,13 @@ import numpy as np
 from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.messages import EmulatorError, option
 from emulator.core.samples import Variable
 from emulator.core.scratch import ScratchArray, cell_blocks, scratch_space
-from emulator.core.units import ONE_YEAR, conversion, is_difference
-from emulator.core.variables import MEAN, role_of
-from emulator.generate.request import daily_units
+from emulator.core.units import ONE_YEAR, conversion, daily_units, is_difference
 from emulator.io.runs.fields import described
-from emulator.io.runs.plan import Gathered, Plan, gather, plan_record, record_line
+from emulator.io.runs.matching import match_observed
+from emulator.io.runs.plan import Plan, gather, plan_record, record_line
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.record import HALF, MOST_DISORDER, Record
 from emulator.io.runs.sources import list_groups
@@ -57,7 +55,8 @@ def plan_observations(
 ) -> tuple[Plan, list[Variable]]:
     """Find the observations. Return too the emulator's variable that each timeline observes."""
     gathered = gather(list_groups(sources), reading)
-    names = _match_names(header.stored_variables, gathered, reading)
+    names, runs = match_observed(header.stored_variables, gathered.runs, reading)
+    gathered = gathered._replace(runs=runs)
     observed = [variable for variable in header.stored_variables if variable.name in names]
     lines = [record_line(names[variable.name], gathered, reading) for variable in observed]
     for variable, line in zip(observed, lines, strict=True):
@@ -134,38 +133,6 @@ def _annual(monthly: Array, days: Array) -> Array:
     annual = np.einsum("ymc,ym->yc", np.where(missing, usual.astype("f4"), monthly), weights)
     annual[missing.sum(1) > MOST_FILLED_MONTHS] = np.nan
     return np.asarray(annual[:, None], "f4")
-
-
-def _match_names(
-    variables: Sequence[Variable], found: Gathered, reading: Reading
-) -> dict[str, str]:
-    """Return {the emulator's name: the observations'}, by name or else by role."""
-    offered = sorted({field.name for field in found.fields})
-    own = [variable.name for variable in variables]
-    files = listing((source.name for source in found.sources), 3)
-    names = {}
-    for name in own:
-        alike = [other for other in offered if role_of(other) == role_of(name) and other not in own]
-        if reading.temperature in offered and role_of(name) == MEAN:
-            alike = [str(reading.temperature)]
-        elif name in offered:
-            alike = [name]
-        if len(alike) > 1:
-            raise EmulatorError(
-                f"{files}: {listing(alike)} all seem to be {name}. Name the variables to use with "
-                f"{option('variables')}."
-            )
-        if alike:
-            names[name] = alike[0]
-        if alike and alike[0] != name:
-            reading.note(alike[0], f"taken as the observations of {name}.")
-    if not names:
-        raise EmulatorError(
-            f"The observations ({files}) hold {listing(offered)}, and the emulator has "
-            f"{listing(own)}. Rename the observed variables to the emulator's names, or name the "
-            f"mean temperature with {option('temperature')}."
-        )
-    return names
 
 
 def _check_usable(variable: Variable, line: Timeline, months: int) -> None:

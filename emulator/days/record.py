@@ -11,13 +11,13 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.calendars import GREGORIAN
 from emulator.core.messages import EmulatorError, listing, option, track
-from emulator.core.units import is_temperature
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES, role_of
+from emulator.core.units import daily_units, is_temperature
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
 from emulator.core.version import __version__
 from emulator.days.scores import encode, fade_seam, fill_gaps
 from emulator.days.weather import Block, WeatherHeader, WeatherInScratch, WeatherStore, as_block
-from emulator.generate.request import daily_units
 from emulator.io.runs.fields import Field
+from emulator.io.runs.matching import record_roles
 from emulator.io.runs.plan import Plan, gather, plan_record, record_line
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.record import MOST_DISORDER, Record, day_numbers
@@ -56,7 +56,8 @@ def _plan(sources: object, years: range | None, reading: Reading) -> tuple[Plan,
     one_esm(fields)
     for field in fields:
         _check_daily(field)
-    roles = _roles(fields, reading)
+    roles, runs = record_roles(runs, reading)
+    gathered = gathered._replace(runs=runs)
     lines = {name: record_line(name, gathered, reading) for name in roles}
     calendar = _one_calendar(fields)
     units = _units(lines, roles)
@@ -76,22 +77,6 @@ def _check_daily(field: Field) -> None:
             f"{field.source.name}: the steps of {field.name} are {spacing:.3g} days apart, but a "
             f"weather is learnt from days. {remedy}"
         )
-
-
-def _roles(fields: list[Field], reading: Reading) -> dict[str, str]:
-    """Return each variable's role, with the temperatures first."""
-    roles: dict[str, str] = {}
-    for name in sorted({field.name for field in fields}):
-        role = MEAN if name == reading.temperature else role_of(name)
-        if role == MEAN and reading.temperature not in (None, name):
-            role = f"other {name}"
-        if other := next((other for other in roles if roles[other] == role), None):
-            raise EmulatorError(
-                f"{other} and {name} both seem to be {role}. Choose one with {option('variables')}."
-            )
-        roles[name] = role
-    rank = {role: place for place, role in enumerate(TEMPERATURES)}
-    return dict(sorted(roles.items(), key=lambda item: rank.get(item[1], len(rank))))
 
 
 def _one_calendar(fields: list[Field]) -> str:

@@ -18,7 +18,7 @@ from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
 from emulator.core.units import is_total
-from emulator.core.variables import MAXIMUM, MINIMUM
+from emulator.core.variables import daily_extreme
 from emulator.drivers.driver import Driver
 from emulator.model.store import Store
 
@@ -182,8 +182,8 @@ def day_edges(years: range, calendar: str) -> tuple[Array, str]:
 
 def day_method(variable: Variable) -> str:
     """Return the CF cell method of a variable's days."""
-    methods = {MINIMUM: "time: minimum", MAXIMUM: "time: maximum"}
-    return methods.get(variable.role, "time: mean")
+    which = daily_extreme(variable.role)
+    return f"time: {which}imum" if which else "time: mean"
 
 
 def check_has_days(years: range, calendar: str) -> None:

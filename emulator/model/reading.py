@@ -1,6 +1,6 @@
 """Read climate-model output, however it was saved, into one matrix of distinct years."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack, cast
@@ -8,7 +8,7 @@ from typing import Unpack, cast
 import numpy as np
 
 from emulator.core.messages import log, warn
-from emulator.core.samples import Matrix, Samples
+from emulator.core.samples import Matrix, Samples, Variable
 from emulator.drivers.global_mean import GLOBAL_MEAN, given_means, means_of_all_cells, own_means
 from emulator.io.runs.matrix import as_samples, read_values
 from emulator.io.runs.plan import make_plan
@@ -33,6 +33,7 @@ def read_samples(
     global_mean: object = None,
     threads: int | None = None,
     held_out: bool = False,
+    emulated: Sequence[Variable] = (),
     **options: Unpack[TrainingReadingOptions],
 ) -> Samples:
     """Read training data into memory. The result does not depend on the order of the inputs.
@@ -42,9 +43,10 @@ def read_samples(
     global_mean: absolute temperatures, as a series or a global field: one for all runs, a list
         of files named after the runs, or {run: series}.
     held_out: the runs are for validation, so a regional mean deserves no warning.
+    emulated: an emulator's variables, to read just those, whatever the files call them.
     """
     reading = Reading.from_keywords(variables, threads, held_out, **options)
-    return cast(Samples, _read(sources, global_mean, reading, scratch=None))
+    return cast(Samples, _read(sources, global_mean, reading, None, emulated))
 
 
 def read_for_training(
@@ -62,10 +64,14 @@ def read_for_training(
 
 
 def _read(
-    sources: object, global_mean: object, reading: Reading, scratch: ExitStack | None
+    sources: object,
+    global_mean: object,
+    reading: Reading,
+    scratch: ExitStack | None,
+    emulated: Sequence[Variable] = (),
 ) -> Samples[Matrix]:
     groups = list_groups(sources)
-    plan = make_plan(groups, reading)
+    plan = make_plan(groups, reading, emulated)
     warn_of_versions(plan.fields)
     if global_mean is None:
         means = own_means(groups, plan, reading)

@@ -230,11 +230,11 @@ def validate(
         _check_predictors(model, predictors)
         data = read_samples(
             held_out,
-            variables=[variable.name for variable in model.variables],
             kinds={variable.name: _kind_to_read(variable) for variable in model.variables},
             frequency="annual" if model.months == 1 else "monthly",
             global_mean=global_mean,
             held_out=True,
+            emulated=model.variables,
             **reading,
         )
         data = with_run_predictors(data, predictors)

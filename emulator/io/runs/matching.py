@@ -20,6 +20,7 @@ from emulator.core.units import (
     ONE_YEAR,
     conversion,
     converts,
+    is_rate,
     is_total,
     possible_values,
 )
@@ -40,14 +41,23 @@ from emulator.core.variables import (
     WIND,
     daily_extreme,
     extremes_in,
+    role_of,
     wind_height,
 )
 from emulator.io.cf.view import Packing
 from emulator.io.runs.fields import Field, Order, described, grouped, line_up
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.runs import Pieces
+from emulator.io.runs.sources import Source
 from emulator.io.runs.timeline import nominal_step, step_keys
-from emulator.io.runs.variables import as_stated, holds_differences, quantity
+from emulator.io.runs.variables import (
+    as_stated,
+    description,
+    holds_differences,
+    lacks_period,
+    no_period,
+    quantity,
+)
 
 Runs = dict[str, Pieces]
 
@@ -93,6 +103,7 @@ def match_observed(
         formula = _formula(role, theirs)
         if name := _counterpart(variable, ours, theirs, offered, reading):
             used.add(name)
+            runs = _with_period_of(variable, offered[name], runs)
             runs = _at_height_of(variable, offered[name], runs, reading)
         elif formula:
             name = role
@@ -117,6 +128,18 @@ def match_observed(
     return names, runs
 
 
+def held_out_names(variables: Sequence[Variable], sources: Sequence[Source]) -> tuple[str, ...]:
+    """Name what to read of held-out files: an emulator's variables, or what may stand for them."""
+    names = {name for source in sources for name in source.names}
+    wanted = {variable.role for variable in variables if variable.name not in names}
+    wanted |= {part for one in FORMULAS if one.role in wanted for part in one.parts}
+    wanted |= {FRESH_SNOW} if RAIN in wanted else set()
+    found = names & {variable.name for variable in variables}
+    for source in sources:
+        found |= {n for n in source.names if role_of(n, *description(source, n)) in wanted}
+    return tuple(sorted(found))
+
+
 def named_as(variables: Sequence[Variable], runs: Runs, reading: Reading) -> Runs:
     """Return held-out runs that have just an emulator's variables, under its names."""
     names, runs = match_observed(variables, runs, reading)
@@ -135,7 +158,7 @@ def named_as(variables: Sequence[Variable], runs: Runs, reading: Reading) -> Run
 
 
 def record_roles(runs: Runs, reading: Reading) -> tuple[dict[str, str], Runs]:
-    """Return {name: role} for a daily record, and runs that hold those variables.
+    """Return {name: role} for a daily record, the temperatures first, and runs that hold them.
 
     A weather makes the midpoint of its temperatures itself, as it keeps them together.
     """
@@ -156,7 +179,8 @@ def record_roles(runs: Runs, reading: Reading) -> tuple[dict[str, str], Runs]:
                 del claims[part]
     if RAIN not in claims and {RAINFALL, FRESH_SNOW} <= claims.keys():
         raise _only_a_part(RAIN, RAIN, offered[claims[RAINFALL][0]], RAINFALL, claims)
-    roles = {names[0]: role for role, names in claims.items()}
+    order = sorted(claims, key=lambda role: ((*TEMPERATURES, role).index(role), claims[role]))
+    roles = {claims[role][0]: role for role in order}
     return roles, _each_stage(runs, lambda stage: [f for f in stage if f.name in roles])
 
 
@@ -167,6 +191,10 @@ def _first_fields(runs: Runs) -> dict[str, Field]:
 
 def _each_stage(runs: Runs, change: Callable[[list[Field]], list[Field]]) -> Runs:
     return {name: run._replace(stages=list(map(change, run.stages))) for name, run in runs.items()}
+
+
+def _each_field(runs: Runs, name: str, change: Callable[[Field], Field]) -> Runs:
+    return _each_stage(runs, lambda stage: [change(f) if f.name == name else f for f in stage])
 
 
 def _counterpart(
@@ -386,6 +414,17 @@ def _renamed(field: Field, name: str) -> Field:
     return replace(field, name=name, source=field.source.relabelled(field.name, name))
 
 
+def _with_period_of(variable: Variable, field: Field, runs: Runs) -> Runs:
+    """An emulator of bare amounts, as in mm, takes totals as they are. Others need a period."""
+    if lacks_period(field) and is_rate(variable.units):
+        raise no_period(field)
+    if is_rate(variable.units) or not is_total(field.units):
+        return runs
+    return _each_field(
+        runs, field.name, lambda one: replace(one, units=one.source.text(one.name, "units"))
+    )
+
+
 def _at_height_of(variable: Variable, field: Field, runs: Runs, reading: Reading) -> Runs:
     """Bring a wind to the emulator's height, by FAO-56's profile over grass (its eq. 47)."""
     stated = as_stated(field)
@@ -395,8 +434,4 @@ def _at_height_of(variable: Variable, field: Field, runs: Runs, reading: Reading
         return runs
     factor = log(67.8 * new - 5.42) / log(67.8 * old - 5.42)
     reading.note(field.name, f"brought from {old:g} m to {new:g} m, by a factor of {factor:.2f}.")
-
-    def at_height(one: Field) -> Field:
-        return _derive(one, one.name, lambda wind: wind * factor) if one.name == field.name else one
-
-    return _each_stage(runs, lambda stage: list(map(at_height, stage)))
+    return _each_field(runs, field.name, lambda one: _derive(one, one.name, lambda u: u * factor))

@@ -7,6 +7,7 @@ those years twice would make the variability too regular, so each is compared wi
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -38,6 +39,7 @@ from emulator.io.runs.timeline import Timeline, date_text
 from emulator.io.runs.variables import (
     ONE_YEAR,
     Extent,
+    cell_methods,
     describe_variable,
     find_kind,
     needs_clipping,
@@ -129,7 +131,8 @@ def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) 
     lowest, highest = values.survey.holders_of_extremes(field.name)
     if needs_clipping(kind, extent, units, lowest, highest, reading):
         values.matrix.clip(column, kind.lowest, kind.highest)
-    return describe_variable(field, units, kind, extent.greatest)
+    variable = describe_variable(field, units, kind, extent.greatest)
+    return replace(variable, cell_methods=cell_methods(field, plan.months))
 
 
 def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:

@@ -14,16 +14,19 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.calendars import GREGORIAN
 from emulator.core.messages import EmulatorError, counted, listing, option, track
-from emulator.core.samples import FEWEST_SAMPLES
+from emulator.core.samples import FEWEST_SAMPLES, Variable
 from emulator.core.units import is_temperature
 from emulator.core.years import covers, span_text
 from emulator.io.runs.cells import Cells, find_cells, point_orders
 from emulator.io.runs.fields import Field, described, file_names, scan
+from emulator.io.runs.matching import held_out_names, named_as
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.renaming import with_true_names
 from emulator.io.runs.runs import Pieces, check_complete, find_runs, one_esm, runs_by_hand
 from emulator.io.runs.sources import Groups, Source, open_groups
 from emulator.io.runs.timeline import Timeline, common_years, join, join_steps, months_per_year
 from emulator.io.runs.variables import (
+    check_can_be_averaged,
     common_units,
     find_temperature,
     with_units,
@@ -94,10 +97,15 @@ def _scan(source: Source, reading: Reading) -> tuple[list[Field], set[str]]:
         return [with_units(field, reading) for field in trimmed if field], offered
 
 
-def gather(groups: Groups, reading: Reading) -> Gathered:
-    """Open the files, and sort their fields into runs."""
-    opened = open_groups(groups, reading)
+def gather(groups: Groups, reading: Reading, emulated: Sequence[Variable] = ()) -> Gathered:
+    """Open the files, and sort their fields into runs.
+
+    emulated: an emulator's variables, if the runs are to have just those, under its names.
+    """
+    opened = with_true_names(open_groups(groups, reading), reading)
     sources = list(dict.fromkeys(source for group in opened.values() for source in group))
+    if emulated:
+        reading = replace(reading, variables=held_out_names(emulated, sources), kinds={})
     scanned = {source: _scan(source, reading) for source in track(sources, "Looking")}
     offered = {name for _, names in scanned.values() for name in names}
     sources.sort(key=lambda source: source.name)
@@ -116,15 +124,18 @@ def gather(groups: Groups, reading: Reading) -> Gathered:
             whose = f" of run {run}" if run else ""
             raise EmulatorError(f"The files{whose} ({files}) have no data to train on.")
         runs |= find_runs(fields, reading) if run is None else runs_by_hand(run, fields)
+    if emulated:
+        runs = named_as(emulated, runs, reading)
     return Gathered(dict(sorted(runs.items())), sources, offered)
 
 
 def _check_names(reading: Reading, offered: set[str], sources: list[Source]) -> None:
     """Refuse an option that would have no effect, as it is probably misspelt."""
     variables = {name for source in sources for name in source.names}
+    variables |= {name for source in sources for name in source.old_names.values()}
     dimensions = {dim for source in sources for dim in source.data.sizes}
     unknown_by_option = {
-        "variables": set(reading.variables) - offered,
+        "variables": set() if reading.held_out else set(reading.variables) - offered,
         "temperature": {reading.temperature} - offered if reading.temperature else set(),
         "kinds": set(reading.kinds) - offered,
         "units": set(reading.units) - variables,
@@ -132,9 +143,8 @@ def _check_names(reading: Reading, offered: set[str], sources: list[Source]) -> 
     }
     for name, unknown in unknown_by_option.items():
         if unknown:
-            asker = "The emulator" if reading.held_out and name == "variables" else option(name)
             raise EmulatorError(
-                f"{asker} names {listing(sorted(unknown))}, which no file has. "
+                f"{option(name)} names {listing(sorted(unknown))}, which no file has. "
                 f"The variables are {listing(sorted(offered), 20)}."
             )
 
@@ -156,9 +166,9 @@ def _note_calendars(fields: list[Field], reading: Reading) -> None:
             reading.note(field.source.name, f"its calendar is {own}; output uses {kept}.")
 
 
-def make_plan(groups: Groups, reading: Reading) -> Plan:
+def make_plan(groups: Groups, reading: Reading, emulated: Sequence[Variable] = ()) -> Plan:
     """Decide what to read, and refuse early what cannot be trained on."""
-    gathered = gather(groups, reading)
+    gathered = gather(groups, reading, emulated)
     temperature = find_temperature(gathered.fields, reading)
     names = sorted({f.name for f in gathered.fields}, key=lambda name: (name != temperature, name))
     return plan_variables(gathered, names, temperature, reading)
@@ -185,13 +195,16 @@ def plan_variables(
             f"The temperature {temperature} is in {units[temperature]!r}, not K, degC or degF. "
             f"Give its units with {option('units')}, or name another with {option('temperature')}."
         )
+    months = months_per_year([line for lines in runs.values() for line in lines], reading)
+    for field in fields:
+        check_can_be_averaged(field, months)
     return Plan(
         runs=runs,
         scenarios=tuple(pieces.scenario for pieces in gathered.runs.values()),
         units=units,
         temperature=temperature,
         others=frozenset(gathered.offered - set(names)),
-        months=months_per_year([line for lines in runs.values() for line in lines], reading),
+        months=months,
         cells=find_cells(fields, next(iter(runs.values())), gathered.sources, reading),
         esm=esm,
         calendar=fields[0].time.calendar,

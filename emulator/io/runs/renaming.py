@@ -28,15 +28,19 @@ from emulator.io.runs.sources import Source
 DESCRIPTIONS = ("standard_name", "long_name", "description", "var_desc", "GRIB_name")
 
 
-def with_true_names(sources: list[Source], reading: Reading) -> list[Source]:
+def with_true_names(
+    groups: dict[str | None, list[Source]], reading: Reading
+) -> dict[str | None, list[Source]]:
     """Return each source, or a copy with other labels. The user's `columns` have the last word."""
+    sources = {source for group in groups.values() for source in group}
     names = {name for source in sources for name in source.names}
     if unknown := sorted(set(reading.columns) - names):
         raise EmulatorError(
             f"{option('columns')} names {listing(unknown)}, which no file has. They have "
             f"{listing(sorted(names), 20)}."
         )
-    return [_relabelled(source, reading) for source in sources]
+    relabelled = {source: _relabelled(source, reading) for source in sources}
+    return {run: [relabelled[source] for source in group] for run, group in groups.items()}
 
 
 def _relabelled(source: Source, reading: Reading) -> Source:

@@ -39,7 +39,6 @@ from emulator.core.variables import (
     daily_extreme,
     limits_of,
     names_a_difference,
-    names_pattern,
     quantity_of,
     role_of,
     time_methods,
@@ -47,8 +46,8 @@ from emulator.core.variables import (
 )
 from emulator.io.runs.fields import Field
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.sources import Source
 
-TEMPERATURE = names_pattern(MEAN)
 NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
 
 _ABSOLUTE: WeakKeyDictionary[Field, bool] = WeakKeyDictionary()  # so that a step is read just once
@@ -56,7 +55,7 @@ _ABSOLUTE: WeakKeyDictionary[Field, bool] = WeakKeyDictionary()  # so that a ste
 
 def quantity(field: Field) -> Quantity | None:
     """Return the quantity that a field holds, by all that its file says."""
-    found = quantity_of(field.name, *_description(field))
+    found = quantity_of(field.name, *description(field.source, field.name))
     if not found or not is_temperature(found.units) or found.kind == RATIO:
         return found
     if holds_differences(field):
@@ -67,15 +66,21 @@ def quantity(field: Field) -> Quantity | None:
     return found
 
 
-def _description(field: Field) -> list[str]:
+def description(source: Source, name: str) -> list[str]:
+    """Return the attributes by which a variable is known, in the order of `quantity_of`."""
     keys = ("standard_name", "long_name", "cell_methods")
-    return [field.source.text(field.name, key) for key in keys]
+    return [source.text(name, key) for key in keys]
 
 
 def as_stated(field: Field) -> Variable:
     """Return what a file says of a variable, before its values tell its kind."""
     is_known = quantity(field) is not None
-    return Variable(field.name, field.units, ADDITIVE, *(_description(field) if is_known else []))
+    return Variable(
+        field.name,
+        field.units,
+        ADDITIVE,
+        *(description(field.source, field.name) if is_known else []),
+    )
 
 
 def _is_absolute(field: Field) -> bool:
@@ -124,7 +129,9 @@ def find_temperature(fields: list[Field], reading: Reading) -> str | None:
         field.name
         for field in warm
         if (quantity(field) is None or role(field) in ("ts", "tos"))
-        and not re.search("max|min", " ".join([field.name, *_description(field)]), re.I)
+        and not re.search(
+            "max|min", " ".join([field.name, *description(field.source, field.name)]), re.I
+        )
     }
     # From the surest sign to the weakest, take the first that points at just one variable.
     for names in (air & named, known & named, air, known, known | others):
@@ -143,7 +150,7 @@ def with_units(field: Field, reading: Reading) -> Field:
         return field
     if period := _period(field):
         return replace(field, units=cf_units(f"{field.units}{period}"))
-    reading.note(field.name, f"its units {field.units!r} name no period. {period_remedy(field)}")
+    reading.note(field.name, f"its units {field.units!r} name no period. {_period_remedy(field)}")
     return field
 
 
@@ -194,7 +201,7 @@ def _period(field: Field) -> str:
     return " day-1" if field.source.text(field.name, "GRIB_stepType") == "avgad" else ""
 
 
-def period_remedy(field: Field) -> str:
+def _period_remedy(field: Field) -> str:
     spacing = field.time.spacing or 365
     period = "year" if spacing > 300 else "month" if spacing > 27 else f"{24 * spacing:g}h"
 
@@ -212,10 +219,14 @@ def check_can_be_averaged(field: Field, months: int) -> None:
     spacing = field.time.spacing or 365
     is_monthly_mean = spacing > 27 and _is_from_ecmwf(field)
     if lacks_period(field) and spacing < (300 if months == 1 else 27) and not is_monthly_mean:
-        raise EmulatorError(
-            f"{field.source.name}: {field.name} is in {field.units!r}, which names no period, so "
-            f"its steps cannot be put together. {period_remedy(field)}"
-        )
+        raise no_period(field)
+
+
+def no_period(field: Field) -> EmulatorError:
+    return EmulatorError(
+        f"{field.source.name}: {field.name} is in {field.units!r}, which names no period. "
+        f"{_period_remedy(field)}"
+    )
 
 
 def common_units(fields: list[Field]) -> str:
