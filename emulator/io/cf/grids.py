@@ -200,7 +200,7 @@ def _coordinate(view: CFView, name: str, order: tuple[str, ...]) -> Coordinate:
     if values.dtype == "S1" and dims and dims[-1] not in order:
         dims = dims[:-1]
         values = values.view(f"S{values.shape[-1]}")[..., 0]
-    values = _as_text(values) if values.dtype.kind in "SOT" else _unpacked(values, attrs)
+    values = _as_text(values) if values.dtype.kind in "SOT" else _unpacked(values, view, name)
     return Coordinate(dims, values.astype(values.dtype.newbyteorder("=")), _plain(attrs))
 
 
@@ -211,16 +211,16 @@ def _as_text(values: Array) -> Array:
     return np.array([str(word).strip() for word in words]).reshape(values.shape)
 
 
-def _unpacked(values: Array, attrs: dict[str, Any]) -> Array:
+def _unpacked(stored: Array, view: CFView, name: str) -> Array:
     """Return numbers in their units, with NaN where they are declared missing."""
-    fills = [
-        fill for key in ("_FillValue", "missing_value") for fill in np.ravel(attrs.get(key, []))
-    ]
+    if stored.dtype.kind not in "iuf":
+        return stored
+    packing = view.packing(name)
     # A fill value of 0 is a mistake on a coordinate: the equator is a place.
-    missing = np.isin(values, [fill for fill in fills if isinstance(fill, np.number) and fill])
-    if "scale_factor" in attrs or "add_offset" in attrs:
-        values = values * float(attrs.get("scale_factor", 1)) + float(attrs.get("add_offset", 0))
-    is_angle = "deg" in str(attrs.get("units")) or values.dtype.kind == "f"
+    missing = np.isin(stored, [fill for fill in packing.fills if fill])
+    is_packed = packing.scale is not None or packing.offset is not None
+    values = packing.unpack(stored) if is_packed else stored
+    is_angle = "deg" in view.text(name, "units") or values.dtype.kind == "f"
     return np.where(missing, np.nan, values) if missing.any() and is_angle else values
 
 

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from emulator.core.arrays import Array, slice_if_possible
-from emulator.core.grid import SAME_PLACE, Grid, nearest_places
+from emulator.core.geometry import same_places
+from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.units import cf_units
 from emulator.io.cf.grids import FileGrid, decode_grid
@@ -186,16 +187,11 @@ def line_up(grid: Grid, other: Grid) -> Order | None:
     other_lat, other_lon = other.points()
     if len(lat) != len(other_lat):
         return None
-    # Coordinates printed to two decimals still match, where the grid is far coarser than that.
-    rough_step = np.ptp(lat) / np.sqrt(len(lat))
-    slack = np.clip(0.02 * rough_step, SAME_PLACE, 0.01)
-    north = np.abs(lat - other_lat).max()
-    east = np.abs((lon - other_lon + 180) % 360 - 180).max()
-    if max(north, east) < slack:
+    found = same_places(other_lat, other_lon, lat, lon)
+    # Of points that share a place only the first is found, so compare with finding them all.
+    if np.array_equal(found, same_places(other_lat, other_lon, other_lat, other_lon)):
         return slice(None)
-    found, arc = nearest_places(other_lat, other_lon, lat, lon)
-    one_to_one = len(np.unique(found)) == len(found)
-    return found if one_to_one and arc.max() < slack else None
+    return found if np.array_equal(np.sort(found), np.arange(len(found))) else None
 
 
 def stored_at(order: Order, points: Array) -> Array:
