@@ -17,6 +17,7 @@ from emulator.kernels.compiling import kernel
 FEWEST_KNOTS = 16  # 8 moved a desert's mean rain by 71%
 MOST_KNOTS = 4096
 HIGHEST_LEVEL = np.iinfo("u2").max
+QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which moments are summed
 
 
 class Packed(NamedTuple):
@@ -53,6 +54,24 @@ class Tables:
         p[(residuals < x[:, 0]) & (x[:, 0] == x[:, 1])] = 0
         p[(residuals >= x[:, -1]) & (x[:, -1] == x[:, -2])] = 1
         return np.asarray(p)
+
+    def moments(
+        self, zero_share: Array | float = 0.0, least: Array | float = -np.inf
+    ) -> tuple[Array, Array]:
+        """Return the mean and the standard deviation (columns,) of the values that they give.
+
+        The lowest `zero_share` of a column's values count as 0, and the others as `least` or more.
+        """
+        middles = (QUADRATURE[1:] + QUADRATURE[:-1]) / 2
+        knots = np.arange(len(self.y), dtype="f8")
+        position = interpolate(self.y.astype("f8"), knots, middles)
+        segment = position.astype(int).clip(0, len(knots) - 2)
+        zero_share, least = (np.full(len(self.x), given, "f8") for given in (zero_share, least))
+        sums = np.zeros((2, len(self.x)))
+        by_knot = np.ascontiguousarray(self.x.T, "f4")
+        _sum_powers(by_knot, segment, position - segment, ndtr(QUADRATURE), zero_share, least, sums)
+        mean, squares = sums
+        return mean, np.sqrt(np.maximum(squares - mean**2, 0))
 
 
 def plotting_positions(samples: int) -> Array:
@@ -113,3 +132,19 @@ def decode_knots(levels: Array, scale: Array, cubed: bool, x: Array) -> None:
         for knot in range(x.shape[1]):
             value = np.float32(levels[c, knot]) * step + first
             x[c, knot] = value * (value * value) if cubed else value
+
+
+@kernel
+def _sum_powers(
+    x: Array, segment: Array, share: Array, edges: Array, zeros: Array, least: Array, sums: Array
+) -> None:
+    """Add up the values of tables x (knots, columns), and their squares, between probabilities."""
+    first, second = sums[0], sums[1]
+    for i in range(len(segment)):
+        low, high = x[segment[i]], x[segment[i] + 1]
+        for c in range(len(low)):
+            value = max(low[c] + share[i] * (np.float64(high[c]) - low[c]), least[c])
+            # An interval weighs only its part above the zeros: the jump there can be most of all.
+            weight = max(edges[i + 1], zeros[c]) - max(edges[i], zeros[c])
+            first[c] += value * weight
+            second[c] += value * weight * value

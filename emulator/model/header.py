@@ -51,6 +51,7 @@ class Adjustment:
     inferred: tuple[str, ...]  # anchors that they lacked, and that moved with their extremes
     global_mean: float  # K, on the ESM's scale: the mean over `years`
     terms: tuple[float, ...]  # the mean of each term over `years`
+    cell_size: float = 0.0  # degrees: that of the model's cells, if observed places shared them
 
     @property
     def variables(self) -> tuple[str, ...]:

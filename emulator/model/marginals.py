@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtr
 
 from emulator.core.arrays import Array, divide
 from emulator.interp import tables
@@ -39,7 +38,6 @@ ROUND_OFF = 4 * float(np.finfo("f4").eps)  # a column that varies less, relative
 LEVELS_PER_SD = 256
 RATIO_LEVELS = 1024
 FEWEST_WET = 20  # samples; a trend through fewer can give many times the wettest of them
-QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which means are summed
 # The lag-1 correlation tells only part of a column's memory, so errors of slow terms are larger
 # than they seem. This multiplies their variance.
 SLOW_TERM_CAUTION = 2.0
@@ -348,12 +346,7 @@ class Factors(_Residuals):
     def _averaging_one(self, packed: Packed) -> Packed:
         knot_scores = tables.knot_scores(self.samples, packed.levels.shape[1])
         found = self.distribution(packed, knot_scores)
-        middles = (QUADRATURE[1:] + QUADRATURE[:-1]) / 2
-        values = tables.at_scores(knot_scores, found.wet.x, middles)
-        values = np.maximum(values, found.least_wet)
-        # Each interval weighs only its wet part: the jump at the dry edge can be most of the mean.
-        weights = np.diff(np.maximum(ndtr(QUADRATURE)[:, None], found.dry_share), axis=0)
-        mean = (values * weights).sum(0)
+        mean, _ = found.moments()
         factor = 1 / np.where(mean > 0, mean, 1)
         dry = np.stack([packed.dry[:, 0], found.least_wet * factor], 1)
         scale = packed.scale * np.cbrt(factor)[:, None]
@@ -386,6 +379,10 @@ class SometimesDry:
     wet: Tables
     dry_share: Array  # (columns,)
     least_wet: Array  # (columns,)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean and the standard deviation (columns,), dry factors included."""
+        return self.wet.moments(self.dry_share, self.least_wet)
 
     def quantile(self, p: Array) -> Array:
         wet = np.maximum(self.wet.quantile(p), self.least_wet)

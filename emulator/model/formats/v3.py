@@ -17,7 +17,7 @@ from emulator.model.header import Header
 HEADER_FACTS: dict[str, Any] = {"optional_arrays": ()}
 # The same for the fields of `Variable`, and of `Adjustment`.
 VARIABLE_FACTS: dict[str, Any] = {"cell_methods": ""}
-ADJUSTMENT_FACTS: dict[str, Any] = {}
+ADJUSTMENT_FACTS: dict[str, Any] = {"cell_size": 0.0}
 OPTIONAL_ARRAYS: tuple[str, ...] = ()
 
 
