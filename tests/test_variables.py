@@ -164,6 +164,10 @@ def test_parts_may_lie_in_files_that_are_cut_at_other_dates(emu, tmp_path):
         ({"rain": RAIN["rain"], "snow": (RAIN["snow"][0], "cm")}, "snow a depth of snow"),
         ({"srad": (SUN, "W/m2", {"long_name": "daylight average radiation"})}, "Add dayl"),
         ({"lluvia": (WET, "mm")}, "--columns lluvia=pr"),
+        (
+            {"tp": (WET / 24e3, "m", {"GRIB_stepType": "accum", "cell_methods": "time: mean"})},
+            "m/hour",
+        ),
     ],
 )
 def test_what_was_meant_for_a_variable_is_never_left_out(emu, fields, message):
@@ -171,6 +175,14 @@ def test_what_was_meant_for_a_variable_is_never_left_out(emu, fields, message):
     with pytest.raises(EmulatorError, match=message):
         emu.adjust(record)
     emu.adjust(record, variables="wind")  # the remedy works
+
+
+def test_a_lone_station_loses_no_variable_for_lack_of_units(emu):
+    record = station(pr=SAME_AS["pr"], tmin=(WARM - 4, ""), tmax=(WARM + 4, "")).squeeze()
+    with pytest.raises(EmulatorError, match="--units"):
+        emu.adjust(record)
+    adjusted = emu.adjust(record, units={"tmin": "degC", "tmax": "degC"})
+    assert climate(adjusted, "tas").mean() == pytest.approx(WARM.mean() + 273.15, abs=0.1)
 
 
 def test_columns_say_which_is_which(emu):
@@ -283,6 +295,8 @@ def test_cmip7_names_give_the_model_and_join_a_scenario_to_its_history(tmp_path)
         ("hot", {"standard_name": "air_temperature", "cell_methods": "time: maximum"}),
         ("heat", {"long_name": "Annual maximum"}),
         ("d2m", {}),
+        ("tw", {"long_name": "Wet-bulb temperature"}),
+        ("tos", {}),
     ],
 )
 def test_only_a_mean_gives_the_global_mean(name, attrs):
@@ -291,6 +305,12 @@ def test_only_a_mean_gives_the_global_mean(name, attrs):
         emulator.train(other)
     emu = emulator.train([other, globe().rename(tas="TREFHT")])
     assert next(iter(emu.runs.values())).mean() == pytest.approx(287, abs=0.1)
+
+
+def test_the_air_aloft_gives_no_global_mean():
+    aloft = globe(shift=-30, standard_name="air_temperature").rename(tas="ta")
+    with pytest.raises(EmulatorError, match="no one air temperature"):
+        emulator.train(aloft.assign_coords(plev=((), 50_000.0, {"units": "Pa"})))
 
 
 def test_a_mean_may_keep_the_attributes_of_the_maximum_that_it_came_from():

@@ -57,10 +57,11 @@ _SYMBOLS = {
 }
 # Rates that have a name of their own.
 _RATES = {
-    "w m-2|watts? m-2": "J m-2 s-1",
+    "w ?m-2|watts? m-2": "J m-2 s-1",
+    "ms-1": "m s-1",
     "mph": "mile hour-1",
     "kph|kmh": "km hour-1",
-    "kts?|kn|knots?": "nmile hour-1",
+    "kts|knots?": "nmile hour-1",
 }
 _UDUNITS_WORDS = {*_PERIODS, "kg", "mm", "cm", "m", "inch", "sec", "h", "hr", "d", "yr", "km"}
 _UDUNITS_WORDS |= {"W", "J", "kJ", "MJ", "mph", "knot", "knots"}

@@ -303,6 +303,7 @@ EXTREMES = {
 }
 # A word of the long name that turns one quantity into another, whatever the name.
 _QUALIFIED = {SUNLIGHT: ("daylight", DAYLIGHT), SNOWFALL: ("depth", FRESH_SNOW)}
+ALOFT = "(aloft)"  # ends the long name of a temperature on a pressure level
 # The names of a minimum, mean and maximum that belong together, where data holds several sets.
 FAMILIES = (
     ("tasmin", "tas", "tasmax"),
@@ -347,6 +348,8 @@ def quantity_of(
     found = _exactly(name) or _by_description(name, standard_name, long_name)
     if not found or (found.kind == ADDITIVE and names_a_difference(name, long_name)):
         return None
+    if found.role == MEAN and long_name.endswith(ALOFT):
+        return replace(found, role="")
     word, other = _QUALIFIED.get(found.role, ("", ""))
     if word and word in long_name.lower() and "water" not in long_name.lower():
         return BY_ROLE[other]
@@ -388,6 +391,12 @@ def time_methods(cell_methods: str) -> list[str]:
     """List what was done over time, in order, such as ["maximum within days", "mean over days"]."""
     bare = re.sub(r"\(.*?\)", "", cell_methods)
     return re.findall(r"time: *(?:\w+: *)*(\w+(?: (?:within|over) (?:days|years))?)", bare)
+
+
+def may_be_surface_air(description: str) -> bool:
+    """Say whether an unknown temperature's names leave it open that it is the air's mean."""
+    others = r"max|min|bulb|dew|index|potential|soil|sea_|sea |ocean|water|\bice|snow"
+    return not re.search(others, description, re.I)
 
 
 def is_rain_by_name(name: str) -> bool:

@@ -16,6 +16,7 @@ from emulator.core.geometry import same_places
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.units import cf_units
+from emulator.core.variables import quantity_of
 from emulator.io.cf.grids import FileGrid, decode_grid
 from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import Packing
@@ -359,8 +360,9 @@ def gridded(source: Source, reading: Reading) -> Iterator[Gridded]:
         if key not in grids:
             grids[key] = find_grid(source, name, source.dims(time)[0], reading)
         grid = grids[key]
-        # At a lone station, only its units tell a variable from a counter of the steps.
-        if grid and (set(grid.dims) & set(source.dims(name)) or source.text(name, "units")):
+        # At a lone station, only its units or name tell a variable from a counter of the steps.
+        is_variable = source.text(name, "units") or name in reading.units or quantity_of(name)
+        if grid and (set(grid.dims) & set(source.dims(name)) or is_variable):
             yield Gridded(name, time, grid)
 
 

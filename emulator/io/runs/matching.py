@@ -33,6 +33,7 @@ from emulator.core.variables import (
     MAXIMUM,
     MEAN,
     MINIMUM,
+    PER_CENT,
     RAIN,
     RAINFALL,
     SNOWFALL,
@@ -54,6 +55,7 @@ from emulator.io.runs.variables import (
     as_stated,
     description,
     holds_differences,
+    is_like_rain,
     lacks_period,
     no_period,
     quantity,
@@ -255,16 +257,24 @@ def _refuse_if_meant(
             raise _only_a_part(variable.name, role, unused[name], relative, theirs)
     for field in unused.values():
         known = quantity(field)
-        is_unknown = known is None and not holds_differences(field)
-        per_day = f"{field.units} day-1"
-        fits = converts(field.units, variable.units) or converts(per_day, variable.units)
-        if field.name == variable.name or (is_unknown and fits and variable.units not in ("", "1")):
+        is_unknown = (
+            not (known.role or known.kind == PER_CENT) if known else not holds_differences(field)
+        )
+        if field.name == variable.name or (is_unknown and _has_units_of(variable, field)):
             raise EmulatorError(
                 f"{field.source.name}: {field.name} has units that fit the emulator's "
                 f"{variable.name}, but its file does not say that it is the same. If it is, use "
                 f"{option('columns', f'{field.name}={variable.name}')}. If not, name the variables "
                 f"to use with {option('variables')}."
             )
+
+
+def _has_units_of(variable: Variable, field: Field) -> bool:
+    """Rain and wind have one dimension, but are given in units of very different size."""
+    fitting = (u for u in (field.units, f"{field.units} day-1") if converts(u, variable.units))
+    units = next(fitting, "")
+    is_alike = is_like_rain(replace(as_stated(field), units=units)) == is_like_rain(variable)
+    return units not in ("", "1") and is_alike
 
 
 def _only_a_part(

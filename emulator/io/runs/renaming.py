@@ -8,14 +8,18 @@ the name and the CF attributes, those are all that the rest of the package needs
 import re
 
 from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.units import converts
 from emulator.core.variables import (
+    ALOFT,
     EXTREMES,
+    MEAN,
     Quantity,
     daily_extreme,
     extremes_in,
     is_depth_of_snow,
     is_mean_by_name,
     is_sunlight_by_day,
+    is_sure_name,
     quantity_of,
     role_of,
     time_methods,
@@ -77,6 +81,10 @@ def _qualified(source: Source, name: str, reading: Reading) -> Source:
     units = reading.units.get(name) or source.text(name, "units")
     if is_sunlight_by_day(name, source.names) and not described.strip():
         return source.relabelled(name, name, long_name="Sunlight, as a mean over the daylight")
+    if role_of(name, source.text(name, "standard_name")) == MEAN and not is_sure_name(name):
+        coordinates = source.data[name].coords.keys() | source.text(name, "coordinates").split()
+        if any(converts(source.text(n, "units"), "Pa") for n in source.names if n in coordinates):
+            return source.relabelled(name, name, long_name=f"{long_name or name} {ALOFT}")
     if is_depth_of_snow(name, described, units, source.names):
         return source.relabelled(name, name, long_name=f"{long_name or name} (as a depth)")
     return source

@@ -38,6 +38,7 @@ from emulator.core.variables import (
     Quantity,
     daily_extreme,
     limits_of,
+    may_be_surface_air,
     names_a_difference,
     quantity_of,
     role_of,
@@ -128,10 +129,8 @@ def find_temperature(fields: list[Field], reading: Reading) -> str | None:
     others = {
         field.name
         for field in warm
-        if (quantity(field) is None or role(field) in ("ts", "tos"))
-        and not re.search(
-            "max|min", " ".join([field.name, *description(field.source, field.name)]), re.I
-        )
+        if (quantity(field) is None or role(field) == "ts")
+        and may_be_surface_air(" ".join([field.name, *description(field.source, field.name)]))
     }
     # From the surest sign to the weakest, take the first that points at just one variable.
     for names in (air & named, known & named, air, known, known | others):
@@ -188,9 +187,13 @@ def _is_from_ecmwf(field: Field) -> bool:
 def _period(field: Field) -> str:
     """Return the ending that gives an amount its period, or '' if the file leaves that open."""
     spacing = field.time.spacing or 365
-    is_sum = time_methods(field.source.text(field.name, "cell_methods"))[-1:] == ["sum"]
+    methods = time_methods(field.source.text(field.name, "cell_methods"))
+    is_sum = methods[-1:] == ["sum"]
+    step_type = field.source.text(field.name, "GRIB_stepType")
     if abs(spacing - 1) < 0.01:
-        return " day-1"
+        # ERA5's amounts are those of an hour, and so is their mean over a day.
+        is_mean = methods[-1:] == ["mean"] or "daily-mean" in field.source.file_name
+        return "" if is_mean and step_type == "accum" else " day-1"
     if spacing < 1:
         hours = round(24 * spacing)
         is_whole = abs(24 * spacing - hours) < 0.01
@@ -198,7 +201,7 @@ def _period(field: Field) -> str:
     if is_sum:
         return " year-1" if spacing > 300 else " month-1" if 27 < spacing < 32 else ""
     # How ECMWF marks its monthly means of daily totals.
-    return " day-1" if field.source.text(field.name, "GRIB_stepType") == "avgad" else ""
+    return " day-1" if step_type == "avgad" else ""
 
 
 def _period_remedy(field: Field) -> str:
@@ -209,7 +212,7 @@ def _period_remedy(field: Field) -> str:
         return option("units", shlex.quote(f"{field.name}={field.units}/{period}"))
 
     remedy = f"If each value is the total of its step, use {per(period)}."
-    if spacing < 1:
+    if spacing < 27:
         return f"{remedy} ERA5's hold one hour, however far apart they are: use {per('hour')}."
     return f"{remedy} For means of daily totals, as ECMWF's are, use {per('day')}."
 
