@@ -296,8 +296,8 @@ def test_a_file_that_another_finished_meanwhile_is_kept(has_links, monkeypatch):
 def test_a_killed_writer_of_one_file_is_tidied_but_no_other():
     Path(".a.h5.0a1b2c3d.partial").mkdir()
     Path(".a.h5.0a1b2c3d.partial/new.h5").touch()
-    Path(".a.h5.4e5f6a7b.partial").touch()
-    Path(".a.h5.json.0a1b2c3d.partial").touch()
+    Path(".a.h5.json.0a1b2c3d.partial").mkdir()
+    Path(".a.h5.json.0a1b2c3d.partial/new.json").touch()
     with replacing(Path("a.h5")) as partial:
         partial.touch()
-    assert contents(".").keys() == {"a.h5", ".a.h5.json.0a1b2c3d.partial"}
+    assert contents(".").keys() == {"a.h5", ".a.h5.json.0a1b2c3d.partial/new.json"}

@@ -11,7 +11,7 @@ from emulator.core.messages import EmulatorError
 from emulator.days.requests import restore_stage
 from emulator.generate import remake as remaking
 from emulator.generate.call import Members
-from emulator.generate.record import Running
+from emulator.generate.writers.target import Running
 from emulator.generate.writing import Written
 from emulator.io.files import user_path
 

@@ -24,7 +24,7 @@ import numpy as np
 
 from emulator.core.arrays import MANTISSA_BITS, Array, checksum, round_in_place
 from emulator.core.grid import Coordinate, Grid, Regions
-from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.messages import EmulatorError, listing
 from emulator.core.samples import Variable
 from emulator.core.variables import Additive, Bounded, Kind, Ratio
 from emulator.drivers.driver import Driver
@@ -63,20 +63,6 @@ class Storage:
         """Round float32 in place to `keep_bits` of mantissa, ties to even."""
         round_in_place(values, self.keep_bits or MANTISSA_BITS)
         return values
-
-
-@dataclass(frozen=True)
-class Running:
-    """What to do about existing output, and where to compute. None of it changes a byte."""
-
-    overwrite: bool = False
-    resume: bool = False
-    scheduler: str | None = None
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.resume and self.overwrite:
-            raise EmulatorError(f"Give {option('resume')} or {option('overwrite')}, not both.")
 
 
 def write(request: Request, storage: Storage, model_grid: Grid) -> str:

@@ -10,11 +10,12 @@ from emulator.core.threads import thread_limit
 from emulator.core.version import __version__
 from emulator.generate import writing
 from emulator.generate.call import Members, member_ids
-from emulator.generate.record import Record, RestoreStage, Running, Storage
+from emulator.generate.record import Record, RestoreStage
 from emulator.generate.request import Part
 from emulator.generate.writers import finding
 from emulator.generate.writers.finding import Output
-from emulator.generate.writing import SUFFIXES_OF_ONE_OUTPUT, Destination, Task, Written
+from emulator.generate.writers.target import Running
+from emulator.generate.writing import Destination, Written
 from emulator.io.files import check_apart, check_target, replacing
 from emulator.model.store import Store
 
@@ -36,16 +37,18 @@ def remake(
     inputs = list(writing.files_among([source, *other_inputs, *stores]))
     check_apart(target, inputs)
     with thread_limit(running.threads):
-        tasks = []
+        targets = []
         for found in finding.outputs_at(source):
             record = _record_of(found)
             part = _part_of(found, record, stores, restore_stage, members)
             place = place_of(found, source, target)
+            destination = Destination(place, record.storage, running)
+            name = found.attrs.get("part", "")
             if _is_one_file(found, part, place):
-                return [_write_one_file(part, record.storage, running, place)]
-            Destination(place, record.storage, running).check_holds(part.request.layout)
-            tasks.append(Task.of(part, place, record.storage, running))
-        return writing.run(tasks, inputs)
+                return [_write_one_file(part, destination, name)]
+            destination.check_holds(part.request.layout)
+            targets.append(destination.target(part, place, name))
+        return writing.run(targets, target, inputs)
 
 
 def _record_of(output: Output) -> Record:
@@ -87,9 +90,8 @@ def place_of(output: Output, source: Path, target: Path) -> Path:
     """Give each of several parts the place in `target` that it has in `source`."""
     if output.path == source:
         return target
-    if target.suffix.lower() in SUFFIXES_OF_ONE_OUTPUT:
-        target = target.with_suffix("")
-    return target / output.path.relative_to(source)
+    root, _ = writing.root_and_suffix(target)
+    return root / output.path.relative_to(source)
 
 
 def _is_one_file(output: Output, part: Part, place: Path) -> bool:
@@ -99,10 +101,11 @@ def _is_one_file(output: Output, part: Part, place: Path) -> bool:
     return is_member and wants_file and len(part.request.members) == 1
 
 
-def _write_one_file(part: Part, storage: Storage, running: Running, path: Path) -> Written:
-    check_target(path, running.overwrite)
-    with replacing(path, running.overwrite) as partial:
+def _write_one_file(part: Part, destination: Destination, name: str) -> Written:
+    path, overwrite = destination.path, destination.running.overwrite
+    check_target(path, overwrite)
+    with replacing(path, overwrite) as partial:
         folder = partial.with_name("members")
-        (written,) = writing.run([Task.of(part, folder, storage, running)], inputs=[])
+        (written,) = writing.run([destination.target(part, folder, name)], folder, inputs=[])
         next(folder.iterdir()).rename(partial)
     return written._replace(path=path)

@@ -1,24 +1,35 @@
-"""From the arguments of `write` to files: where each part goes, and in which format."""
+"""From the arguments of `write` to files: where each part goes, and in which format.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+All that can be known beforehand is checked before anything is written: the names, the inputs, the
+output that is there, and the free space.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from emulator.core.messages import EmulatorError, choice, option
-from emulator.generate.record import Running, Storage
-from emulator.generate.request import Part, Request
+from emulator.core.messages import EmulatorError, byte_size, choice, option
+from emulator.generate.record import Storage
+from emulator.generate.request import Part
+from emulator.generate.writers import swaps
 from emulator.generate.writers.folder import NpyFolder
 from emulator.generate.writers.means import CsvMeans, NetcdfMeans
 from emulator.generate.writers.netcdf import NetcdfFolder
-from emulator.generate.writers.target import Target
+from emulator.generate.writers.overwriting import Overwrite
+from emulator.generate.writers.target import OVERWRITE, Running, Target
 from emulator.generate.writers.zarr_store import ZarrStore
-from emulator.io.files import file_safe, user_path
-from emulator.model.store import Store
-
-# --- Write an ensemble as netCDF, npy or Zarr, or its means as one file. Each writer is a `Target`.
+from emulator.io.files import (
+    check_apart,
+    check_name,
+    file_safe,
+    free_space,
+    nearest_existing,
+    user_path,
+)
 
 FIELDS_BY_FORMAT: dict[str, type[Target]] = {
     "netcdf": NetcdfFolder,
@@ -26,21 +37,8 @@ FIELDS_BY_FORMAT: dict[str, type[Target]] = {
     "zarr": ZarrStore,
 }
 MEANS_BY_SUFFIX: dict[str, type[Target]] = {".csv": CsvMeans, ".nc": NetcdfMeans}
-
-
-def target_for(
-    store: Store, request: Request, path: Path, storage: Storage, running: Running
-) -> Target:
-    if request.averaged:
-        writer = MEANS_BY_SUFFIX[path.suffix.lower()]
-    else:
-        writer = FIELDS_BY_FORMAT[storage.format]
-    return writer(store, request, path, storage, running)
-
-
-# --- From the arguments of `write` to files: where each part goes, and in which format.
-
 SUFFIXES_OF_ONE_OUTPUT = (*MEANS_BY_SUFFIX, ".zarr")
+LEAST_SHARE = 0.01  # of their size, to which values could ever be compressed
 
 
 class WritingOptions(TypedDict, total=False):
@@ -51,7 +49,7 @@ class WritingOptions(TypedDict, total=False):
     keep_bits: int | None
     overwrite: bool
     resume: bool
-    scheduler: str | None
+    scheduler: Any
     threads: int | None
 
 
@@ -71,14 +69,22 @@ class Destination:
     storage: Storage
     running: Running
 
+    def __post_init__(self) -> None:
+        check_name(self.path)
+
     def path_of(self, labels: Mapping[str, object]) -> Path:
         """Name a part's output: `out/run_id=3` for `out`, and `out/run_id=3.csv` for `out.csv`."""
         if not labels:
             return self.path
-        *folders, name = (file_safe(f"{key}={value}") for key, value in labels.items())
-        if self.path.suffix.lower() in SUFFIXES_OF_ONE_OUTPUT:
-            return Path(self.path.with_suffix(""), *folders, name + self.path.suffix)
-        return Path(self.path, *folders, name)
+        root, suffix = root_and_suffix(self.path)
+        return root / f"{_part_name(labels)}{suffix}"
+
+    def target(self, part: Part, path: Path, name: str) -> Target:
+        if part.request.averaged:
+            writer = MEANS_BY_SUFFIX[path.suffix.lower()]
+        else:
+            writer = FIELDS_BY_FORMAT[self.storage.format]
+        return writer(part, path, self.storage, self.running, name)
 
     def check_resumable(self, seed: int | None) -> None:
         if self.running.resume and seed is None:
@@ -136,41 +142,83 @@ def layout_asked(options: Mapping[str, Any]) -> str:
     return str(options.get("layout") or "grid")
 
 
+def root_and_suffix(path: Path) -> tuple[Path, str]:
+    """Return the folder that holds an output's parts, and how their names end."""
+    if path.suffix.lower() in SUFFIXES_OF_ONE_OUTPUT:
+        return path.with_suffix(""), path.suffix
+    return path, ""
+
+
+def _part_name(labels: Mapping[str, object]) -> str:
+    return "/".join(file_safe(f"{key}={value}") for key, value in labels.items())
+
+
 def write(parts: Sequence[Part], destination: Destination, inputs: Iterable[Any]) -> list[Written]:
     """Write each part to its own place in `destination`. `inputs` are as for `run`."""
-    tasks = [
-        Task.of(part, destination.path_of(part.labels), destination.storage, destination.running)
+    targets = [
+        destination.target(part, destination.path_of(part.labels), _part_name(part.labels))
         for part in parts
     ]
-    return run(tasks, inputs)
+    return run(targets, destination.path, inputs)
 
 
-class Task(NamedTuple):
-    """The writing of one part."""
+def run(targets: Sequence[Target], path: Path, inputs: Iterable[Any]) -> list[Written]:
+    """Write the parts of the output `path`. `inputs` are the arguments that may name files."""
+    root, suffix = root_and_suffix(path)
+    files = set(files_among([*inputs, *(target.store for target in targets)]))
+    swaps.finish_abandoned(root.absolute(), swaps.IN_FOLDER)
+    for target in targets:
+        check_name(target.path)
+        swaps.finish_abandoned(*target.workplace())
+        _check_spared(files, target.replaced())
+    overwrite = Overwrite(targets, root.absolute(), suffix)
+    outdated = overwrite.outdated()
+    if outdated:
+        _check_spared(files, outdated)
+        with overwrite.waiting() as elsewhere:
+            remedy = f"{OVERWRITE} keeps the old output until the new one is whole."
+            _check_room(elsewhere, path, remedy)
+            counts = _run_each(elsewhere)
+    else:
+        _check_room(targets, path, "")
+        counts = _run_each(targets)
+    return [
+        Written(target.given_path, count, target.request.attrs["seed"])
+        for target, count in zip(targets, counts, strict=True)
+    ]
 
-    store: Store
-    target: Target
-    path: Path  # as the user spelled it
 
-    @classmethod
-    def of(cls, part: Part, path: Path, storage: Storage, running: Running) -> "Task":
-        return cls(part.store, target_for(part.store, part.request, path, storage, running), path)
+def _run_each(targets: Sequence[Target]) -> list[int]:
+    # A target keeps what it prepares for writing. On a copy, that is freed after each part.
+    return [copy(target).run() for target in targets]
 
 
-def run(tasks: Sequence[Task], inputs: Iterable[Any]) -> list[Written]:
-    """Check all outputs before writing any. `inputs` are the arguments that may name files."""
-    stores = [task.store for task in tasks]
-    files = set(files_among([*inputs, *stores]))
-    for task in tasks:
-        task.target.recover()
-        task.target.check_spares(files)
-        task.target.check()
-    written = []
-    for task in tasks:
-        # A target keeps what it prepares for writing. On a copy, that is freed after each part.
-        members = copy(task.target).run(task.store)
-        written.append(Written(task.path, members, task.target.request.attrs["seed"]))
-    return written
+def _check_spared(inputs: Collection[Path], outputs: Iterable[Path]) -> None:
+    """Refuse to replace one of the inputs, or a store that holds one."""
+    for output in outputs:
+        check_apart(output, inputs)
+        for source in inputs:
+            if source.resolve().is_relative_to(output.resolve()):
+                raise EmulatorError(
+                    f"The input {source} lies in the output {output}. Move it, or choose "
+                    "another name for the output."
+                )
+
+
+def _check_room(targets: Sequence[Target], path: Path, remedy: str) -> None:
+    by_disk = defaultdict(list)
+    for target in targets:
+        by_disk[nearest_existing(target.path).stat().st_dev].append(target)
+    for sharing in by_disk.values():
+        free = free_space(sharing[0].path)
+        size: float = sum(target.uncompressed_size() for target in sharing)
+        if LEAST_SHARE * size <= free < size:  # only then does the compression decide
+            size *= sharing[0].compressed_share()
+        if size > free:
+            raise EmulatorError(
+                f"{path} would take about {byte_size(size)}, but its disk has {byte_size(free)} of "
+                f"free space. Make room, ask for less, or write elsewhere. {remedy}".rstrip()
+            )
 
 
 def files_among(arguments: Iterable[Any]) -> Iterator[Path]:

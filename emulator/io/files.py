@@ -1,7 +1,13 @@
-"""Write files so that a kill, a full disk or a second writer never leaves half of one."""
+"""Write files so that a kill, a full disk or a second writer never leaves half of one.
+
+A writer checks its target before any work is spent, works in a hidden folder of its own, and moves
+only whole files out of it.
+"""
 
 import glob
+import hashlib
 import os
+import re
 import secrets
 import shutil
 import threading
@@ -15,7 +21,17 @@ from urllib.parse import quote
 
 from emulator.core.messages import EmulatorError, switch
 
-# --- Turn a path as the user typed it into one that the system knows.
+URL = re.compile(r"[a-z][\w+.:-]+:/", re.IGNORECASE)  # Path turns s3://bucket into s3:/bucket
+LONGEST_NAME = 255  # bytes, on all usual file systems
+LONGEST_OWN_NAME = 200  # which leaves room for the endings that we add
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
+LOCK_FILE = ".lock"
+
+# The netCDF library crashes when two threads are in it, even for different files.
+netcdf_lock = threading.RLock()
+
+
+# --- Names
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -23,42 +39,153 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-# --- Locks between threads, and on files between processes.
-
-# The netCDF library crashes when two threads are in it, even for different files.
-netcdf_lock = threading.RLock()
-
-
-class Lock(Enum):
-    TAKEN = auto()
-    BUSY = auto()  # another holds it
-    UNSUPPORTED = auto()  # by this system or file system
+def is_zarr_store(path: Path) -> bool:
+    """Tell whether a folder is a store of either format, ours or not."""
+    return any((path / marker).is_file() for marker in ZARR_MARKERS)
 
 
-def try_lock(file: IO[bytes], shared: bool = False) -> Lock:
-    """Lock a file without waiting. It is freed when it is closed, or its holders are killed."""
+def file_safe(text: str) -> str:
+    """Turn a user's text into part of a file name. Different texts stay different."""
+    quoted = quote(text, safe="=,+")
+    if len(quoted) <= LONGEST_OWN_NAME:
+        return quoted
+    # Quoted, a letter takes up to twelve bytes. So a long text keeps its letters, of any script.
+    return shortened("".join(one if one.isalnum() else quote(one, safe="=,+") for one in text))
+
+
+def shortened(name: str) -> str:
+    """Let a checksum stand for the end of a name that is too long."""
+    encoded = os.fsencode(name)
+    if len(encoded) <= LONGEST_OWN_NAME:
+        return name
+    end = f"~{hashlib.sha256(encoded).hexdigest()[:16]}"
+    return encoded[: LONGEST_OWN_NAME - len(end)].decode(errors="ignore") + end
+
+
+# --- Checks, before any work is spent
+
+
+def check_name(path: Path) -> None:
+    """Refuse a name that no file can have here."""
+    if URL.match(path.as_posix()):
+        url = path.as_posix().replace(":/", "://", 1)
+        raise EmulatorError(
+            f"{url} is a URL, and output goes only to files. Write to a folder on a disk, and "
+            "copy it from there."
+        )
+    if "\0" in str(path) or any(len(os.fsencode(name)) > LONGEST_NAME for name in path.parts):
+        raise EmulatorError(
+            f"Cannot write {str(path)!r}: a name may have up to {LONGEST_NAME} bytes, and no null. "
+            "Choose another."
+        )
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Refuse a file that could not or must not be written, before any work is spent on it."""
+    check_name(path)
+    if path.is_dir():
+        raise EmulatorError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not overwrite:
+        raise EmulatorError(
+            f"{path} exists. Choose another name, or replace it with {switch('overwrite')}."
+        )
+    folder = nearest_existing(path.parent)
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise EmulatorError(f"Cannot write {path}: {folder} is no writable folder. Choose another.")
+
+
+def check_apart(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of the inputs under any name, or lies in an input store."""
+    check_name(output)
+    target = user_path(output).resolve()
+    changed = [folder for folder in target.parents if folder.is_dir()]
+    if target.exists():
+        changed.append(target)
+    for source in map(user_path, inputs):
+        if source.exists() and any(source.samefile(path) for path in changed):
+            raise EmulatorError(
+                f"{source} is an input, and writing {output} would change it. "
+                "Choose another name for the output."
+            )
+
+
+def check_not_learnt_from(output: Path, files: Iterable[str]) -> None:
+    """Refuse to save a model or weather over its training data, whose names are all it keeps."""
+    check_name(output)
+    if output.exists() and output.resolve().name in {Path(file).name for file in files}:
+        raise EmulatorError(
+            f"{output} has the name of an input of the training, and saving would replace it. "
+            "Choose another name."
+        )
+
+
+def free_space(path: Path) -> float:
+    """Return the bytes that can be written at `path`. Some mounts do not tell, and give 0 of 0."""
+    disk = shutil.disk_usage(nearest_existing(path))
+    return disk.free if disk.total else float("inf")
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(one for one in (path, *path.absolute().parents) if one.exists())
+
+
+# --- Writing one file
+
+
+@contextmanager
+def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a hidden path to write to. If the block succeeds, that file becomes `path`.
+
+    Without `overwrite`, a file that another writer has finished meanwhile is left as it is.
+    """
+    check_name(path)
+    target = path.resolve()  # through a link, as a plain write would go
+    with cannot_write(path):
+        for earlier in workspaces(target.parent, target.name):
+            if not earlier.is_in_use():
+                earlier.remove()
+        with workspace(target.parent, target.name) as own:
+            partial = own.path / f"new{target.suffix}"
+            yield partial
+            publish(partial, target, overwrite)
+
+
+def publish(file: Path, target: Path, overwrite: bool = True) -> None:
+    """Flush a whole file to the disk, then give it its final name on the same file system."""
+    with file.open("rb+") as written:
+        os.fsync(written.fileno())
+    if not overwrite:
+        try:
+            target.hardlink_to(file)  # unlike a rename, this fails if the name is taken
+            return
+        except OSError:  # it is taken, or this file system has no links
+            check_target(target, overwrite)
+    file.replace(target)
+
+
+@contextmanager
+def cannot_write(path: Path) -> Iterator[None]:
+    """Report the system's refusals as errors that name the file."""
     try:
-        import fcntl  # Windows has none
+        yield
+    except (OSError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not str(error).startswith("NetCDF:"):
+            raise
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise EmulatorError(
+            f"Cannot write {path}: {cause}. Check the free space and the permissions there."
+        ) from error
 
-        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return Lock.BUSY
-    except (ImportError, OSError):
-        return Lock.UNSUPPORTED
-    return Lock.TAKEN
 
-
-# --- A writer works in a hidden folder of its own, and moves only whole files out of it.
+# --- Workspaces
 #
-# The folder is `.NAME.TAG.partial`, and holds a file that is locked while its writer lives. So the
+# A workspace is `.NAME.TAG.partial`, and holds a file that is locked while its writer lives. So the
 # next writer can tell work under way from what a killed one left.
 #
 # Locks can fail, as across the nodes of some clusters, and a living writer may then be taken for
 # dead. That is safe: once its workspace is gone, it has nothing to move out, and stops with an
 # error.
-
-LOCK_FILE = ".lock"
 
 
 @dataclass(frozen=True)
@@ -87,16 +214,13 @@ class Workspace:
         taken = Workspace(self.folder, self.name, secrets.token_hex(4)).path
         with suppress(OSError):  # another writer was quicker
             self.path.rename(taken)
-            if taken.is_dir():
-                shutil.rmtree(taken, ignore_errors=True)
-            else:
-                taken.unlink()  # earlier releases wrote to a hidden file
+            shutil.rmtree(taken, ignore_errors=True)
 
 
 @contextmanager
 def workspace(folder: Path, name: str, purpose: str = "") -> Iterator[Workspace]:
     """Hold a new workspace. Other writers can read its `purpose` from the start of its tag."""
-    own = Workspace(folder, name, purpose + secrets.token_hex(4))
+    own = Workspace(folder, shortened(name), purpose + secrets.token_hex(4))
     try:
         own.path.mkdir(parents=True)
         with (own.path / LOCK_FILE).open("wb") as file:
@@ -108,98 +232,30 @@ def workspace(folder: Path, name: str, purpose: str = "") -> Iterator[Workspace]
 
 def workspaces(folder: Path, name: str) -> list[Workspace]:
     """Find those of all writers of `name`, living or not."""
+    name = shortened(name)
     found = []
     for path in folder.glob(f".{glob.escape(name)}.*.partial"):
         tag = path.name.removeprefix(f".{name}.").removesuffix(".partial")
-        if "." not in tag:  # or it belongs to a longer name
+        if "." not in tag and path.is_dir():  # with a dot it belongs to a longer name
             found.append(Workspace(folder, name, tag))
     return found
 
 
-# --- Write files so that a kill, a full disk or a second writer never leaves half of one.
+class Lock(Enum):
+    TAKEN = auto()
+    BUSY = auto()  # another holds it
+    UNSUPPORTED = auto()  # by this system or file system
 
 
-def check_target(path: Path, overwrite: bool) -> None:
-    """Refuse a file that could not or must not be written, before any work is spent on it."""
-    if path.is_dir():
-        raise EmulatorError(f"{path} is a folder. Give the name of a file.")
-    if path.exists() and not overwrite:
-        raise EmulatorError(
-            f"{path} exists. Choose another name, or replace it with {switch('overwrite')}."
-        )
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise EmulatorError(f"Cannot write {path}: {folder} is no writable folder. Choose another.")
-
-
-def check_apart(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output that is one of the inputs under any name, or lies in an input store."""
-    target = user_path(output).resolve()
-    changed = [folder for folder in target.parents if folder.is_dir()]
-    if target.exists():
-        changed.append(target)
-    for source in map(user_path, inputs):
-        if source.exists() and any(source.samefile(path) for path in changed):
-            raise EmulatorError(
-                f"{source} is an input, and writing {output} would change it. "
-                "Choose another name for the output."
-            )
-
-
-def check_not_learnt_from(output: Path, files: Iterable[str]) -> None:
-    """Refuse to save a model or weather over its training data, whose names are all it keeps."""
-    if output.exists() and output.resolve().name in {Path(file).name for file in files}:
-        raise EmulatorError(
-            f"{output} has the name of an input of the training, and saving would replace it. "
-            "Choose another name."
-        )
-
-
-def file_safe(text: str) -> str:
-    """Turn a user's text into part of a file name. Different texts stay different."""
-    return quote(text, safe="=,+")
-
-
-@contextmanager
-def cannot_write(path: Path) -> Iterator[None]:
-    """Report the system's refusals as errors that name the file."""
+def try_lock(file: IO[bytes], shared: bool = False) -> Lock:
+    """Lock a file without waiting. It is freed when it is closed, or its holders are killed."""
     try:
-        yield
-    except (OSError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not str(error).startswith("NetCDF:"):
-            raise
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number) if number > 0 else error
-        raise EmulatorError(
-            f"Cannot write {path}: {cause}. Check the free space and the permissions there."
-        ) from error
+        import fcntl  # Windows has none
 
-
-@contextmanager
-def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
-    """Yield a hidden path to write to. If the block succeeds, that file becomes `path`.
-
-    Without `overwrite`, a file that another writer has finished meanwhile is left as it is.
-    """
-    target = path.resolve()  # through a link, as a plain write would go
-    with cannot_write(path):
-        for earlier in workspaces(target.parent, target.name):
-            if not earlier.is_in_use():
-                earlier.remove()
-        with workspace(target.parent, target.name) as own:
-            partial = own.path / f"new{target.suffix}"
-            yield partial
-            publish(partial, target, overwrite)
-
-
-def publish(file: Path, target: Path, overwrite: bool = True) -> None:
-    """Flush a whole file to the disk, then give it its final name on the same file system."""
-    with file.open("rb+") as written:
-        os.fsync(written.fileno())
-    if not overwrite:
-        try:
-            target.hardlink_to(file)  # unlike a rename, this fails if the name is taken
-            return
-        except OSError:  # it is taken, or this file system has no links
-            check_target(target, overwrite)
-    file.replace(target)
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return Lock.BUSY
+    except (ImportError, OSError):
+        return Lock.UNSUPPORTED
+    return Lock.TAKEN

@@ -1,4 +1,9 @@
-"""Check a whole sweep, then write its folder."""
+"""Check a whole sweep, then write its folder.
+
+Each combination of values becomes a job: a command, with the files that it reads and writes. The
+folder gets copies of all inputs, so it can be moved to a cluster. Its shell scripts call
+`sweep run`, so a job leaves the same record however it starts.
+"""
 
 import hashlib
 import json
@@ -12,12 +17,10 @@ from functools import cache
 from pathlib import Path
 
 from emulator.core.messages import EmulatorError
-from emulator.generate.writers.member_files import ENDINGS
-from emulator.io.files import replacing
+from emulator.generate.writers.member_files import last_ending
+from emulator.io.files import check_name, replacing
 from emulator.sweep.folder import FORMAT, OWN, Job, Sweep, digest, files_of, lock, open_lock, write
 from emulator.sweep.spec import NAME, Row, Spec, fill, label, read_spec
-
-# --- POSIX shell scripts. They call `sweep run`, so a job leaves the same record however it starts.
 
 JOB = """\
 #!/bin/sh
@@ -49,23 +52,6 @@ exec "${{EMULATOR:-emulator}}" sweep run --jobs 1 "$@" -- "$folder"
 """
 
 
-def job_script(job: Job) -> str:
-    command = shlex.join(["emulator", *job.command])
-    return JOB.format(command=command.replace("\n", "\n# "), name=job.name)
-
-
-def array_script(jobs: Sequence[Job], header: str, most_tasks: int) -> str:
-    """With more jobs than an array may have tasks, each task runs several in turn."""
-    tasks = min(len(jobs), most_tasks)
-    flags = [" ".join(f"--job {job.name}" for job in jobs[task::tasks]) for task in range(tasks)]
-    cases = [f"  {task}) set -- {text} ;;" for task, text in enumerate(flags)]
-    lines = [line.strip() for line in header.strip().splitlines()]  # Slurm ignores indented ones
-    return ARRAY.format(last=tasks - 1, header="\n".join(lines), cases="\n".join(cases))
-
-
-# --- Turn a combination of values into a job: a command, with the files that it reads and writes.
-
-
 @dataclass(frozen=True)
 class Footprint:
     """The paths that a command reads and writes."""
@@ -81,81 +67,9 @@ class Footprint:
 Inspect = Callable[[list[str], Callable[[Path], Path]], Footprint]
 
 
-def make_job(spec: Spec, row: Row, home: Path, inspect: Inspect) -> tuple[Job, dict[str, Path]]:
-    """Return a job, and the originals of its entries in [files]. `home` holds the spec."""
-    places = {key: _place(key, pattern, row) for key, pattern in spec.files.items()}
-    command = [fill(part, row | places) for part in spec.command]
-    used = [key for key in places if any(f"{{{key}}}" in part for part in spec.command)]
-    originals = {places[key]: home / fill(spec.files[key], row) for key in used}
-
-    def original(path: Path) -> Path:
-        place = _holder(path, originals)
-        return originals[place] / path.relative_to(place) if place else home / path
-
-    with chdir(home):  # some flags take a file if there is one, and text if not
-        footprint = inspect(command, original)
-    written_out = [_inside(path) for path in footprint.inputs if not _holder(path, originals)]
-    job = Job(_name(row), row, command, inputs=[*originals, *written_out])
-    return _with_outputs(job, footprint), originals
-
-
-def _with_outputs(job: Job, footprint: Footprint) -> Job:
-    if not footprint.outputs:
-        return job
-    job = replace(job, outputs=[_inside(path) for path in footprint.outputs])
-    members = footprint.members
-    if not members:
-        return replace(job, retry_flags=["--overwrite"])
-    job = replace(job, retry_flags=["--resume"])
-    if footprint.format == "zarr":
-        return job
-    # Jobs may share a folder, as each writes only its own members.
-    if isinstance(members, range):
-        spans = [[members.start, members.stop]]
-    else:
-        spans = [[member, member + 1] for member in members]
-    return replace(job, members=spans, ending=ENDINGS[footprint.format])
-
-
-def _name(row: Row) -> str:
-    """The values make a name readable, and their hash makes it unique."""
-    pairs = sorted(row.items())
-    readable = re.sub(r"[^\w.-]+", "_", "_".join(value for _, value in pairs), flags=re.ASCII)
-    unique = hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:10]
-    return f"{readable[:80].strip('._-') or 'job'}-{unique}"
-
-
-def _place(key: str, pattern: str, row: Row) -> str:
-    """Say where a match is copied. Its fixed folders are dropped, so it may come from anywhere."""
-    parts = Path(pattern).parts
-    varying = [position for position, part in enumerate(parts) if NAME.search(part)]
-    kept = parts[varying[0] :] if varying else parts[-1:]
-    return str(Path("files", key, *(fill(part, row) for part in kept)))
-
-
-def _holder(path: Path, places: Iterable[str]) -> str | None:
-    """Return the entry of [files] that a path is, or lies in."""
-    if ".." in path.parts:
-        return None
-    return next((place for place in places if path.is_relative_to(place)), None)
-
-
-def _inside(path: Path) -> str:
-    if path.is_absolute() or ".." in path.parts or str(path).startswith("~") or not path.parts:
-        raise EmulatorError(
-            f"{path} is not a path inside the sweep's folder. Give a relative one without '..'; "
-            "an input from elsewhere goes under [files]."
-        )
-    if path.parts[0] in OWN:
-        raise EmulatorError(f"The sweep keeps its own files in {path.parts[0]}. Rename {path}.")
-    return str(path)
-
-
-# --- Check a whole sweep, then write its folder.
-
-
 def create(path: Path, root: Path, inspect: Inspect) -> tuple[int, int]:
     """Write or update the folder `root`. Return the numbers of jobs and of files written."""
+    check_name(root)
     try:
         spec = read_spec(path)
         jobs, copies = _plan(spec, path.absolute().parent, root.resolve(), inspect)
@@ -219,7 +133,7 @@ def _plan(
     copies: dict[str, Path] = {}
     for row in spec.rows:
         try:
-            job, originals = make_job(spec, row, home, inspect)
+            job, originals = _make_job(spec, row, home, inspect)
             for text in job.inputs:
                 for place, original in find(text, originals.get(text), home, root).items():
                     if copies.setdefault(place, original) != original:
@@ -228,6 +142,78 @@ def _plan(
             raise EmulatorError(f"For {label(row)}: {error}") from error
         jobs.append(job)
     return jobs, copies
+
+
+def _make_job(spec: Spec, row: Row, home: Path, inspect: Inspect) -> tuple[Job, dict[str, Path]]:
+    """Return a job, and the originals of its entries in [files]. `home` holds the spec."""
+    places = {key: _place(key, pattern, row) for key, pattern in spec.files.items()}
+    command = [fill(part, row | places) for part in spec.command]
+    used = [key for key in places if any(f"{{{key}}}" in part for part in spec.command)]
+    originals = {places[key]: home / fill(spec.files[key], row) for key in used}
+
+    def original(path: Path) -> Path:
+        place = _holder(path, originals)
+        return originals[place] / path.relative_to(place) if place else home / path
+
+    with chdir(home):  # some flags take a file if there is one, and text if not
+        footprint = inspect(command, original)
+    written_out = [_inside(path) for path in footprint.inputs if not _holder(path, originals)]
+    job = Job(_name(row), row, command, inputs=[*originals, *written_out])
+    return _with_outputs(job, footprint), originals
+
+
+def _with_outputs(job: Job, footprint: Footprint) -> Job:
+    if not footprint.outputs:
+        return job
+    for path in footprint.outputs:
+        check_name(path)
+    job = replace(job, outputs=[_inside(path) for path in footprint.outputs])
+    members = footprint.members
+    if not members:
+        return job
+    job = replace(job, retry_flags=["--resume"])
+    if footprint.format == "zarr":
+        return job
+    # Jobs may share a folder, as each writes only its own members.
+    if isinstance(members, range):
+        spans = [[members.start, members.stop]]
+    else:
+        spans = [[member, member + 1] for member in members]
+    return replace(job, members=spans, ending=last_ending(footprint.format))
+
+
+def _name(row: Row) -> str:
+    """The values make a name readable, and their hash makes it unique."""
+    pairs = sorted(row.items())
+    readable = re.sub(r"[^\w.-]+", "_", "_".join(value for _, value in pairs), flags=re.ASCII)
+    unique = hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:10]
+    return f"{readable[:80].strip('._-') or 'job'}-{unique}"
+
+
+def _place(key: str, pattern: str, row: Row) -> str:
+    """Say where a match is copied. Its fixed folders are dropped, so it may come from anywhere."""
+    parts = Path(pattern).parts
+    varying = [position for position, part in enumerate(parts) if NAME.search(part)]
+    kept = parts[varying[0] :] if varying else parts[-1:]
+    return str(Path("files", key, *(fill(part, row) for part in kept)))
+
+
+def _holder(path: Path, places: Iterable[str]) -> str | None:
+    """Return the entry of [files] that a path is, or lies in."""
+    if ".." in path.parts:
+        return None
+    return next((place for place in places if path.is_relative_to(place)), None)
+
+
+def _inside(path: Path) -> str:
+    if path.is_absolute() or ".." in path.parts or str(path).startswith("~") or not path.parts:
+        raise EmulatorError(
+            f"{path} is not a path inside the sweep's folder. Give a relative one without '..'; "
+            "an input from elsewhere goes under [files]."
+        )
+    if path.parts[0] in OWN:
+        raise EmulatorError(f"The sweep keeps its own files in {path.parts[0]}. Rename {path}.")
+    return str(path)
 
 
 def _writers(jobs: list[Job], copies: dict[str, Path]) -> dict[str, Job]:
@@ -258,19 +244,33 @@ def _writers(jobs: list[Job], copies: dict[str, Path]) -> dict[str, Job]:
 def _forget_displaced(sweep: Sweep, writers: dict[str, Job]) -> None:
     """A job whose files pass to another must not count as done, should it return to the spec."""
     for path in (sweep.root / "state").glob("*.json"):
-        files = sweep.record(path.stem).files
+        files = sweep.last_attempt(path.stem).files
         if any(writers[file].name != path.stem for file in files if file in writers):
             path.unlink()
 
 
 def _write_scripts(root: Path, spec: Spec, jobs: list[Job]) -> int:
-    scripts = {root / "jobs" / f"{job.name}.sh": job_script(job) for job in jobs}
+    scripts = {root / "jobs" / f"{job.name}.sh": _job_script(job) for job in jobs}
     ours = f"*-{'[0-9a-f]' * 10}.sh"  # a job's name ends in ten digits of a hash
     for path in (root / "jobs").glob(ours):
         if path not in scripts:
             path.unlink()
-    scripts[root / "array.sh"] = array_script(jobs, spec.header, spec.tasks)
+    scripts[root / "array.sh"] = _array_script(jobs, spec.header, spec.tasks)
     return sum(write(path, text, executable=True) for path, text in scripts.items())
+
+
+def _job_script(job: Job) -> str:
+    command = shlex.join(["emulator", *job.command])
+    return JOB.format(command=command.replace("\n", "\n# "), name=job.name)
+
+
+def _array_script(jobs: Sequence[Job], header: str, most_tasks: int) -> str:
+    """With more jobs than an array may have tasks, each task runs several in turn."""
+    tasks = min(len(jobs), most_tasks)
+    flags = [" ".join(f"--job {job.name}" for job in jobs[task::tasks]) for task in range(tasks)]
+    cases = [f"  {task}) set -- {text} ;;" for task, text in enumerate(flags)]
+    lines = [line.strip() for line in header.strip().splitlines()]  # Slurm ignores indented ones
+    return ARRAY.format(last=tasks - 1, header="\n".join(lines), cases="\n".join(cases))
 
 
 def _write_manifest(root: Path, jobs: list[Job], copies: set[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Run jobs as processes, and record how each one ends."""
+"""Run jobs as processes, record how each one ends, and report their status."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from typing import IO
 
 from emulator.core.messages import EmulatorError, listing, log, warn
 from emulator.core.threads import available_cores
-from emulator.sweep.folder import STATES, Job, Record, Sweep, clear_way, files_of, lock, open_lock
+from emulator.sweep.folder import STATES, Attempt, Job, Sweep, clear_way, files_of, lock, open_lock
 from emulator.sweep.spec import Row, label
 
 EMULATOR = [sys.executable, "-P", "-m", "emulator"]  # -P: nothing in the folder is a module
@@ -40,7 +40,7 @@ def run(
 
 
 @dataclass(eq=False)
-class _Attempt:
+class _StartedJob:
     job: Job
     process: "subprocess.Popen[bytes]"
     held: IO[bytes]  # the job's lock
@@ -53,7 +53,7 @@ class _Runner:
         self.jobs = jobs
         self.held = held  # the sweep's lock
         self.threads = threads  # for each job
-        self.running: list[_Attempt] = []
+        self.running: list[_StartedJob] = []
         self.ended = 0
         self.failed = 0
 
@@ -67,15 +67,15 @@ class _Runner:
                         log.info(f"{label(job.parameters)} is running elsewhere; it can wait.")
                         waiting.append(job)
                 time.sleep(0.05)
-                for attempt in list(self.running):
-                    if attempt.process.poll() is not None:
-                        self._finish(attempt)
+                for started in list(self.running):
+                    if started.process.poll() is not None:
+                        self._finish(started)
         finally:
-            for attempt in self.running:
-                attempt.process.terminate()
-            for attempt in list(self.running):
-                attempt.process.wait()
-                self._finish(attempt)
+            for started in self.running:
+                started.process.terminate()
+            for started in list(self.running):
+                started.process.wait()
+                self._finish(started)
         return self.failed
 
     def _claim(self, job: Job) -> bool:
@@ -101,9 +101,9 @@ class _Runner:
             raise EmulatorError(f"Missing: {listing(missing)}. Run `emulator sweep create` again.")
         fingerprint = sweep.fingerprint(job)
         clear_way(sweep, job)
-        sweep.save(job.name, Record(fingerprint, job.targets()))
+        sweep.save(job.name, Attempt(fingerprint, job.targets()))
         name, *arguments = job.command
-        command = [name, *job.retry_flags, *arguments]
+        command = [name, "--resume", *arguments] if job.resumes else job.command
         # The job holds the locks too, since it may outlive a runner that is killed.
         locks = [held.fileno(), self.held.fileno()] if os.name == "posix" else []
         sweep.log(job).parent.mkdir(exist_ok=True)
@@ -119,21 +119,21 @@ class _Runner:
                 env=os.environ | {"EMULATOR_THREADS": str(self.threads)},
                 pass_fds=locks,
             )
-        self.running.append(_Attempt(job, process, held, log_start))
+        self.running.append(_StartedJob(job, process, held, log_start))
 
-    def _finish(self, attempt: _Attempt) -> None:
-        self.running.remove(attempt)
+    def _finish(self, started: _StartedJob) -> None:
+        self.running.remove(started)
         sweep = self.sweep
-        job = attempt.job
-        with attempt.held:
-            output = sweep.log(job).read_bytes()[attempt.log_start :].decode(errors="replace")
-            record = sweep.record(job.name)
-            record.message = _failure(attempt.process.returncode, output)
-            record.files = sorted({*record.files, *sweep.written(job)})
-            if not record.message:
-                record.done = True
+        job = started.job
+        with started.held:
+            output = sweep.log(job).read_bytes()[started.log_start :].decode(errors="replace")
+            attempt = sweep.last_attempt(job.name)
+            attempt.message = _failure(started.process.returncode, output)
+            attempt.files = sorted({*attempt.files, *sweep.written(job)})
+            if not attempt.message:
+                attempt.done = True
                 shutil.rmtree(sweep.root / "outdated" / job.name, ignore_errors=True)
-            sweep.save(job.name, record)
+            sweep.save(job.name, attempt)
             outcome = sweep.outcome(job)  # inputs may have changed, or outputs gone, meanwhile
         self._report(job, outcome.reason)
         for line in output.splitlines():
@@ -160,14 +160,13 @@ def _failure(status: int, output: str) -> str:
     lines = output.strip().splitlines()
     if not lines:
         return f"Exit status {status}."
-    return lines[-1].replace("Aborted!", Record.message)  # a traceback ends with its cause
-
-
-# --- The status of a sweep's jobs, as a table or as JSON.
+    return lines[-1].replace("Aborted!", Attempt.message)  # a traceback ends with its cause
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A job, as `sweep status` reports it."""
+
     name: str
     parameters: Row
     outputs: list[str]

@@ -19,6 +19,8 @@ KINDS = {list: "a list", dict: "a table", str: "text in quotes", int: "a whole n
 
 @dataclass(frozen=True)
 class Spec:
+    """What a sweep.toml asks for."""
+
     command: list[str]
     files: dict[str, str]  # {name: pattern}
     rows: list[Row]  # one per job

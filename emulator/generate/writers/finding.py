@@ -1,6 +1,7 @@
 """Find the output that was written to a path, and what it says about itself."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,14 @@ import h5py
 from emulator.core.messages import EmulatorError, require, warn
 from emulator.generate.writers.means import sha256_of
 from emulator.generate.writers.member_files import (
+    DESCRIBED_SUFFIXES,
     description_of,
     files_by_member,
     member_of,
     read_attrs,
 )
-from emulator.generate.writers.swaps import warn_of_abandoned
+from emulator.generate.writers.swaps import IN_FOLDER, warn_of_abandoned
+from emulator.io.files import is_zarr_store
 
 MEMBER_FILE = "a member"
 FOLDER = "a folder of members"
@@ -35,7 +38,8 @@ class Output:
 
 def is_output(path: Path) -> bool:
     """Tell output, even if it is damaged, from the other files that a user may name."""
-    if where_written(path).is_dir() or path.suffix.lower() in (".csv", ".json", ".npy", ".zarr"):
+    suffixes = (".csv", ".json", ".zarr", *DESCRIBED_SUFFIXES)
+    if where_written(path).is_dir() or path.suffix.lower() in suffixes:
         return True
     return member_of(path.name) is not None or "recipe" in read_attrs(path)
 
@@ -48,7 +52,10 @@ def where_written(path: Path) -> Path:
 
 def outputs_at(path: Path) -> list[Output]:
     """Return what `find_outputs` does, or say why there is nothing."""
-    warn_of_abandoned(path.resolve().parent, path.resolve().name)
+    place = path.resolve()
+    warn_of_abandoned(place.parent, place.name)
+    for part in takewhile(lambda one: "=" in one.name, [place, *place.parents]):
+        warn_of_abandoned(part.parent, IN_FOLDER)
     if not path.exists():
         raise EmulatorError(f"There is no output {path}. Check the name.")
     outputs = find_outputs(path)
@@ -68,7 +75,7 @@ def outputs_at(path: Path) -> list[Output]:
 
 def find_outputs(path: Path) -> list[Output]:
     """Return the output at `path`, or all those in its folders KEY=VALUE. None if it has none."""
-    if (path / ".zattrs").is_file():
+    if is_zarr_store(path):
         return _in_store(path)
     if not path.is_dir():
         return _in_file(path)

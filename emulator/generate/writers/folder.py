@@ -1,7 +1,14 @@
-"""A folder of members, each in a file or a few. Several jobs may fill it with one ensemble."""
+"""A folder of members, each in a file or a few. Several jobs may fill it with one ensemble.
 
+`Folder` keeps ensembles apart, and resumes. `DescribedFolder` adds the record and the checksums for
+files that cannot hold their own, so that a new format need only say which files a member has, and
+what is in them. `NpyFolder` is the example.
+"""
+
+import io
 import tempfile
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -12,30 +19,28 @@ from zlib_ng.zlib_ng import crc32
 from emulator.core.messages import EmulatorError, counted, listing, track
 from emulator.core.threads import Pool
 from emulator.generate.source import Source
-from emulator.generate.writers import swaps
 from emulator.generate.writers.member_files import (
-    ENDINGS,
-    array_file,
+    described_file,
+    descriptions_among,
     files_by_member,
     files_described_by,
     is_as_written,
     member_file,
-    member_of,
     read_attrs,
     read_recipe,
     write_description,
 )
+from emulator.generate.writers.swaps import IN_FOLDER
 from emulator.generate.writers.target import OVERWRITE, RESUME, MemberTarget
-from emulator.io.files import cannot_write, check_target, publish
-from emulator.model.store import Store
+from emulator.io.files import cannot_write, check_target, is_zarr_store, publish
 
+READ_BYTES = 2**24
 # Of the members that other jobs wrote, about this many are opened to see which ensemble is there.
 SAMPLED_MEMBERS = 50
 
 
 class Folder(MemberTarget):
     workspace: Path
-    destination: Path  # of finished members: the folder, unless they wait to replace others
     replaceable: set[int]  # members that were there before this writer
 
     @abstractmethod
@@ -54,7 +59,13 @@ class Folder(MemberTarget):
         """Do once what all members share."""
 
     def workplace(self) -> tuple[Path, str]:
-        return self.path, "members"
+        return self.path, IN_FOLDER
+
+    def files(self) -> list[Path]:
+        return [self.path / name for member in self.request.members for name in self.names(member)]
+
+    def absent_members(self) -> int:
+        return len(self.request.members) - len(self._finished())
 
     def replaced(self) -> list[Path]:
         if not (self.running.overwrite or self.running.resume):
@@ -62,64 +73,52 @@ class Folder(MemberTarget):
         present = files_by_member(self.path)
         return [file for member in self.request.members for file in present.get(member, [])]
 
-    def check(self) -> None:
-        self._survey()
-
-    def run(self, store: Store) -> int:
-        self._check_path()
-        self.prepare()
-        with self.claim() as workspace:
-            outdated = self._survey()
-            members = self._missing() if self.running.resume else list(self.request.members)
-            self._remove_hidden_files()
-            self.workspace = workspace.path
-            self.replaceable = set(files_by_member(self.path))
-            if outdated:
-                self.destination = swaps.waiting_room(workspace)
-                self.write_members(store, members)
-                new = [name for member in members for name in self.names(member)]
-                swaps.swap_in(workspace, new, [file.name for file in outdated])
-            else:
-                self.destination = self.path
-                self.write_members(store, members)
-        return len(members)
-
-    def write(self, source: Source, member: int, pool: Pool) -> None:
-        names = self.names(member)
-        description = self.destination / names[-1]
-        with (
-            cannot_write(self.path / names[-1]),
-            tempfile.TemporaryDirectory(dir=self.workspace, ignore_cleanup_errors=True) as folder,
-        ):
-            self.make(source, member, pool, Path(folder))
-            if description.exists() and member not in self.replaceable:
-                return  # another writer of this ensemble has finished it meanwhile
-            for name in names:
-                publish(Path(folder, name), self.destination / name)
-
-    def _check_path(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise EmulatorError(f"{self.path} is a file. Give a folder for the members.")
-        if (self.path / ".zgroup").exists() or (self.path / "zarr.json").exists():
-            raise EmulatorError(f"{self.path} is a Zarr store. Give a folder for the members.")
-
-    def _survey(self) -> list[Path]:
-        """Refuse what must not be touched. Return the files of an ensemble that is to go."""
+    def check(self) -> list[Path]:
         self._check_path()
         check_target(self.path / self.names(self.request.members[0])[-1], overwrite=True)
         present = files_by_member(self.path)
         asked = set(self.request.members)
         outdated = []
         for member in sorted(asked & present.keys()):
-            outdated += self._survey_member(member, present[member])
+            outdated += self._check_member(member, present[member])
         others = [member for member in present if member not in asked]
         step = max(1, ceil(len(others) / SAMPLED_MEMBERS))
         for member in others[::step]:
-            for file in _descriptions(present[member]):
+            for file in descriptions_among(present[member]):
                 self._check_neighbour(file, others)
         return outdated
 
-    def _survey_member(self, member: int, files: list[Path]) -> list[Path]:
+    def run(self) -> int:
+        self._check_path()
+        self.prepare()
+        with self.claim() as workspace:
+            self.check_again()
+            members = self._missing() if self.running.resume else list(self.request.members)
+            self.workspace = workspace.path
+            self.replaceable = set(files_by_member(self.path))
+            self.write_members(members)
+        return len(members)
+
+    def write(self, source: Source, member: int, pool: Pool) -> None:
+        names = self.names(member)
+        description = self.path / names[-1]
+        with (
+            cannot_write(description),
+            tempfile.TemporaryDirectory(dir=self.workspace, ignore_cleanup_errors=True) as folder,
+        ):
+            self.make(source, member, pool, Path(folder))
+            if description.exists() and member not in self.replaceable:
+                return  # another writer of this ensemble has finished it meanwhile
+            for name in names:
+                publish(Path(folder, name), self.path / name)
+
+    def _check_path(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise EmulatorError(f"{self.path} is a file. Give a folder for the members.")
+        if is_zarr_store(self.path):
+            raise EmulatorError(f"{self.path} is a Zarr store. Give a folder for the members.")
+
+    def _check_member(self, member: int, files: list[Path]) -> list[Path]:
         """Check the files of a member that is asked for. Return those that `overwrite` ends."""
         in_the_way = [file for file in files if file.name in self.names(member)]
         for file in in_the_way:
@@ -130,7 +129,7 @@ class Folder(MemberTarget):
                 f"or go on from there with {RESUME}."
             )
         outdated = []
-        for file in _descriptions(files):
+        for file in descriptions_among(files):
             found = read_recipe(file)
             if not found and file not in in_the_way:
                 continue  # the user's own
@@ -151,46 +150,50 @@ class Folder(MemberTarget):
                 f"{OVERWRITE} replaces only those that are asked for."
             )
 
+    def _finished(self) -> list[int]:
+        present = files_by_member(self.path)
+        asked = [member for member in self.request.members if member in present]
+        return [member for member in asked if self.path / self.names(member)[-1] in present[member]]
+
     def _missing(self) -> list[int]:
-        members = self.request.members
-        finished = [member for member in members if (self.path / self.names(member)[-1]).exists()]
+        finished = self._finished()
         intact = {member for member in track(finished, "Checking") if self.is_intact(member)}
         self.note_damage([member for member in finished if member not in intact])
-        return [member for member in members if member not in intact]
-
-    def _remove_hidden_files(self) -> None:
-        """Earlier releases wrote a member as `.NAME.TAG.partial`, which a kill left behind."""
-        asked = set(self.request.members)
-        for partial in self.path.glob(".member_*.partial"):
-            name = partial.name[1:].rsplit(".", 2)[0]
-            if member_of(name) in asked and partial.is_file():
-                partial.unlink(missing_ok=True)
+        return [member for member in self.request.members if member not in intact]
 
 
-def _descriptions(files: list[Path]) -> list[Path]:
-    return [file for file in files if file.suffix in ENDINGS.values()]
+class DescribedFolder(Folder):
+    """Each member has a file `member_0007_LABEL.SUFFIX` for each label, and a JSON file."""
 
+    suffix: str  # one of DESCRIBED_SUFFIXES
 
-# --- One float32 array (cell, time step) per member and variable, as the Xanthos model reads.
+    @abstractmethod
+    def labels(self) -> list[str]:
+        """Tell a member's files apart, as by their variables or sites."""
 
-READ_BYTES = 2**24
+    @abstractmethod
+    def contents(self, source: Source, member: int, pool: Pool) -> Iterator[Iterable[Any]]:
+        """Yield, for each label, the pieces of bytes that follow the header in its file."""
 
-
-class NpyFolder(Folder):
-    """An npy file has no attributes, so a JSON file beside a member's arrays describes them."""
+    def header(self, label: str) -> bytes:
+        """Return how a file begins, which is the same for all members."""
+        return b""
 
     def names(self, member: int) -> list[str]:
-        arrays = [array_file(member, field.variable.name) for field in self.request.fields]
-        return [*arrays, member_file(member, ENDINGS["npy"])]
+        files = [described_file(member, label, self.suffix) for label in self.labels()]
+        return [*files, member_file(member, ".json")]
 
     def make(self, source: Source, member: int, pool: Pool, folder: Path) -> None:
         request = self.request
-        draw = source.noise(member)
-        *arrays, description = self.names(member)
-        checksums = {
-            name: self._write_array(source, draw, field, pool, folder / name)
-            for field, name in enumerate(arrays)
-        }
+        *names, description = self.names(member)
+        checksums = dict.fromkeys(names, 0)
+        contents = self.contents(source, member, pool)
+        for name, label, pieces in zip(names, self.labels(), contents, strict=True):
+            with (folder / name).open("wb") as file:
+                file.write(self.header(label))
+                for piece in pieces:
+                    file.write(piece)
+                    checksums[name] = crc32(piece, checksums[name])
         attrs = self.attrs() | {
             "member": member,
             "units": {field.variable.name: field.units for field in request.fields},
@@ -201,42 +204,47 @@ class NpyFolder(Folder):
         }
         write_description(folder / description, attrs)
 
-    def _write_array(self, source: Source, draw: Any, field: int, pool: Pool, path: Path) -> int:
-        """Write one variable, and return the CRC-32 of its values."""
-        header = {"descr": "<f4", "fortran_order": False, "shape": self._shape()}
-        checksum = 0
-        with path.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, header)
-            for block in source.by_cells(pool, draw, field):
-                values = self.storage.rounded(block.T.astype("<f4", order="C"))
-                file.write(values.data)
-                checksum = crc32(values.data, checksum)
-        return checksum
-
-    def _shape(self) -> tuple[int, int]:
-        return self.request.grid.size, self.request.steps
-
     def is_intact(self, member: int) -> bool:
-        *arrays, description = self.names(member)
+        *names, description = self.names(member)
         attrs = read_attrs(self.path / description)
-        checksums = attrs.get("checksums", {})  # earlier releases wrote none
         if attrs.get("member") != member or not is_as_written(attrs):
             return False
-        try:
-            return all(self._holds(self.path / name, checksums.get(name)) for name in arrays)
-        except Exception:  # NumPy's parser of headers raises many kinds
-            return False
+        found = map(self._checksum, names, self.labels())
+        return bool(attrs.get("checksums") == dict(zip(names, found, strict=True)))
 
-    def _holds(self, path: Path, expected: int | None) -> bool:
-        size = 0
+    def _checksum(self, name: str, label: str) -> int | None:
+        """Return that of a file's content, unless it is missing or has another header."""
+        header = self.header(label)
         checksum = 0
-        with path.open("rb") as file:
-            np.lib.format.read_magic(file)
-            header = np.lib.format.read_array_header_1_0(file)
-            while data := file.read(READ_BYTES):
-                size += len(data)
-                checksum = crc32(data, checksum)
-        cells, steps = self._shape()
-        is_complete = header == ((cells, steps), False, np.dtype("<f4"))
-        is_complete &= size == 4 * cells * steps
-        return is_complete and expected in (None, checksum)
+        try:
+            with (self.path / name).open("rb") as file:
+                if file.read(len(header)) != header:
+                    return None
+                while data := file.read(READ_BYTES):
+                    checksum = crc32(data, checksum)
+        except OSError:
+            return None
+        return checksum
+
+
+class NpyFolder(DescribedFolder):
+    """One float32 array (cell, time step) for each variable, as the Xanthos model reads."""
+
+    suffix = ".npy"
+
+    def labels(self) -> list[str]:
+        return [field.variable.name for field in self.request.fields]
+
+    def header(self, label: str) -> bytes:
+        shape = (self.request.grid.size, self.request.steps)
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(
+            header, {"descr": "<f4", "fortran_order": False, "shape": shape}
+        )
+        return header.getvalue()
+
+    def contents(self, source: Source, member: int, pool: Pool) -> Iterator[Iterable[Any]]:
+        draw = source.noise(member)
+        for field in range(len(self.request.fields)):
+            blocks = source.by_cells(pool, draw, field)
+            yield (self.storage.rounded(block.T.astype("<f4", order="C")).data for block in blocks)

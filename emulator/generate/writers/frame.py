@@ -1,4 +1,7 @@
-"""What surrounds the values in a CF file: time, the grid, their bounds, and attributes."""
+"""What surrounds the values in a file, and the chunks in which netCDF and Zarr store them.
+
+The frame is time, the grid, their bounds, and attributes, as the CF conventions have them.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
+from emulator.core.calendars import step_edges
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice
 from emulator.core.threads import Pool
@@ -52,6 +56,23 @@ def _time(request: Request, edge_dimension: str) -> dict[str, xr.Variable]:
     }
 
 
+def step_dates(request: Request) -> dict[str, Array]:
+    """Return the year (steps,) of each step, and its month and day if steps are that short."""
+    years = np.array(request.years)
+    dates = {"year": years.repeat(request.steps_in_each_year)}
+    if request.months == 1:
+        return dates
+    dates["month"] = np.tile(np.arange(1, 13), len(years))
+    if request.daily:
+        firsts = step_edges(request.years, 12, request.calendar)[0].astype(np.int64)
+        dates["month"] = dates["month"].repeat(np.diff(firsts))
+        dates["day"] = 1 + np.arange(request.steps) - firsts[:-1].repeat(np.diff(firsts))
+        if request.calendar == "standard":  # in which 15 October 1582 follows the 4th
+            is_reform = (dates["year"] == 1582) & (dates["month"] == 10)
+            dates["day"][is_reform & (dates["day"] > 4)] += 10
+    return dates
+
+
 def _as_cf(name: str, variable: xr.Variable) -> xr.Variable:
     if variable.dtype == "i8" and np.abs(variable.values).max() < 2**31:
         variable = variable.astype("i4")  # CF 1.8 has no int64
@@ -77,9 +98,6 @@ def stored_attrs(request: Request, field: OutputField) -> dict[str, str]:
     if auxiliary:
         attrs["coordinates"] = " ".join(auxiliary)
     return attrs | labels.grid_mapping(grid)
-
-
-# --- Cut a member's fields into the chunks in which netCDF and Zarr store them.
 
 
 class Patch(NamedTuple):

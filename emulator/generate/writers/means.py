@@ -1,15 +1,13 @@
 """Regional means of all members in one file, CSV or netCDF, without ever holding the fields."""
 
-import csv
 import hashlib
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import cftime
 import netCDF4
 import numpy as np
 
@@ -18,12 +16,15 @@ from emulator.core.threads import Pool
 from emulator.generate import labelling
 from emulator.generate import source as walks
 from emulator.generate.monthly import source_for
-from emulator.generate.request import Request
-from emulator.generate.writers.frame import frame, member_coord
+from emulator.generate.writers.frame import frame, member_coord, step_dates
 from emulator.generate.writers.member_files import description_of, write_description
 from emulator.generate.writers.target import Target
 from emulator.io.files import check_target, netcdf_lock, publish
-from emulator.model.store import Store
+from emulator.io.text import Names, format_rows
+
+ROWS_AT_A_TIME = 2**13  # whose text stays in the processor's cache
+# Spreadsheets skip blanks before a formula. With the apostrophes, different names stay different.
+FORMULA = re.compile(r"['\s]*[-=+@\t\r]")
 
 
 class Batch(NamedTuple):
@@ -34,27 +35,30 @@ class Batch(NamedTuple):
 
 
 class Means(Target):
+    """One file of all members, which appears whole or not at all."""
+
     @abstractmethod
-    def make(self, batches: Iterator[Batch], files: Sequence[Path]) -> None:
-        """Write the content of `replaced()` to these other paths."""
+    def make(self, batches: Iterator[Batch], drafts: Sequence[Path]) -> None:
+        """Write the content of `files()` to these other paths."""
 
-    def check(self) -> None:
-        for file in self.replaced():
+    def check(self) -> list[Path]:
+        for file in self.files():
             check_target(file, self.running.overwrite)
+        return [file for file in self.files() if file.exists()]
 
-    def run(self, store: Store) -> int:
+    def run(self) -> int:
         with self.claim() as workspace:
-            self.check()
-            drafts = [workspace.path / f"new{file.suffix}" for file in self.replaced()]
+            self.check_again()
+            drafts = [workspace.path / f"new{file.suffix}" for file in self.files()]
             with Pool(self.running.threads) as pool:
-                self.make(self._batches(store, pool), drafts)
-            for draft, file in zip(drafts, self.replaced(), strict=True):
-                publish(draft, file.resolve(), self.running.overwrite)
+                self.make(self._batches(pool), drafts)
+            for draft, file in zip(drafts, self.files(), strict=True):
+                publish(draft, file.resolve(), overwrite=False)
         return len(self.request.members)
 
-    def _batches(self, store: Store, pool: Pool) -> Iterator[Batch]:
+    def _batches(self, pool: Pool) -> Iterator[Batch]:
         request = self.request
-        source = source_for(store, request)
+        source = source_for(self.store, request)
         member_bytes = 4 * len(request.fields) * request.steps * prod(request.space_shape)
         size = max(1, int(walks.BLOCK_BYTES / member_bytes))
         for first in range(0, len(request.members), size):
@@ -63,14 +67,14 @@ class Means(Target):
 
 
 class NetcdfMeans(Means):
-    def make(self, batches: Iterator[Batch], files: Sequence[Path]) -> None:
+    def make(self, batches: Iterator[Batch], drafts: Sequence[Path]) -> None:
         request = self.request
         content = frame(request).assign_attrs(self.attrs())
         content["member"] = member_coord(request)
         with netcdf_lock:
-            content.to_netcdf(files[0], engine="netcdf4")
+            content.to_netcdf(drafts[0], engine="netcdf4")
         dims = ("member", "time", *labelling.space_dims(request))
-        with netcdf_lock, netCDF4.Dataset(files[0], "a") as file:
+        with netcdf_lock, netCDF4.Dataset(drafts[0], "a") as file:
             variables = []
             for field in request.fields:
                 variable = file.createVariable(field.variable.name, "f4", dims, fill_value=np.nan)
@@ -84,33 +88,46 @@ class NetcdfMeans(Means):
 class CsvMeans(Means):
     """A row for each member, step and region. A JSON file beside it holds the attributes."""
 
-    def replaced(self) -> list[Path]:
+    value_bytes = 8
+
+    def files(self) -> list[Path]:
         return [self.path, description_of(self.path)]
 
-    def make(self, batches: Iterator[Batch], files: Sequence[Path]) -> None:
-        table, description = files
-        with table.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file, lineterminator="\n").writerows(self._rows(batches))
+    def make(self, batches: Iterator[Batch], drafts: Sequence[Path]) -> None:
+        table, description = drafts
+        digest = hashlib.sha256()
+        with table.open("wb") as file:
+            for text in self._text(batches):
+                file.write(text)
+                digest.update(text)
         attrs = self.attrs() | {
             "members": list(self.request.members),
             "units": {field.variable.name: field.units for field in self.request.fields},
             "calendar": self.request.calendar,
-            "sha256": sha256_of(table),
+            "sha256": digest.hexdigest(),
         }
         write_description(description, attrs)
 
-    def _rows(self, batches: Iterator[Batch]) -> Iterator[list[Any]]:
+    def _text(self, batches: Iterator[Batch]) -> Iterator[bytes]:
         request = self.request
-        date_headings, dates = _dates(request)
-        region_headings, regions = _regions(request)
-        names = [_as_text(f"{field.variable.name} ({field.units})") for field in request.fields]
-        yield ["member", *date_headings, *region_headings, *names]
+        dates = step_dates(request)
+        regions = [] if request.regions is None else list(map(_as_cell, request.regions.names))
+        values = [_as_cell(f"{field.variable.name} ({field.units})") for field in request.fields]
+        fields = dict.fromkeys(["member", *dates], "{:d}")
+        fields |= dict.fromkeys(["region", *values] if regions else values, "{}")
+        yield f"{','.join(fields)}\n".encode()
+        template = ",".join(fields.values()) + "\n"
         for batch in batches:
-            for member, *means in zip(request.members[batch.positions], *batch.means, strict=True):
-                values = np.stack(means, axis=-1).reshape(-1, len(names))
-                texts = values.astype(str).tolist()  # the fewest digits that give the float32
-                for (date, region), row in zip(product(dates, regions), texts, strict=True):
-                    yield [member, *date, *region, *row]
+            members = np.array(request.members[batch.positions])
+            shape = (len(members), request.steps, len(regions) or 1)
+            for first in range(0, prod(shape), ROWS_AT_A_TIME):
+                rows = slice(first, min(first + ROWS_AT_A_TIME, prod(shape)))
+                member, step, region = np.unravel_index(np.arange(rows.start, rows.stop), shape)
+                columns: list[Array | Names] = [members[member]]
+                columns += [numbers[step] for numbers in dates.values()]
+                columns += [Names(regions, region)] if regions else []
+                columns += [means.reshape(-1)[rows] for means in batch.means]
+                yield format_rows(template, columns)
 
 
 def sha256_of(path: Path) -> str:
@@ -118,25 +135,8 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _dates(request: Request) -> tuple[list[str], list[tuple[int, ...]]]:
-    """Return the headings of the columns that date a row, and their cells at each step."""
-    if request.daily:
-        edges, units = request.time_edges()
-        dates = cftime.num2date(edges[:-1], units, request.calendar)
-        return ["year", "month", "day"], [(date.year, date.month, date.day) for date in dates]
-    if request.months == 1:
-        return ["year"], [(year,) for year in request.years]
-    return ["year", "month"], list(product(request.years, range(1, 13)))
-
-
-def _regions(request: Request) -> tuple[list[str], list[tuple[str, ...]]]:
-    """Return the same for the column that names a row's region, if there is one."""
-    if request.regions is None:
-        return [], [()]
-    return ["region"], [(_as_text(name),) for name in request.regions.names]
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula. A negative number is none."""
-    is_formula = cell.startswith(tuple("=+-@\t\r")) and not cell.removeprefix("-").isdecimal()
-    return f"'{cell}" if is_formula else cell
+def _as_cell(name: str) -> str:
+    """Keep a name in its one cell, and keep a spreadsheet from running it as a formula."""
+    if FORMULA.match(name) and not name.removeprefix("-").isdecimal():
+        name = f"'{name}"
+    return '"' + name.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', name) else name

@@ -1,4 +1,8 @@
-"""How the files of members are named, and the files that describe them."""
+"""How the files of members are named, and what existing output says about itself.
+
+A member is one netCDF file, `member_0007.nc`. In any other format it is several files without
+attributes, such as `member_0007_pr.npy`, and `member_0007.json` describes them.
+"""
 
 import json
 import re
@@ -12,49 +16,57 @@ import numpy as np
 from emulator.core.arrays import checksum
 from emulator.io.files import file_safe
 
-# By format, the ending of the file that describes a member. It appears after any others.
-ENDINGS = {"netcdf": ".nc", "npy": ".json"}
-_NAME = re.compile(r"member_(\d{4}|[1-9]\d{4,9})(\.nc|\.json|_.+\.npy)", re.ASCII)
+DESCRIBED_SUFFIXES = (".npy",)  # of the members' files that a JSON file describes
+_NAME = re.compile(r"member_(\d{4}|[1-9]\d{4,9})(\.nc|\.json|_.+)", re.ASCII)
+
+
+def last_ending(format: str) -> str:
+    """Return the ending of the file that describes a member. It appears after any others."""
+    return ".nc" if format == "netcdf" else ".json"
 
 
 def member_file(member: int, ending: str) -> str:
     return f"member_{member:04d}{ending}"
 
 
-def array_file(member: int, variable: str) -> str:
-    return member_file(member, f"_{file_safe(variable)}.npy")
+def described_file(member: int, label: str, suffix: str) -> str:
+    """Name one of a member's several files. `label` tells them apart: a variable, or a site."""
+    return member_file(member, f"_{file_safe(label)}{suffix}")
 
 
 def member_of(name: str) -> int | None:
     """Return the member that a file of this name belongs to, if any."""
     match = _NAME.fullmatch(name)
-    return int(match[1]) if match else None
+    if match and (match[2].startswith(".") or name.endswith(DESCRIBED_SUFFIXES)):
+        return int(match[1])
+    return None
 
 
 def description_of(file: Path) -> Path:
-    """Return the file that holds this one's attributes: JSON for npy and CSV, or else itself."""
+    """Return the file that holds this one's attributes: a JSON file, or else itself."""
+    member = member_of(file.name)
+    if member is not None and file.suffix in DESCRIBED_SUFFIXES:
+        return file.with_name(member_file(member, ".json"))
     if file.suffix.lower() == ".csv":
         return file.with_name(f"{file.name}.json")  # NAME.json may be the user's file of regions
-    member = member_of(file.name)
-    if member is not None and file.suffix == ".npy":
-        return file.with_name(member_file(member, ENDINGS["npy"]))
     return file
 
 
 def files_described_by(description: Path) -> list[Path]:
-    """Return a member's netCDF file, or its JSON file and then the arrays of its variables.
+    """Return a member's netCDF file, or its JSON file and then the files which that lists.
 
-    Any other array with the member's number, such as `member_0000_runoff.npy`, is the user's.
+    Any other file with the member's number, such as `member_0000_runoff.npy`, is the user's.
     """
     member = member_of(description.name)
-    if member is None or description.suffix != ENDINGS["npy"]:
+    if member is None or description.suffix != ".json":
         return [description]
-    try:
-        variables = json.loads(description.read_bytes())["units"]
-        arrays = [description.with_name(array_file(member, name)) for name in variables]
-    except (OSError, KeyError, TypeError, ValueError):
-        arrays = []
-    return [description, *arrays]
+    listed = read_attrs(description).get("checksums", ())
+    own = [name for name in listed if member_of(name) == member and Path(name).name == name]
+    return [description, *map(description.with_name, own)]
+
+
+def descriptions_among(files: list[Path]) -> list[Path]:
+    return [file for file in files if description_of(file) == file]
 
 
 def files_by_member(folder: Path) -> dict[int, list[Path]]:
@@ -65,9 +77,6 @@ def files_by_member(folder: Path) -> dict[int, list[Path]]:
         if member is not None:
             found[member].append(path)
     return dict(sorted(found.items()))
-
-
-# --- Read what existing output says about itself, in any of the formats.
 
 
 def read_attrs(path: Path) -> dict[str, Any]:
@@ -107,16 +116,16 @@ def read_recipe(path: Path) -> dict[str, str]:
 
 
 def write_description(path: Path, attrs: dict[str, Any]) -> None:
-    """Write the JSON file that stands in for the attributes which npy and CSV files lack."""
+    """Write the JSON file that stands in for the attributes which other files lack."""
     described = {name: value for name, value in attrs.items() if name != "Conventions"}
     described["checksum"] = _checksum(described)
     path.write_text(json.dumps(described, default=_as_json_value, indent=1))
 
 
 def is_as_written(description: dict[str, Any]) -> bool:
-    """Check what `read_attrs` found in such a file. Earlier releases wrote no checksum."""
+    """Check what `read_attrs` found in such a file."""
     others = {name: value for name, value in description.items() if name != "checksum"}
-    return "record" not in description or description.get("checksum") == _checksum(others)
+    return description.get("checksum") == _checksum(others)
 
 
 def _checksum(description: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from emulator.core.threads import Pool
 from emulator.generate.source import Source
 from emulator.generate.writers.folder import Folder
 from emulator.generate.writers.frame import Chunk, Chunking, frame, stored_attrs
-from emulator.generate.writers.member_files import ENDINGS, member_file
+from emulator.generate.writers.member_files import member_file
 from emulator.io import hdf5
 from emulator.io.files import cannot_write, netcdf_lock
 
@@ -27,8 +27,10 @@ class NetcdfFolder(Folder):
     Chunks that are all ocean are never written: HDF5 reads them as the fill value.
     """
 
+    compresses = True
+
     def names(self, member: int) -> list[str]:
-        return [member_file(member, ENDINGS["netcdf"])]
+        return [member_file(member, ".nc")]
 
     def prepare(self) -> None:
         self.chunking = Chunking(self.request)
@@ -97,11 +99,6 @@ class NetcdfFolder(Folder):
 
     def _holds_its_data(self, file: h5py.File) -> bool:
         datasets = [file[field.variable.name] for field in self.request.fields]
-        if "checksum" not in file.attrs:  # from an earlier release: inflating checks it
-            for dataset in datasets:
-                for chunk in dataset.iter_chunks():
-                    dataset[chunk]
-            return True
         checksum = self._frame_checksum(file)
         for dataset in datasets:
             for corner in self.chunking.corners():

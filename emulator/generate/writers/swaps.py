@@ -3,21 +3,28 @@
 The new files are first written in the workspace, which is thrown away if the writer stops. Once
 all are there, they leave it in one step for a folder `NAME.TAG.swap`, with a list of what to move.
 Nobody throws that folder away: if its writer dies, the next one finishes the moves.
+
+Claims keep the writers of different ensembles apart. Each writer first makes a workspace whose name
+says what it writes, and only then looks for the others'. So of two that start together, at least
+one sees the other.
 """
 
 import glob
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from emulator.core.messages import EmulatorError, log, warn
-from emulator.io.files import Workspace, cannot_write, workspace, workspaces
+from emulator.io.files import Workspace, cannot_write, shortened, workspace, workspaces
 
 MOVES_FILE = "moves.json"
+MEMBERS_FILE = "members.json"
+IN_FOLDER = "members"  # the name of the workspaces that lie in the output itself
+PARTS = "parts"  # in a claim, in place of an ensemble: several of them are being replaced
 DRAFT = "swap"  # its name while it is still in the workspace
 
 
@@ -37,6 +44,7 @@ class Swap:
             moves = json.loads((self.path / MOVES_FILE).read_bytes())
             self._move_out(moves["old"])
             self._move_in(moves["new"])
+            self._remove_emptied_folders(moves["old"])
             self.path.rename(self.writer.path / DRAFT)  # to be deleted with the workspace
         except (OSError, ValueError) as error:
             raise EmulatorError(
@@ -56,7 +64,7 @@ class Swap:
             file = self.writer.folder / name
             aside = self.path / "old" / name
             if _date_of(file) == date and not os.path.lexists(aside):
-                file.rename(aside)
+                _move(file, aside)
 
     def _move_in(self, names: Sequence[str]) -> None:
         waiting = [name for name in names if (self.path / "new" / name).exists()]
@@ -64,7 +72,13 @@ class Swap:
             if os.path.lexists(self.writer.folder / name):
                 raise FileExistsError(f"another {name} is in the way")
         for name in waiting:
-            (self.path / "new" / name).rename(self.writer.folder / name)
+            _move(self.path / "new" / name, self.writer.folder / name)
+
+    def _remove_emptied_folders(self, names: Iterable[str]) -> None:
+        folders = {folder for name in names for folder in Path(name).parents[:-1]}
+        for folder in sorted(folders, reverse=True):  # the innermost first
+            with suppress(OSError):  # it holds new files, or the user's own
+                (self.writer.folder / folder).rmdir()
 
 
 def waiting_room(own: Workspace) -> Path:
@@ -74,8 +88,13 @@ def waiting_room(own: Workspace) -> Path:
     return own.path / DRAFT / "new"
 
 
-def swap_in(own: Workspace, new: Sequence[str], outdated: Sequence[str] = ()) -> None:
-    """Move in the files named `new`, in order. Those of the same names go, and the `outdated`."""
+def swap_in(own: Workspace, new: Sequence[str], outdated: Sequence[str]) -> None:
+    """Move in the files named `new`, in order. Those of the same names go, and the `outdated`.
+
+    The names are relative to the folder that holds the workspace.
+    """
+    if not own.exists():  # it was taken from us, and with it some of the new files
+        raise FileNotFoundError(own.path)
     dates = {name: _date_of(own.folder / name) for name in [*outdated, *new]}
     old = {name: date for name, date in dates.items() if date is not None}
     (own.path / DRAFT / MOVES_FILE).write_text(json.dumps({"old": old, "new": list(new)}))
@@ -91,6 +110,7 @@ def swap_in(own: Workspace, new: Sequence[str], outdated: Sequence[str] = ()) ->
 
 def abandoned(folder: Path, name: str | None = None) -> list[Swap]:
     """Find the swaps in a folder whose writers have died: all, or those of `name`."""
+    name = name and shortened(name)
     found = []
     for moves in folder.glob(f"{glob.escape(name or '')}*.swap/{MOVES_FILE}"):
         own_name, _, tag = moves.parent.stem.rpartition(".")
@@ -108,7 +128,7 @@ def warn_of_abandoned(folder: Path, name: str | None = None) -> None:
 
 def finish_abandoned(folder: Path, name: str) -> None:
     for swap in abandoned(folder, name):
-        with workspace(folder, name) as own:
+        with cannot_write(folder), workspace(folder, name) as own:
             # Where locks fail, its writer may still live. Under another name, it is out of reach.
             swap.path.rename(Swap(own).path)
             Swap(own).finish()
@@ -118,24 +138,21 @@ def finish_abandoned(folder: Path, name: str) -> None:
         )
 
 
+def _move(file: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    file.rename(place)
+
+
 def _date_of(file: Path) -> int | None:
     return file.lstat().st_mtime_ns if os.path.lexists(file) else None
-
-
-# --- Keep the writers of different ensembles out of one folder or store.
-#
-# Each writer first makes a workspace whose name says what it writes, and only then looks for the
-# others'. So of two that start together, at least one sees the other.
-
-MEMBERS_FILE = "members.json"
 
 
 class Claim(NamedTuple):
     """What a writer is about to write."""
 
     output: Path
-    ensemble: str  # a checksum of its recipe
-    members: Sequence[int]
+    ensemble: str  # a checksum of its recipe, or PARTS
+    members: Sequence[int] | Sequence[str]  # or the names of those parts
 
 
 @contextmanager
@@ -162,11 +179,23 @@ def _make_way(claim: Claim, other: Workspace) -> None:
         return  # another task of a job array, which may live on a node whose locks we cannot see
     if not other.is_in_use():
         other.remove()
-    elif is_rival:
-        raise EmulatorError(
-            f"Another writer is putting a different ensemble into {claim.output}. "
-            "Wait for it, stop it, or write elsewhere."
-        )
+    elif is_rival or claim.ensemble == PARTS:
+        raise _rival_in(claim.output)
+
+
+def check_idle(output: Path) -> None:
+    """Refuse an output that a writer is at work on, and tidy up after those that died."""
+    for other in [*workspaces(output.parent, output.name), *workspaces(output, IN_FOLDER)]:
+        if other.is_in_use():
+            raise _rival_in(output)
+        other.remove()
+
+
+def _rival_in(output: Path) -> EmulatorError:
+    return EmulatorError(
+        f"Another writer is putting a different ensemble into {output}. "
+        "Wait for it, stop it, or write elsewhere."
+    )
 
 
 def _shares_members(claim: Claim, other: Workspace) -> bool:

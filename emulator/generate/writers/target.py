@@ -1,129 +1,151 @@
-"""What all writers share: an output, the ensemble that belongs in it, and the order of work."""
+"""What all writers share. A `Target` is the file, folder or store that one request goes to.
+
+It is used in two steps. `check` refuses to lose or mix anything, and is called for all parts of a
+call before any is written. `run` then writes what is missing. It never replaces another ensemble:
+that is the job of `overwriting`, which lets the target run in a hidden folder.
+"""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
+from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Self
 
 import numpy as np
 
 from emulator.core.arrays import Array, checksum
 from emulator.core.cluster import connect
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, counted, listing, log, require, switch, track
+from emulator.core.messages import (
+    EmulatorError,
+    counted,
+    listing,
+    log,
+    option,
+    require,
+    switch,
+    track,
+)
 from emulator.core.threads import Pool
 from emulator.core.version import __version__
 from emulator.generate import record
 from emulator.generate.monthly import source_for
-from emulator.generate.record import Running, Storage
-from emulator.generate.request import Request, recipe
+from emulator.generate.record import Storage
+from emulator.generate.request import Part, Request, recipe
 from emulator.generate.source import Source
-from emulator.generate.writers import swaps
 from emulator.generate.writers.swaps import Claim, claimed
-from emulator.io.files import Workspace, cannot_write, check_apart
+from emulator.io import hdf5
+from emulator.io.files import Workspace
 from emulator.model.header import Header
-from emulator.model.store import Store
-
-# --- Spread members over this machine's threads, or over a Dask cluster.
-
-
-class Writer(Protocol):
-    request: Request
-
-    def write(self, source: Source, member: int, pool: Pool) -> None: ...
-
-
-def write_here(source: Source, writer: Writer, members: Sequence[int], threads: int | None) -> None:
-    pool = Pool(threads)
-    # Two members are under way, so that one's writing and flushing overlaps the other's arithmetic.
-    # On Ctrl-C `pool` closes first, which makes both give up and remove what they had written.
-    with Pool(min(2, pool.threads)) as under_way, pool:
-        finished = under_way.map(lambda member: writer.write(source, member, pool), members)
-        for _ in track(finished, "Members", len(members)):
-            pass
-
-
-def write_on_cluster(store: Store, writer: Writer, members: Sequence[int], address: str) -> None:
-    distributed = require("distributed", "dask")
-    with connect(address) as client:
-        # A task, not scattered data: a worker gets it once, and it survives that worker's death.
-        job = client.submit(_prepare, store, writer, pure=False)
-        futures = client.map(_write_member, members, job=job, pure=False)
-        finished = distributed.as_completed(futures, loop=client.loop)
-        for future in track(finished, "Members", len(members)):
-            try:
-                future.result()
-                future.release()  # or Dask would write it again, should its worker die
-            except distributed.KilledWorker as error:
-                raise EmulatorError(
-                    f"Workers kept dying ({error}). Give them more memory, and go on with "
-                    f"{switch('resume')}."
-                ) from error
-
-
-def _prepare(store: Store, writer: Writer) -> tuple[Source, Writer]:
-    return source_for(store, writer.request), writer
-
-
-def _write_member(member: int, job: tuple[Source, Writer]) -> None:
-    source, writer = job
-    with Pool(1) as pool:  # Dask has the threads
-        writer.write(source, member, pool)
-
-
-# --- What all writers share: an output, the ensemble that belongs in it, and the order of work.
 
 OVERWRITE = switch("overwrite")
 RESUME = switch("resume")
 
 
+@dataclass(frozen=True)
+class Running:
+    """What to do about existing output, and where to compute. None of it changes a byte."""
+
+    overwrite: bool = False
+    resume: bool = False
+    scheduler: Any = None  # a Dask cluster, its client or its address
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.resume and self.overwrite:
+            raise EmulatorError(f"Give {option('resume')} or {option('overwrite')}, not both.")
+
+
 class Target(ABC):
-    """The file, folder or store that one request goes to."""
+    """One part of a call, and where and how it is written.
+
+    name: the part's place within the whole output, such as "esm=CESM2/warming=2.0", if it has one.
+    """
+
+    compresses = False  # whether `storage.compression` applies
+    value_bytes = 4  # that a value takes without it
 
     def __init__(
-        self, store: Store, request: Request, path: Path, storage: Storage, running: Running
+        self, part: Part, path: Path, storage: Storage, running: Running, name: str = ""
     ) -> None:
-        self.request = request
+        self.store = part.store
+        self.request = part.request
+        self.given_path = path  # as the user spelled it
         self.path = path.absolute()
         self.storage = storage
         self.running = running
-        self.recipe = _recipe_of(store.header, request, storage)
-        self.record = record.write(request, storage, store.header.grid)
+        self.name = name
+        self.recipe = _recipe_of(part.store.header, part.request, storage)
+        self.record = record.write(part.request, storage, part.store.header.grid)
+
+    @abstractmethod
+    def check(self) -> list[Path]:
+        """Refuse to lose or mix anything. Return the old files that an overwrite must swap out.
+
+        This is quick, and changes nothing.
+        """
+
+    @abstractmethod
+    def run(self) -> int:
+        """Write the members that are missing, and return how many those were."""
+
+    def files(self) -> list[Path]:
+        """Name the files or the store that it writes, in the order in which they appear."""
+        return [self.path]
+
+    def replaced(self) -> list[Path]:
+        """Name the files and stores that writing may replace."""
+        return self.files()
+
+    def absent_members(self) -> int:
+        """Count the members that take no room yet."""
+        return len(self.request.members)
+
+    def elsewhere(self, path: Path) -> Self:
+        """Return a target that writes the same to a new place."""
+        moved = copy(self)
+        moved.path = path
+        return moved
 
     def workplace(self) -> tuple[Path, str]:
         """Return the folder that holds the workspaces of this output's writers, and their name."""
         place = self.path.resolve()  # through a link, as a plain write would go
         return place.parent, place.name
 
-    def recover(self) -> None:
-        """Finish replacing the output, if an earlier writer was killed while it did that."""
-        with cannot_write(self.path):
-            swaps.finish_abandoned(*self.workplace())
+    def claim(self) -> AbstractContextManager[Workspace]:
+        """Keep other ensembles out of the output, and get a workspace."""
+        ensemble = checksum(json.dumps(self.recipe, sort_keys=True).encode())
+        return claimed(Claim(self.path, ensemble, self.request.members), *self.workplace())
 
-    @abstractmethod
-    def check(self) -> None:
-        """Refuse to lose or mix anything. This is quick, and changes nothing."""
+    def check_again(self) -> None:
+        """Look again once the output is claimed, as another writer may have been there since."""
+        if self.check():
+            raise EmulatorError(f"Another writer has just written {self.path}. Run one at a time.")
 
-    def replaced(self) -> list[Path]:
-        """Name the files and stores that writing may replace."""
-        return [self.path]
+    def uncompressed_size(self) -> int:
+        """Return the bytes of the values that are yet to be written."""
+        request = self.request
+        places = prod(request.space_shape) if request.averaged else request.grid.size
+        values = self.absent_members() * len(request.fields) * request.steps * places
+        return values * self.value_bytes
 
-    def check_spares(self, inputs: Collection[Path]) -> None:
-        """Refuse to replace one of these files, or a store that holds one."""
-        for output in self.replaced():
-            check_apart(output, inputs)
-            for source in inputs:
-                if source.resolve().is_relative_to(output.resolve()):
-                    raise EmulatorError(
-                        f"The input {source} lies in the output {output}. Move it, or choose "
-                        "another name for the output."
-                    )
-
-    @abstractmethod
-    def run(self, store: Store) -> int:
-        """Write the members that are missing, and return how many those were."""
+    def compressed_share(self) -> float:
+        """Tell how much of their size the values keep, by trying one member's first year."""
+        if not (self.compresses and self.storage.compression):
+            return 1.0
+        source = source_for(self.store, self.request)
+        first_year = slice(0, 1)
+        shape = (len(self.request.fields), 1, self.request.steps_of(first_year).stop, source.cells)
+        values = np.empty(shape, "f4")
+        with Pool(self.running.threads) as pool:
+            draws = [source.noise(self.request.members[0])]
+            source.fill(pool, draws, dict(enumerate(values)), np.arange(source.cells), first_year)
+        packed = sum(len(hdf5.deflate(self.storage.rounded(field))) for field in values)
+        return min(1.0, packed / values.nbytes)
 
     def attrs(self) -> dict[str, Any]:
         """Return the global attributes. None holds a date, so a command repeats its bytes."""
@@ -135,14 +157,11 @@ class Target(ABC):
             "history": "emulator generate",
             **self.request.attrs,
         }
+        if self.name:
+            attrs["part"] = self.name
         if self.storage.keep_bits:
             attrs["keep_bits"] = np.int32(self.storage.keep_bits)
         return attrs | {"recipe": json.dumps(self.recipe), "record": self.record}
-
-    def claim(self) -> AbstractContextManager[Workspace]:
-        """Keep other ensembles out of the output, and get a workspace."""
-        ensemble = checksum(json.dumps(self.recipe, sort_keys=True).encode())
-        return claimed(Claim(self.path, ensemble, self.request.members), *self.workplace())
 
     def differences(self, found: Mapping[str, str]) -> str:
         """Say how the recipe of existing output differs from ours, if it does."""
@@ -172,17 +191,15 @@ class MemberTarget(Target):
     def write(self, source: Source, member: int, pool: Pool) -> None:
         """Write one member, whole or not at all."""
 
-    def write_members(self, store: Store, members: Sequence[int]) -> None:
+    def write_members(self, members: Sequence[int]) -> None:
+        """Spread members over this machine's threads, or over a Dask cluster."""
         skipped = len(self.request.members) - len(members)
         if skipped:
             log.info(f"Skipping {counted(skipped, 'finished member')}.")
-        if not members:
-            return
-        if self.running.scheduler:
-            write_on_cluster(store, self, members, self.running.scheduler)
-        else:
-            source = source_for(store, self.request)
-            write_here(source, self, members, self.running.threads)
+        if members and self.running.scheduler:
+            write_on_cluster(self, members)
+        elif members:
+            write_here(self, members)
 
     def note_damage(self, members: Sequence[int]) -> None:
         if members:
@@ -190,6 +207,46 @@ class MemberTarget(Target):
                 f"{self.path} has {counted(len(members), 'damaged member')}, which will be "
                 f"written again: {listing(members)}."
             )
+
+
+def write_here(target: MemberTarget, members: Sequence[int]) -> None:
+    source = source_for(target.store, target.request)
+    pool = Pool(target.running.threads)
+    # Two members are under way, so that one's writing and flushing overlaps the other's arithmetic.
+    # On Ctrl-C `pool` closes first, which makes both give up and remove what they had written.
+    with Pool(min(2, pool.threads)) as under_way, pool:
+        finished = under_way.map(lambda member: target.write(source, member, pool), members)
+        for _ in track(finished, "Members", len(members)):
+            pass
+
+
+def write_on_cluster(target: MemberTarget, members: Sequence[int]) -> None:
+    distributed = require("distributed", "dask")
+    sent = copy(target)
+    sent.running = replace(target.running, scheduler=None)  # a cluster cannot be pickled
+    with connect(target.running.scheduler) as client:
+        # A task, not scattered data: a worker gets it once, and it survives that worker's death.
+        job = client.submit(_prepare, sent, pure=False)
+        futures = client.map(_write_member, members, job=job, pure=False)
+        finished = distributed.as_completed(futures, loop=client.loop)
+        for future in track(finished, "Members", len(members)):
+            try:
+                future.result()
+                future.release()  # or Dask would write it again, should its worker die
+            except distributed.KilledWorker as error:
+                raise EmulatorError(
+                    f"Workers kept dying ({error}). Give them more memory, and go on with {RESUME}."
+                ) from error
+
+
+def _prepare(target: MemberTarget) -> tuple[Source, MemberTarget]:
+    return source_for(target.store, target.request), target
+
+
+def _write_member(member: int, job: tuple[Source, MemberTarget]) -> None:
+    source, target = job
+    with Pool(1) as pool:  # Dask has the threads
+        target.write(source, member, pool)
 
 
 def _recipe_of(model: Header, request: Request, storage: Storage) -> dict[str, str]:

@@ -3,13 +3,18 @@
 zarr lays out the store. In it each chunk is a file, and no chunk spans two members. A member's
 chunks are packed in the workspace and moved in when all are there, so no writer ever has to delete
 from the store. A missing chunk reads as NaN, and so `finished` marks the members that are whole.
+
+Only what all readers agree on is used: no filters, the compressors Blosc and zlib, and no missing
+chunk in an array without a fill value.
 """
 
-import json
+import struct
 import tempfile
 from functools import partial
+from itertools import product
+from math import prod
 from pathlib import Path
-from typing import Any
+from zlib import error as ZlibError
 
 import numpy as np
 import xarray as xr
@@ -17,57 +22,53 @@ import xarray as xr
 from emulator.core.arrays import Array, checksum
 from emulator.core.messages import EmulatorError, require, track
 from emulator.core.threads import Pool
-from emulator.generate.record import Running, Storage
-from emulator.generate.request import Request
+from emulator.generate.record import Storage
+from emulator.generate.request import Part
 from emulator.generate.source import Source
-from emulator.generate.writers import swaps
 from emulator.generate.writers.frame import Chunk, Chunking, frame, member_coord, stored_attrs
 from emulator.generate.writers.member_files import read_recipe
-from emulator.generate.writers.target import OVERWRITE, RESUME, MemberTarget
-from emulator.io.files import Workspace, cannot_write
-from emulator.model.store import Store
+from emulator.generate.writers.target import OVERWRITE, RESUME, MemberTarget, Running
+from emulator.io.files import Workspace, cannot_write, check_target
 
 FINISHED = {"long_name": "1 once all of the member is written"}
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # the attribute by which xarray names them
 FASTEST_LEVEL = -100  # of zstd, which is kept for its checksum when no compression is asked for
+BLOSC = {"cname": "zstd", "shuffle": 1}
+BLOSC_HEADER = 24  # bytes before the compressed values, in a chunk of one block
 
 
-class _Codecs:
-    """The steps between an array's values and its chunk files, as its metadata lists them."""
+def _blosc_chunk(values: Array, level: int) -> bytes:
+    """Return float32 values as a Blosc chunk of one block.
 
-    def __init__(self, array: Path) -> None:
-        numcodecs = require("numcodecs", "zarr")
-        metadata = json.loads((array / ".zarray").read_bytes())
-        settings = [*(metadata["filters"] or []), metadata["compressor"]]
-        self.steps = [numcodecs.get_codec(setting) for setting in settings if setting]
+    Blosc has no checksum, and would turn a flipped bit into a wrong number. So we compress the
+    block ourselves, with zstd's own checksum, which every reader of Blosc then verifies.
+    """
+    zstd = require("numcodecs", "zarr").Zstd(level=level or FASTEST_LEVEL, checksum=True)
+    shuffled = values.astype("<f4", copy=False).view("u1").reshape(-1, 4).T.tobytes()
+    block = zstd.encode(shuffled)
+    if len(block) == len(shuffled):  # which means "not compressed" to Blosc
+        block = shuffled
+    return _blosc_header(len(shuffled), len(block)) + bytes(block)
 
-    def encode(self, values: Array) -> bytes:
-        data: Any = values
-        for step in self.steps:
-            data = step.encode(data)
-        return bytes(data)
 
-    def read(self, file: Path) -> bytes | None:
-        """Return a chunk's bytes, or None if it is missing or fails its checksum."""
-        try:
-            data: Any = file.read_bytes()
-            for step in reversed(self.steps):
-                data = step.decode(data)
-        except (FileNotFoundError, RuntimeError, ValueError, MemoryError):
-            return None
-        return bytes(data)
+def _blosc_header(size: int, compressed: int) -> bytes:
+    versions = (2, 1)  # of Blosc's format and of zstd's
+    flags = 0b100_1_0001  # zstd, a block is not split, shuffled
+    sizes = (4, size, size, BLOSC_HEADER + compressed)  # of a value, all values, a block, the chunk
+    block = (BLOSC_HEADER - 4, compressed)  # where it starts, and the length that it starts with
+    return struct.pack("<4B5i", *versions, flags, *sizes, *block)
 
 
 class ZarrStore(MemberTarget):
+    compresses = True
     workspace: Path
-    destination: Path  # the store, or the one that waits to replace it
-    codecs: dict[str, _Codecs]
 
     def __init__(
-        self, store: Store, request: Request, path: Path, storage: Storage, running: Running
+        self, part: Part, path: Path, storage: Storage, running: Running, name: str = ""
     ) -> None:
         require("zarr", "zarr")
-        super().__init__(store, request, path, storage, running)
+        super().__init__(part, path, storage, running, name)
+        request = part.request
         members = request.members
         self.recipe["members"] = f"{len(members)} ({checksum(np.array(members))})"
         self.position = {member: position for position, member in enumerate(members)}
@@ -76,16 +77,18 @@ class ZarrStore(MemberTarget):
     def _cut_into_chunks(self) -> Chunking:
         return Chunking(self.request, side=256, values=2**20)  # large, as each is a file
 
-    def check(self) -> None:
+    def check(self) -> list[Path]:
         if not self._exists():
-            return
+            check_target(self.path / ".zgroup", overwrite=True)
+            return []
         found = read_recipe(self.path) if self.path.is_dir() else {}
         if self.running.resume:
             self.check_resumable(self.path, found)
             if not self._is_as_laid_out():
                 raise EmulatorError(
-                    f"The metadata or coordinates of {self.path} are damaged or were changed, so "
-                    f"it cannot be resumed. Write elsewhere, or replace it with {OVERWRITE}."
+                    f"The metadata or coordinates of {self.path} are damaged, were changed or are "
+                    "of another version, so it cannot be resumed. Write elsewhere, or replace it "
+                    f"with {OVERWRITE}."
                 )
         elif not found:
             raise EmulatorError(
@@ -96,27 +99,24 @@ class ZarrStore(MemberTarget):
                 f"{self.path} exists. Choose another name, replace it with {OVERWRITE}, "
                 f"or go on from there with {RESUME}."
             )
+        return [self.path] if self.running.overwrite else []
+
+    def absent_members(self) -> int:
+        members = self.request.members
+        return len(members) - (sum(map(self._is_finished, members)) if self._exists() else 0)
 
     def _exists(self) -> bool:
         return any(self.path.iterdir()) if self.path.is_dir() else self.path.exists()
 
-    def run(self, store: Store) -> int:
+    def run(self) -> int:
         self.chunking = self._cut_into_chunks()
-        place = self.path.resolve()
         with self.claim() as workspace:
-            self.check()
+            self.check_again()
             self.workspace = workspace.path
-            if self._exists() and self.running.overwrite:
-                self._use(self._lay_out(workspace, swaps.waiting_room(workspace) / place.name))
-                members = list(self.request.members)
-                self.write_members(store, members)
-                swaps.swap_in(workspace, [place.name])
-            else:
-                if not self._exists():
-                    self._create(place, self._lay_out(workspace, workspace.path / "new"))
-                self._use(place)
-                members = self._missing()
-                self.write_members(store, members)
+            if not self._exists():
+                self._create(self._lay_out(workspace))
+            members = self._missing()
+            self.write_members(members)
         return len(members)
 
     def _coordinates(self) -> xr.Dataset:
@@ -128,14 +128,15 @@ class ZarrStore(MemberTarget):
         in_space = dict(zip(grid.dims, grid.shape, strict=True))
         return {"member": len(self.request.members), "time": self.request.steps, **in_space}
 
-    def _lay_out(self, workspace: Workspace, path: Path) -> Path:
-        """Make a store without members at `path`, which lies in the workspace."""
+    def _lay_out(self, workspace: Workspace) -> Path:
+        """Make a store without members in the workspace, and return its path."""
+        path = workspace.path / "new"
         zarr = require("zarr", "zarr")
         numcodecs = require("numcodecs", "zarr")
         files = zarr.storage.LocalStore(path)  # as a mere name, one with `::` would pass for a URL
-        zstd = numcodecs.Zstd(level=self.storage.compression or FASTEST_LEVEL, checksum=True)
+        zlib = numcodecs.Zlib()  # which has a checksum
         coords = self._coordinates().assign_attrs(self.attrs())
-        encoding = {name: {"compressors": [zstd], "_FillValue": None} for name in coords.variables}
+        encoding = {name: {"compressors": [zlib], "_FillValue": None} for name in coords.variables}
         # zarr would leave out a coordinate that is all zeros, such as that of member 0 alone.
         # With no fill value, the format leaves it undefined what a reader then gets.
         coords.to_zarr(
@@ -148,9 +149,12 @@ class ZarrStore(MemberTarget):
             shape=(sizes["member"],),
             chunks=(1,),
             dtype="i1",
-            fill_value=None,
+            fill_value=None,  # xarray would read a fill value of 0 as NaN, which counts as true
+            compressors=None,
             attributes=FINISHED | {DIMENSIONS: ["member"]},
         )
+        for position in range(sizes["member"]):
+            (path / "finished" / str(position)).write_bytes(b"\0")
         for field in self.request.fields:
             attrs = stored_attrs(self.request, field)
             attrs["coordinates"] = f"{attrs.get('coordinates', '')} finished".strip()
@@ -160,8 +164,8 @@ class ZarrStore(MemberTarget):
                 chunks=(1, *self.chunking.shape),
                 dtype="f4",
                 fill_value=np.nan,
-                filters=[numcodecs.Shuffle(4)],
-                compressors=zstd,
+                filters=None,
+                compressors=numcodecs.Blosc(**BLOSC, clevel=max(1, self.storage.compression)),
                 attributes=attrs | {DIMENSIONS: list(sizes)},
             )
         zarr.consolidate_metadata(files)
@@ -169,17 +173,13 @@ class ZarrStore(MemberTarget):
             raise FileNotFoundError(workspace.path)
         return path
 
-    def _create(self, place: Path, empty_store: Path) -> None:
+    def _create(self, empty_store: Path) -> None:
         try:
-            empty_store.rename(place)
+            empty_store.rename(self.path.resolve())
         except OSError:
             if not self._exists():
                 raise
-            self.check()  # another writer was quicker, whose store we may be able to resume
-
-    def _use(self, store: Path) -> None:
-        self.destination = store
-        self.codecs = {name: _Codecs(store / name) for name in [*self.names, "finished"]}
+            self.check_again()  # another writer was quicker, whose store we may be able to resume
 
     def _is_as_laid_out(self) -> bool:
         """A copy that xarray saved keeps the recipe, but may be cut, sorted or chunked anew.
@@ -189,24 +189,26 @@ class ZarrStore(MemberTarget):
         zarr = require("zarr", "zarr")
         sizes = self._sizes()
         chunks = (1, *self._cut_into_chunks().shape)
-        expected = (list(sizes), tuple(sizes.values()), chunks, np.dtype("f4"))
+        expected = (list(sizes), tuple(sizes.values()), chunks, np.dtype("f4"), "blosc")
         try:
             files = zarr.storage.LocalStore(self.path, read_only=True)
             group = zarr.open_group(files, mode="r", zarr_format=2, use_consolidated=False)
             fields = [group[name] for name in self.names]
-            layouts = [(one.attrs[DIMENSIONS], one.shape, one.chunks, one.dtype) for one in fields]
+            layouts = [
+                (one.attrs[DIMENSIONS], one.shape, one.chunks, one.dtype, codec.codec_id)
+                for one in fields
+                for codec in (*one.filters, *one.compressors)
+            ]
             has_its_coordinates = all(
                 np.array_equal(group[name][...], coord.values, equal_nan=coord.dtype.kind == "f")
                 for name, coord in self._coordinates().variables.items()
             )
-            has_marks = group["finished"].chunks == (1,)
-        except (OSError, KeyError, RuntimeError, TypeError, ValueError):
+            has_marks = group["finished"].chunks == (1,) and not group["finished"].compressors
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError, ZlibError):
             return False
-        return has_its_coordinates and has_marks and all(one == expected for one in layouts)
+        return has_its_coordinates and has_marks and layouts == [expected] * len(fields)
 
     def _missing(self) -> list[int]:
-        for left_behind in self.destination.glob("*/*.partial"):  # by earlier releases
-            left_behind.unlink(missing_ok=True)
         members = self.request.members
         finished = [member for member in members if self._is_finished(member)]
         with Pool(self.running.threads) as pool:
@@ -214,23 +216,30 @@ class ZarrStore(MemberTarget):
             intact = {member for member, fine in zip(finished, verdicts, strict=True) if fine}
         damaged = [member for member in finished if member not in intact]
         for member in damaged:
-            self._mark(member).unlink(missing_ok=True)
+            self._mark(member).write_bytes(b"\0")
         self.note_damage(damaged)
         return [member for member in members if member not in intact]
 
     def _mark(self, member: int) -> Path:
-        return self.destination / "finished" / str(self.position[member])
+        return self.path / "finished" / str(self.position[member])
 
     def _is_finished(self, member: int) -> bool:
-        return self.codecs["finished"].read(self._mark(member)) == b"\1"
+        return self._mark(member).is_file() and self._mark(member).read_bytes() == b"\1"
 
     def _is_intact(self, member: int) -> bool:
+        blosc = require("numcodecs", "zarr").Blosc()
         keys = [self._key(member, corner) for corner in self.chunking.corners()]
-        return all(
-            self.codecs[name].read(self.destination / name / key)
-            for name in self.names
-            for key in keys
-        )
+        size = 4 * prod(self.chunking.shape)
+        try:
+            for name, key in product(self.names, keys):
+                chunk = (self.path / name / key).read_bytes()
+                # Blosc trusts the sizes in its header, and would read past the end of a cut chunk.
+                if chunk[:BLOSC_HEADER] != _blosc_header(size, len(chunk) - BLOSC_HEADER):
+                    return False
+                blosc.decode(chunk)
+        except (FileNotFoundError, RuntimeError):
+            return False
+        return True
 
     def _key(self, member: int, corner: tuple[int, ...]) -> str:
         """Name a chunk's file: its position along each dimension, such as 7.0.2.1."""
@@ -250,14 +259,14 @@ class ZarrStore(MemberTarget):
                 for chunks in self.chunking.chunks(source, pool, draw, field):
                     pool.each(partial(self._pack, Path(folder, name), member), chunks)
             mark = Path(folder, "finished")
-            mark.write_bytes(self.codecs["finished"].encode(np.ones(1, "i1")))
+            mark.write_bytes(b"\1")
             if not self._is_finished(member):
                 for file in list(Path(folder).glob("*/*")):
-                    file.replace(self.destination / file.relative_to(folder))
+                    file.replace(self.path / file.relative_to(folder))
                 mark.replace(self._mark(member))
 
     def _pack(self, array: Path, member: int, chunk: Chunk) -> None:
         values = self.storage.rounded(chunk.values())
         whole = self.chunking.assemble(values, chunk.patch, np.nan)
         file = array / self._key(member, chunk.corner)
-        file.write_bytes(self.codecs[array.name].encode(whole))
+        file.write_bytes(_blosc_chunk(whole, self.storage.compression))
