@@ -92,6 +92,13 @@ def test_a_grid_that_is_regular_only_in_part_has_no_holes():
     assert not image.mask[20:-20, 20:-20].any()
 
 
+def test_a_mesh_has_no_holes_near_the_pole():
+    turn = np.arange(1500, 2000)
+    data = stations(np.degrees(np.arcsin(turn / 1000 - 0.9995)), turn * 137.50776405 % 360)
+    image = plot.field(data, coastlines=False).axes[0].images[0].get_array()
+    assert not image.mask[len(image) // 4 :].any()
+
+
 def test_the_globe_draws_a_place_where_its_pixel_is():
     pixels = Globe().pixels(60)
     x, y = Globe().project(pixels.lat[pixels.on_map], pixels.lon[pixels.on_map])

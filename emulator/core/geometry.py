@@ -95,9 +95,8 @@ def footprints(grid: Grid, unknown: float = POINT) -> Footprints:
         return _listed_boxes(np.sort(north), _eastward(east, grid.lon))
     if _has_rows_and_columns(grid):
         return Rings(_corners_between_centres(grid))
-    lattice = _lattice(grid.lat, grid.lon)
-    if lattice and lattice.is_dense:
-        return _around(grid.lat, grid.lon, lattice.height, lattice.width)
+    if boxes := lattice_boxes(grid):
+        return boxes
     if mesh := _global_mesh(grid):
         rings = [mesh.regions[point] for point in grid.index]
         most = max(map(len, rings))
@@ -507,6 +506,14 @@ class Lattice(NamedTuple):
     is_dense: bool
 
 
+def lattice_boxes(grid: Grid) -> Boxes | None:
+    """Return the footprints of a list, if it holds adjoining cells of a regular grid."""
+    lattice = _lattice(grid.lat, grid.lon)
+    if lattice is None or not lattice.is_dense:
+        return None
+    return _around(grid.lat, grid.lon, lattice.height, lattice.width)
+
+
 def _lattice(lat: Array, lon: Array) -> Lattice | None:
     lon = unbroken(lon)
     lon = lon - lon.min()
@@ -550,19 +557,20 @@ def _global_mesh(grid: Grid) -> Any:
 
 def mesh_spacing(grid: Grid) -> float | None:
     """Return the degrees between the points of a mesh, or None if they are spaced like stations."""
-    if grid.size < FEWEST_ON_MESH:
+    distances = distances_to_next(grid)
+    if len(distances) < FEWEST_ON_MESH:
         return None
-    near, far = np.quantile(distances_to_next(grid), [0.1, 0.9])
+    near, far = np.quantile(distances, [0.1, 0.9])
     return float(far) if far <= 3 * near else None
 
 
 def distances_to_next(grid: Grid) -> Array:
-    """Return the degrees from each distinct place to the next. A lone one is 180 from it."""
+    """Return the degrees from each distinct place to the next. A lone place has none."""
     from scipy.spatial import KDTree
 
     places = np.unique(unit_vectors(grid.lat, grid.lon).round(9), axis=0)
     chords, _ = KDTree(places).query(places, [2])
-    return arc(chords).ravel()
+    return arc(chords[np.isfinite(chords)])
 
 
 def _listed_boxes(rows: Array, columns: Array) -> Boxes:

@@ -1,41 +1,46 @@
 """Which cell of a field each pixel shows, for any kind of grid."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
 from emulator.core import geometry
 from emulator.core.arrays import Array
-from emulator.core.grid import Coordinate, Grid, unbroken
+from emulator.core.grid import Coordinate, Grid, nearest_places, unbroken
 from emulator.plot.frames import Frame, Pixels, frame_around, frame_of_places
 
 NOTHING = -1  # in place of a cell's number, where a pixel shows none
 LONE_CELL = 1.0  # degrees: the size of a cell that has no neighbour to measure it by
-# A triangle's corners lie a little further from its centre than its neighbours do. A box of this
-# many times their distance reaches as far.
-MESH_BOX = 1.7
+MESH_REACH = 1.2  # a triangle's corners lie a little further from its centre than its neighbours do
 
 
 class DrawnCells:
-    """The footprints of a grid's cells. Those of unknown size are made large enough to be seen."""
+    """The cells of a grid on a map: their footprints or, on a mesh, whatever is nearest to each."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid = _regular_if_possible(grid)
-        self.ground = geometry.footprints(self.grid)
-        is_thin = self.grid.is_regular and min(grid.shape) == 1
-        if is_thin or geometry.are_points(self.ground):
-            spacing = np.quantile(geometry.distances_to_next(grid), 0.5 if is_thin else 0.9)
-            width = LONE_CELL if spacing == 180 else spacing * (1 if is_thin else MESH_BOX)
-            self.ground = geometry.footprints(self.grid, float(width))
+        self.ground: geometry.Footprints | None
+        if len(grid.dims) < 2:
+            self.ground = geometry.lattice_boxes(grid)
+        elif min(grid.shape) > 1:
+            self.ground = geometry.footprints(self.grid)
+        else:  # a single row or column has no steps across
+            self.ground = geometry.footprints(self.grid, unknown=self.spacing)
+
+    @cached_property
+    def spacing(self) -> float:
+        """The degrees between neighbours, where they are rather far apart."""
+        distances = geometry.distances_to_next(self.grid)
+        return float(np.quantile(distances, 0.9)) if distances.size else LONE_CELL
 
     def frame(self) -> Frame:
         """Return the smallest frame that holds all cells."""
         grid = self.grid
         ground = self.ground
-        if isinstance(ground, geometry.Rings):
-            margin = np.median(geometry.radii(grid, ground))
-            return frame_of_places(grid.lat, grid.lon, float(margin))
+        if not isinstance(ground, geometry.Boxes):
+            return frame_of_places(grid.lat, grid.lon, self.spacing)
         rows = ground.rows[ground.row]
         columns = ground.columns[ground.column]
         columns = columns + 360 * np.round((unbroken(grid.lon) - columns.mean(1)) / 360)[:, None]
@@ -43,7 +48,12 @@ class DrawnCells:
 
     def shown_by(self, pixels: Pixels) -> Array:
         """Return the cell at each pixel, or NOTHING."""
-        cells = geometry.cells_holding(self.grid, self.ground, pixels.lat, pixels.lon)
+        grid = self.grid
+        if self.ground:
+            cells = geometry.cells_holding(grid, self.ground, pixels.lat, pixels.lon)
+        else:
+            nearest, distance = nearest_places(grid.lat, grid.lon, pixels.lat, pixels.lon)
+            cells = np.where(distance <= MESH_REACH * self.spacing, nearest, NOTHING)
         return np.where(pixels.on_map, cells, NOTHING)
 
 
@@ -54,7 +64,7 @@ def are_stations(data: xr.DataArray, grid: Grid) -> bool:
     along = [coord for coord in data.coords.values() if coord.dims == grid.dims]
     if not grid.dims or any(coord.dtype.kind in "UO" for coord in along):  # they have names
         return True
-    return geometry.are_points(geometry.footprints(grid)) and not geometry.mesh_spacing(grid)
+    return not (geometry.lattice_boxes(grid) or geometry.mesh_spacing(grid))
 
 
 def _regular_if_possible(grid: Grid) -> Grid:
