@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from scipy.special import ndtr, ndtri
 
 from emulator.api.emulator import Emulator
-from emulator.api.view import describe
 from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
 from emulator.core.doubts import Accepted
@@ -21,7 +20,7 @@ from emulator.core.messages import EmulatorError, byte_size, listing
 from emulator.core.samples import Variable
 from emulator.core.units import conversion, is_difference
 from emulator.core.variables import RATIO
-from emulator.generate.selection import choose_region
+from emulator.generate.selection import choose_region, choose_variables
 from emulator.interp.tables import plotting_positions
 from emulator.io.cf.coordinates import points_of
 from emulator.places.cells import locate
@@ -42,21 +41,19 @@ def table(
     month: int = 1,
 ) -> Figure:
     """Draw the quantile table of the cell nearest `place`, over its samples if they were kept."""
-    description = describe(emu)
-    chosen = description.variable(variable)
-    grid = description.grid
-    if month not in range(1, description.months + 1):
-        raise EmulatorError(
-            f"month runs from 1 to {description.months} here, and {month!r} was given."
-        )
+    header = emu._store.header
+    chosen = _variable(emu, variable)
+    grid = header.grid
+    if month not in range(1, header.months + 1):
+        raise EmulatorError(f"month runs from 1 to {header.months} here, and {month!r} was given.")
     cell = nearest_cell(grid, place)
     position = np.unravel_index(grid.index[cell[0]], grid.shape)
 
     def in_the_month(data: xr.DataArray) -> Array:
-        return (data.sel(month=month) if description.months > 1 else data).values.ravel()
+        return (data.sel(month=month) if header.months > 1 else data).values.ravel()
 
     figure, ax = canvas(ax)
-    if description.has_training_data:
+    if "training_data" in emu._store.names:
         residuals = emu.training_residuals()[chosen.name]
         samples = np.sort(in_the_month(residuals.isel(dict(zip(grid.dims, position, strict=True)))))
         scores = ndtri(plotting_positions(len(samples)))
@@ -64,7 +61,7 @@ def table(
 
     only_there = np.full(grid.shape, False)
     only_there[position] = True
-    knots = description.knot_scores
+    knots = emu._store.read("distribution", [0], np.array([0]))["table_scores"].astype("f8")
     one_cell = emu.reduce(variables=chosen.name, region=only_there)
     quantiles = one_cell.quantile(ndtr(knots))[chosen.name]
     label = f"table of {len(knots)} knots"
@@ -72,10 +69,16 @@ def table(
 
     units = "factor" if chosen.kind == RATIO else quantiles.attrs.get("units")
     ax.set(xlabel="Normal score", ylabel=with_units(f"Residual of {chosen.name}", units))
-    when = f" in {base.label('month', month)}" if description.months > 1 else ""
+    when = f" in {base.label('month', month)}" if header.months > 1 else ""
     set_title(ax, f"Residuals of {chosen.name}{when}", base.cell(grid.listed(cell)))
     legend_below(ax, ax.get_legend_handles_labels()[0])
     return figure
+
+
+def _variable(emu: Emulator, name: str | None) -> Variable:
+    """Return the variable of that name, or the first."""
+    header = emu._store.header
+    return header.variables[choose_variables(header, name)[0]]
 
 
 def sizes(emu: Emulator, ax: Axes | None = None) -> Figure:
@@ -110,8 +113,8 @@ def warming_pattern(
 
     Months are averaged. `style` takes the keywords of `field`.
     """
-    description = describe(emu)
-    chosen = description.variable(variable)
+    header = emu._store.header
+    chosen = _variable(emu, variable)
     change = _change_per_kelvin(emu, chosen)
     known = change.values[np.isfinite(change.values)]
     defaults: dict[str, Any] = {"cmap": "BrBG" if chosen.kind == RATIO else "RdBu_r"}
@@ -120,7 +123,7 @@ def warming_pattern(
     elif known.size and "norm" not in style:
         reach = abs(style.get("vmax") or np.quantile(np.abs(known), 0.98))
         defaults |= {"vmin": -reach, "vmax": reach}
-    predictor = "global" if description.true_global_mean else "area"
+    predictor = "global" if header.true_global_mean else "area"
     defaults["title"] = f"Response of {chosen.name} to {predictor} warming"
     return field(change, ax, **(defaults | style))
 
@@ -161,14 +164,14 @@ def fan(
     esm: a climate-model run on the emulator's grid, to draw over them.
     `options` are those of `generate`, such as baseline, years and units.
     """
-    description = describe(emu)
-    chosen = description.variable(variable)
+    header = emu._store.header
+    chosen = _variable(emu, variable)
     name = chosen.name
     if place is None:
         options["region"] = region
-        grid, where = _area(description.grid, options)
+        grid, where = _area(header.grid, options)
     elif region is None:
-        grid = description.grid.listed(nearest_cell(description.grid, place))
+        grid = header.grid.listed(nearest_cell(header.grid, place))
         where = base.cell(grid)
         options["cells"] = [(grid.lat[0], grid.lon[0])]
     else:
@@ -199,7 +202,7 @@ def overview(emu: Emulator, driver: Any, esm: Any = None, **options: Any) -> Fig
     # In one shared row, the fan's legend would push the colour bars far below their maps.
     parts: Any = figure.subfigures(1, 3)
     left, middle, right = (part.add_subplot() for part in parts)
-    name = describe(emu).variable(options.get("variable")).name
+    name = _variable(emu, options.get("variable")).name
     warming_pattern(emu, name, left)
     year = emu.residuals((2050, 2050), seed=options.get("seed", 0), variables=name)[name]
     field(year.mean("time", keep_attrs=True), middle, title=f"Variability of {name} in one year")
@@ -267,9 +270,9 @@ def adjustment(
     month: from 1 to 12. By default months are averaged. `style` takes the keywords of `field`.
     """
     sizes = _during(emu.adjustment(), month)
-    description = describe(emu)
-    adjusted = [one.name for one in description.variables if f"{one.name}_after" in sizes]
-    chosen = description.variable(variable or adjusted[0])
+    header = emu._store.header
+    adjusted = [one.name for one in header.variables if f"{one.name}_after" in sizes]
+    chosen = _variable(emu, variable or adjusted[0])
     if chosen.name not in adjusted:
         raise EmulatorError(f"{chosen.name} was not adjusted. Name one of {listing(adjusted)}.")
 

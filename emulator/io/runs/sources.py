@@ -14,13 +14,12 @@ import xarray as xr
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, require, track
 from emulator.io.cf.view import CFView
-from emulator.io.files import netcdf_lock
+from emulator.io.files import is_zarr_store, netcdf_lock
 from emulator.io.netcdf import open_store, read_steps
 from emulator.io.runs.names import from_attributes
 from emulator.io.runs.reading import Reading
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
-ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
 IN_MEMORY = "the xarray Dataset"
 
 Given = str | xr.Dataset | xr.DataArray  # a string is a path, a glob or a folder
@@ -94,15 +93,11 @@ def _naming_errors(name: str) -> Iterator[None]:
         ) from error
 
 
-def is_zarr(path: Path) -> bool:
-    return any((path / marker).is_file() for marker in ZARR_MARKERS)
-
-
 def _walk(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
-        if path.is_dir() and not is_zarr(path):
+        if path.is_dir() and not is_zarr_store(path):
             yield from _walk(path)
         elif path.is_dir() or path.suffix.lower() in NETCDF_SUFFIXES:
             yield path
@@ -119,7 +114,7 @@ def _paths(text: str) -> Iterator[Path]:
     found = []
     for path in map(Path, sorted(matches)):
         with _naming_errors(path.name):
-            found += list(_walk(path)) if path.is_dir() and not is_zarr(path) else [path]
+            found += list(_walk(path)) if path.is_dir() and not is_zarr_store(path) else [path]
     if not found:
         raise EmulatorError(f"{text} holds no netCDF file (*.nc) or Zarr store.")
     yield from found
