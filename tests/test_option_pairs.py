@@ -47,7 +47,7 @@ MAKING = {
 CHOOSING = {
     "region": {"region": (-40, 50, -15, 15)},
     "cells": {"cells": [(45, 350), (-30, 20), (45, 10)]},
-    "regions": {"regions": BOXES},
+    "regions": {"regions": BOXES, "accept": "outside-domain"},
     "list": {"layout": "cells"},
     "mean": {"layout": "mean"},
     "longitudes": {"longitudes": "continuous"},
