@@ -159,7 +159,10 @@ def test_parts_may_lie_in_files_that_are_cut_at_other_dates(emu, tmp_path):
     ("fields", "message"),
     [
         ({"tmax": EXTREMES["tmax"]}, "tmax is the daily maximum.*Add tasmin"),
-        ({"t2m": (WARM, "degC", {"cell_methods": "time: minimum"})}, "the daily minimum"),
+        (
+            {"t2m": (WARM, "degC", {"cell_methods": "time: minimum"})},
+            "the daily minimum.*--columns t2m=tas",
+        ),
         ({"Rainf": RAIN["rain"]}, "only a part of all precipitation"),
         ({"rain": RAIN["rain"], "snow": (RAIN["snow"][0], "cm")}, "snow a depth of snow"),
         ({"srad": (SUN, "W/m2", {"long_name": "daylight average radiation"})}, "Add dayl"),
@@ -194,6 +197,14 @@ def test_columns_say_which_is_which(emu):
         np.testing.assert_allclose(climate(found, name), climate(expected, name), rtol=1e-5)
     with pytest.raises(EmulatorError, match="names nieve, which no file has"):
         emu.adjust(odd, columns={"nieve": "prsn"})
+
+
+def test_columns_may_swap_two_names(run):
+    emu = trained(run[["tasmin", "tasmax"]])
+    swapped = station(tmin=EXTREMES["tmax"], tmax=EXTREMES["tmin"])
+    found = emu.adjust(swapped, columns={"tmin": "tmax", "tmax": "tmin"})
+    expected = emu.adjust(station(**EXTREMES))
+    np.testing.assert_array_equal(climate(found, "tasmin"), climate(expected, "tasmin"))
 
 
 def test_gridmet_has_two_extremes_under_one_name(run, tmp_path):

@@ -500,6 +500,7 @@ def _extreme_of(quantity: Quantity, extremes: list[str], is_daily: bool = True) 
     return replace(quantity, role="", is_precipitation=False)
 
 
+@cache
 def _pattern(names: str) -> str:
     return "|".join(names.split()).replace("_", r"[\s_.-]?")
 

@@ -264,8 +264,8 @@ def _refuse_if_meant(
             raise EmulatorError(
                 f"{field.source.name}: {field.name} has units that fit the emulator's "
                 f"{variable.name}, but its file does not say that it is the same. If it is, use "
-                f"{option('columns', f'{field.name}={variable.name}')}. If not, name the variables "
-                f"to use with {option('variables')}."
+                f"{option('columns', f'{_as_in_file(field)}={variable.name}')}. If not, "
+                f"name the variables to use with {option('variables')}."
             )
 
 
@@ -275,6 +275,10 @@ def _has_units_of(variable: Variable, field: Field) -> bool:
     units = next(fitting, "")
     is_alike = is_like_rain(replace(as_stated(field), units=units)) == is_like_rain(variable)
     return units not in ("", "1") and is_alike
+
+
+def _as_in_file(field: Field) -> str:
+    return field.source.old_names.get(field.name, field.name)
 
 
 def _only_a_part(
@@ -296,7 +300,7 @@ def _only_a_part(
     return EmulatorError(
         f"{field.source.name}: {field.name} {fact}, so it cannot stand for {name}. Add {lacking}, "
         f"or name the variables to use with {option('variables')}. If it is {name} after all, use "
-        f"{option('columns', f'{field.name}={name}')}."
+        f"{option('columns', f'{_as_in_file(field)}={name}')}."
     )
 
 

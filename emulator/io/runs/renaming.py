@@ -48,12 +48,19 @@ def with_true_names(
 
 
 def _relabelled(source: Source, reading: Reading) -> Source:
-    for name in [name for name in source.names if name in source.data.data_vars]:
-        if name in reading.columns:
-            source = _as_told(source, name, reading.columns[name])
-        else:
-            source = _qualified(source, name, reading)
-            source = _as_extreme(source, name, reading)
+    names = [name for name in source.names if name in source.data.data_vars]
+    told = {name: reading.columns[name] for name in names if name in reading.columns}
+    if len(set(told.values())) < len(told):
+        raise EmulatorError(
+            f"{source.name}: {option('columns')} gives one name to several of {listing(told)}."
+        )
+    for name in told:  # out of the way first, so that two may change places
+        source = source.relabelled(name, f"{name} (before)")
+    for name, new_name in told.items():
+        source = _as_told(source, f"{name} (before)", new_name)
+    for name in names:
+        if name not in (*told, *told.values()):
+            source = _as_extreme(_qualified(source, name, reading), name, reading)
     for name, old_name in source.old_names.items():
         if name != old_name and old_name in reading.units and name in source.names:
             source = source.relabelled(name, name, units=reading.units[old_name])
@@ -62,11 +69,6 @@ def _relabelled(source: Source, reading: Reading) -> Source:
 
 def _as_told(source: Source, name: str, new_name: str) -> Source:
     """Give a variable the user's name, and drop the attributes that might say otherwise."""
-    if new_name != name and new_name in source.names:
-        raise EmulatorError(
-            f"{source.name}: {option('columns')} would call {name} {new_name}, but the file has a "
-            f"{new_name} already. Choose between them with {option('variables')}."
-        )
     methods = source.text(name, "cell_methods")
     if quantity_of(new_name) is None:
         return source.relabelled(name, new_name)
@@ -133,7 +135,8 @@ def _stated_extreme(source: Source, name: str, mean: Quantity, label: str) -> tu
             return daily_extreme(stated.role), True
     if extremes:
         return extremes[0], "within days" in methods[0] or methods[-1].startswith("mean")
-    if (branded := re.fullmatch("t(min|max)(avg)?", label)) and not methods:
+    is_called_mean = methods and source.text(name, "long_name")
+    if (branded := re.fullmatch("t(min|max)(avg)?", label)) and not is_called_mean:
         return branded[1], bool(branded[2])
     if re.search(r"(annual|yearly|monthly) (min|max)imum", source.text(name, "long_name"), re.I):
         return extremes_in(source.text(name, "long_name"))[0], False
@@ -145,7 +148,7 @@ def _in_file_name(source: Source, mean: Quantity) -> str:
     family = {mean.role, *EXTREMES[mean.role].values()}
     if sum(role_of(name) in family for name in source.names) > 1:
         return ""
-    words = re.findall(r"[a-z\d]+", source.file_name.lower())
+    words = re.findall(r"[a-z][a-z\d]*", source.file_name.lower())
     roles = {role_of(word) for word in words if len(word) > 3}  # `tx` may be Texas
     said = {which for which, role in EXTREMES[mean.role].items() if role in roles}
     said |= set(re.findall(r"(?:daily|day)[-_ ]?(min|max)", source.file_name.lower()))
