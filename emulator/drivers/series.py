@@ -38,7 +38,7 @@ CELSIUS_RANGE = (-20, 40)  # of anomalies too
 HIGHEST_START_OF_ANOMALIES = 8
 LOWEST_CELSIUS = 11
 LARGEST_STEP = 8  # K. No global mean falls or rises so far within a year.
-LARGEST_RANGE = 20  # K, of any pathway
+LARGEST_RANGE = 20  # K. A pathway that spans more is in tenths of a degree, or in °F.
 SPIKE = 1.0  # K. An eruption may cool so much in a year, but the world takes longer to recover.
 SPIKE_YEARS = 10  # between the values of a table in which a spike can be told from an overshoot
 
@@ -130,7 +130,7 @@ def temperature_series(steps: Steps, source: str) -> Series:
         )
 
     series = replace(_annual(steps, source), absolute=bool(lowest >= LOWEST_CELSIUS))
-    if np.ptp(series.values) > LARGEST_RANGE:
+    if not in_kelvin and np.ptp(series.values) > LARGEST_RANGE:
         raise _other_units(source, present)
     if in_kelvin or not series.absolute:
         return series
