@@ -253,11 +253,14 @@ def test_global_means_from_global_fields(folder):
 
 def test_one_global_mean_for_all_runs(tmp_path):
     series = TRUE[NAMES[1]]
-    samples = read_samples(REGION, global_mean=series)
+    with pytest.raises(EmulatorError, match="unlike scenarios"):
+        read_samples(REGION, global_mean=series)
+    samples = read_samples(REGION, global_mean=series, accept="shared-mean")
     assert_allclose(samples.runs[0].global_mean, series[:27])
     assert noted(samples, "every run")
+    assert samples.accepted == ("shared-mean",)
     series.to_csv(tmp_path / "ssp585.csv", index_label="year", header=["tas"])
-    with pytest.warns(EmulatorWarning, match="of ssp585, not of run ssp126_r1i1p1f1"):
+    with pytest.raises(EmulatorError, match="of ssp585, and not of run ssp126_r1i1p1f1"):
         read_samples(REGION, global_mean=tmp_path / "ssp585.csv")
 
 

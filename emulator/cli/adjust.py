@@ -26,7 +26,7 @@ from emulator.io.files import check_target
 )
 @click.option("--reference", type=float, help="The ESM's global mean at zero anomaly, in K.")
 @base.pairs_option("--select", "KEY=VALUE", "Pick one of the series in --global-mean: run_id=0.")
-@click.option("--smoothing", default=0, help="Smooth --global-mean over this many years.")
+@click.option("--smoothing", type=int, help="Smooth --global-mean over this many years.")
 @click.option("--first-year", type=int, help="For a --global-mean file that has no years.")
 @predictors_option
 @base.variables_option

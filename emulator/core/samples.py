@@ -117,3 +117,4 @@ class Samples(Generic[Values]):
     files: tuple[str, ...]  # sorted names, with folders only where two files have one name
     notes: tuple[str, ...]  # what was assumed, dropped or mended
     scenarios: tuple[str, ...] = ()  # of each run: its experiment, or its name without the member
+    accepted: tuple[str, ...] = ()  # the doubts that arose, and that the user accepted

@@ -1,10 +1,15 @@
-"""The global mean temperature of each run, where the training cells cannot give it."""
+"""The global mean temperature of each run, where the training cells cannot give it.
+
+The response is a regression on this series, so a wrong one spoils every result. It comes from the
+user, as series or as global fields, or from a temperature that the files hold but is not emulated.
+"""
 
 import os
 import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import combinations
 from math import prod
 from numbers import Real
 from pathlib import Path
@@ -13,7 +18,9 @@ from typing import TypeGuard, cast
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.doubts import Accepted
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.samples import Matrix, Run, Samples, cells_of
 from emulator.core.variables import MEAN, role_of
 from emulator.core.years import year_range
 from emulator.drivers.reading import read_series
@@ -29,6 +36,12 @@ from emulator.io.runs.variables import find_temperature
 
 GLOBAL_MEAN = option("global_mean")
 BY_RUN = "--global-mean RUN=FILE (global_mean={run: series})"
+
+# Two runs that were given one global mean are compared in some cells, over the years that they do
+# not share. Those of one scenario drift apart by no more than a few standard errors.
+COMPARED_CELLS = 64
+FEWEST_YEARS = 10
+MOST_DRIFT = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +119,7 @@ def _read(given: object, reading: Reading) -> list[Mean]:
         own = Reading(
             calendar=reading.calendar,
             stamps=reading.stamps,
+            accepted=reading.accepted,
             threads=reading.threads,
             remarks=reading.remarks,
         )
@@ -200,9 +214,12 @@ def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
         chosen = offered if len(offered) == 1 else _matching(offered, run, line)
         own = chosen[-1]
         named = own.identity.experiment
-        experiment = line.field_at(-1).identity.experiment
-        if named and experiment not in ("", named) and not is_history(experiment):
-            warn(f"{own.name} is the global mean of {named}, not of run {run}. See {BY_RUN}.")
+        if _are_unlike(named, line.field_at(-1).identity.experiment):
+            reading.accepted.refuse_unless(
+                "shared-mean",
+                f"By its name, {own.name} is the global mean of {named}, and not of run {run}. "
+                f"Give each run its own with {BY_RUN}.",
+            )
         if not may_be_one_model(own.esm, plan.esm):
             reading.note(
                 "The global mean",
@@ -211,6 +228,57 @@ def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
             )
         means.append(_during(chosen, run, line.years))
     return means
+
+
+def refuse_shared_means(samples: Samples[Matrix], accepted: Accepted) -> None:
+    """Members may share the global mean of their scenario, but unlike scenarios may not."""
+    typical = cache(partial(_typical_values, samples))
+    runs = zip(samples.runs, samples.scenarios, strict=True)
+    for (first, one), (second, other) in combinations(runs, 2):
+        if one == other != "":
+            continue
+        pairs = _samples_with_one_mean(first, second)
+        if pairs.shape[1] < FEWEST_YEARS:
+            continue
+        named_apart = _are_unlike(from_name(one).experiment, from_name(other).experiment)
+        if named_apart or any(_drifts(series[pairs]) for series in typical()):
+            accepted.refuse_unless(
+                "shared-mean",
+                f"The runs {first.name} and {second.name} follow unlike scenarios, but were given "
+                f"the same global mean. Give each its own with {BY_RUN}.",
+            )
+
+
+def _are_unlike(*experiments: str) -> bool:
+    """An experiment that is unknown, or a history, may lead into any scenario."""
+    return len({name for name in experiments if name and not is_history(name)}) > 1
+
+
+def _samples_with_one_mean(first: Run, second: Run) -> Array:
+    """Return the samples (2, years) in which two runs differ, if their global means do not."""
+    _, here, there = np.intersect1d(first.years, second.years, return_indices=True)
+    pairs = np.array([first.samples[here], second.samples[there]])
+    is_same = np.allclose(first.global_mean[here], second.global_mean[there], rtol=0, atol=1e-3)
+    return np.asarray(pairs[:, is_same & (pairs[0] != pairs[1])])
+
+
+def _typical_values(samples: Samples[Matrix]) -> list[Array]:
+    """Return each variable's annual mean (samples,) over some evenly spaced cells."""
+    cells = np.arange(0, samples.grid.size, samples.grid.size // COMPARED_CELLS + 1)
+    variables = range(len(samples.variables))
+    return [cells_of(samples.values, k, cells).mean((1, 2), dtype="f8") for k in variables]
+
+
+def _drifts(series: Array) -> bool:
+    """Tell whether two series (2, years) part, by more than their variability explains."""
+    gap = series[0] - series[1]
+    time = np.arange(len(gap)) - (len(gap) - 1) / 2
+    slope = gap @ time / (time @ time)
+    rest = gap - gap.mean() - slope * time
+    variance = rest.var() + 1e-30
+    memory = np.clip(np.mean(rest[1:] * rest[:-1]) / variance, 0, 0.9)
+    error = np.sqrt(variance / (time @ time) * (1 + memory) / (1 - memory))
+    return bool(abs(slope) > MOST_DRIFT * error)
 
 
 def own_means(groups: Groups, plan: Plan, reading: Reading) -> list[Mean] | None:

@@ -166,6 +166,7 @@ def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format
             "files": list(samples.files),
             "notes": list(samples.notes),
             "package_version": __version__,
+            **({"accepted": list(samples.accepted)} if samples.accepted else {}),
         },
     )
     return replace(header, fit_error=FitError.fit(header.design()))

@@ -7,9 +7,16 @@ from typing import Unpack, cast
 
 import numpy as np
 
+from emulator.core.doubts import Accepted
 from emulator.core.messages import log, warn
 from emulator.core.samples import Matrix, Samples, Variable
-from emulator.drivers.global_mean import GLOBAL_MEAN, given_means, means_of_all_cells, own_means
+from emulator.drivers.global_mean import (
+    GLOBAL_MEAN,
+    given_means,
+    means_of_all_cells,
+    own_means,
+    refuse_shared_means,
+)
 from emulator.io.runs.matrix import as_samples, read_values
 from emulator.io.runs.plan import make_plan
 from emulator.io.runs.reading import Reading, ReadingOptions, TrainingReadingOptions, check_keywords
@@ -87,15 +94,25 @@ def _read(
             true_global_mean=all(mean.is_global for mean in means),
         )
     samples = as_samples(plan, values, reading)
+    if global_mean is not None:
+        refuse_shared_means(samples, reading.accepted)
     for note in samples.notes:
         log.warning("%s", note)
-    if not samples.true_global_mean and not reading.held_out:
-        warn(
-            "The temperature covers only land or a region, so its mean is not the global mean, "
-            "and a global-mean driver will misstate local warming (over land, understate it). "
-            f"Give each run's true global mean with {GLOBAL_MEAN}."
-        )
-    return samples
+    if not (samples.true_global_mean or reading.held_out):
+        _warn_of_regional_mean(reading.accepted)
+    return replace(samples, accepted=tuple(sorted(reading.accepted.used)))
+
+
+def _warn_of_regional_mean(accepted: Accepted) -> None:
+    """Such a model is right for its own runs, so it is a global driver that is refused."""
+    if "regional-mean" in accepted.keys:
+        accepted.used.add("regional-mean")
+        return
+    warn(
+        "The temperature covers only land or a region, so its mean is not the global mean. The "
+        "model will take its own runs as drivers, but no global pathway or warming level. For "
+        f"those, give each run's true global mean with {GLOBAL_MEAN}."
+    )
 
 
 def describe(samples: Samples[Matrix]) -> str:
