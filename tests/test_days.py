@@ -1,5 +1,7 @@
 """`weather.daily`: days that keep the monthly means, and look like the record's."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,8 +16,8 @@ from daily_records import (
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.core.calendars import CALENDARS, step_days
-from emulator.days.sequence import Route, real_days
+from emulator.core.calendars import CALENDARS
+from emulator.days import analogues
 
 
 @pytest.fixture(scope="module")
@@ -44,21 +46,25 @@ def test_days_average_to_the_months_and_keep_their_limits(monthly):
 
 @pytest.mark.parametrize("factor", [0, 1e-6, 0.2, 30])
 def test_means_far_from_the_record_s_are_met_too(monthly, factor):
-    wanted = scaled(monthly, pr=factor, rsds=factor, hurs=factor).isel(time=slice(24))
+    wanted = scaled(monthly, pr=factor, rsds=min(factor, 1.1), hurs=factor).isel(time=slice(24))
     wanted["hurs"] = wanted.hurs.clip(max=100)
     days = weather().daily(wanted, seed=1)
     assert_average_to(days, wanted)
     assert_possible(days)
 
 
-def test_the_record_s_own_months_give_its_own_days_back():
-    source = record()
-    days = weather().daily(months_of(source), seed=-1991 % 10)
-    inner = {"time": slice(31, -31)}  # away from the seam
-    for name, values in source.isel(inner).data_vars.items():
-        error = days[name].isel(inner).values - values.values
-        assert np.sqrt(np.mean(error**2)) < 0.03 * values.std(), name
-    assert (days.pr.values[source.pr.values == 0] > 0).mean() < 0.005
+@pytest.fixture
+def best_analogue(monkeypatch):
+    """Always take the stretch that fits best, however it begins."""
+    monkeypatch.setattr(analogues, "RANK_EDGES", np.ones(analogues.BEST_YEARS))
+
+
+def test_the_record_s_own_months_give_its_own_days_back(best_analogue):
+    source = record().drop_vars("rsds")
+    days = weather().daily(months_of(source), seed=1)
+    for name, values in source.data_vars.items():
+        assert np.median(np.abs(days[name].values - values.values)) < 0.03 * values.std(), name
+    assert (days.pr.values[source.pr.values == 0] > 0).mean() < 0.03
 
 
 def test_a_wetter_month_has_more_wet_days_and_a_drier_one_fewer(monthly):
@@ -69,26 +75,24 @@ def test_a_wetter_month_has_more_wet_days_and_a_drier_one_fewer(monthly):
     assert shares[0] < 0.85 * shares[1] < 0.85**2 * shares[2]
 
 
-def test_the_days_that_turn_wet_are_those_next_to_rain():
-    source = record()
-    wetter = weather().daily(scaled(months_of(source), pr=1.5), seed=-1991 % 10).pr.values
+def test_the_days_that_turn_wet_are_those_next_to_rain(best_analogue):
+    source = record()[["tas", "pr"]]
+    wetter = weather().daily(scaled(months_of(source), pr=1.5), seed=1).pr.values
     was_wet = source.pr.values > 0
     beside_rain = np.roll(was_wet, 1, 0) | np.roll(was_wet, -1, 0)
     turned = (wetter > 0) & ~was_wet
-    assert beside_rain[turned].mean() > 0.9 > 0.6 > beside_rain[~was_wet].mean()
+    assert beside_rain[turned].mean() > 0.85 > 0.6 > beside_rain[~was_wet].mean()
 
 
-def test_temperature_takes_no_step_into_a_month_or_over_the_seam(real, monthly):
-    source = record()[["tas"]]
-    source.tas.values[-4:] += np.array([2, 4, 6, 8], "f4")[:, None, None]  # it ends in a warm spell
-    members = monthly[["tas"]].expand_dims(member=range(10))
-    tas = emulator.train_weather(source).daily(members, seed=0).tas
+def test_temperature_steps_into_each_month_as_into_any_day(real, monthly):
+    tas = weather().daily(monthly[["tas"]].expand_dims(member=range(20)), seed=0).tas
     step = np.abs(np.diff(tas.values, axis=1))
     typical = np.abs(np.diff(real.tas.values, axis=0)).mean()
-    assert step[:, np.diff(tas.time.dt.month) != 0].mean() == pytest.approx(typical, rel=0.1)
-    # Over ten members, every New Year meets the seam once.
-    into_year = step[:, np.diff(tas.time.dt.year) != 0].mean((2, 3))
-    assert into_year.max() < 3 * typical < 6
+    date = tas.time.dt.month.values[1:], tas.time.dt.day.values[1:]
+    for month, day in product(range(1, 13), (1, 2, 3)):
+        into = step[:, (date[0] == month) & (date[1] == day)]
+        assert into.mean() == pytest.approx(typical, rel=0.25), (month, day)
+    assert step[:, date[1] == 1].mean() == pytest.approx(typical, rel=0.1)
 
 
 def test_cells_and_variables_stay_correlated_within_months(real, monthly):
@@ -128,20 +132,23 @@ def test_rain_where_the_record_has_none_falls_on_a_few_days_in_all_cells_togethe
 def test_variables_that_only_the_weather_has_come_along(monthly, caplog):
     given = monthly[["tas", "pr"]]
     days = weather().daily(given, seed=1)
-    assert "hurs, rsds, sfcWind: taken from the weather alone, with no change" in caplog.text
+    assert "hurs, rsds, sfcWind: following each month's weather as in the record" in caplog.text
     assert_possible(days)
     warmer = weather().daily(given.assign(tas=given.tas.copy(data=given.tas.values + 3)), seed=1)
     for name in ("tasmin", "tasmax"):
-        np.testing.assert_allclose(warmer[name] - days[name], 3, atol=1e-3)
-    assert warmer.rsds.equals(days.rsds)
+        np.testing.assert_allclose(warmer[name] - warmer.tas, days[name] - days.tas, atol=1e-3)
+    np.testing.assert_allclose(warmer.rsds, days.rsds, atol=0.01)
 
 
-def test_a_shifted_member_keeps_the_record_s_seasons(monthly):
-    assert Route.of_member(0, 10, 10).shift == 8
-    given = monthly[["pr"]].isel(time=slice(120)).assign_coords(member=10)
-    rsds = weather().daily(given, seed=0).rsds
-    seasons = [means_of(days).reshape(10, 12, -1).mean(0) for days in (rsds, record().rsds)]
-    np.testing.assert_allclose(*seasons, rtol=0.02)
+def test_stretches_that_begin_early_or_late_keep_the_record_s_seasons(monthly):
+    """A spring that is warm by chance reads late stretches, but gets no more of the sun for it."""
+    given = monthly[["tas"]].copy(deep=True)
+    given.tas.values[3::24] += 3
+    given.tas.values[15::24] -= 3
+    rsds = means_of(weather().daily(given.expand_dims(member=10), seed=0).rsds)
+    truth = means_of(record().rsds).reshape(10, 12, -1).mean(0)
+    np.testing.assert_allclose(rsds.reshape(120, 12, -1).mean(0), truth, rtol=0.06)
+    assert rsds[:, 3::24, 1].mean() == pytest.approx(rsds[:, 15::24, 1].mean(), rel=0.06)
 
 
 @pytest.mark.parametrize("names", [["tasmin"], ["tasmax"], ["tasmin", "tasmax"], ["tas", "tasmax"]])
@@ -159,33 +166,27 @@ def test_a_record_without_a_mean_temperature_uses_the_midpoint(monthly):
     np.testing.assert_allclose((days.tasmin + days.tasmax) / 2, days.tas, atol=0.1)
 
 
-@pytest.mark.parametrize("calendar", CALENDARS)
 @pytest.mark.parametrize("own", ["standard", "360_day", "all_leap"])
-def test_any_calendar_reads_any_other_in_order_and_in_season(own, calendar):
-    record_edges = np.r_[0, step_days(range(1991, 2002), 1, own).cumsum()]
-    years = range(1890, 1925)
-    lengths = step_days(years, 1, calendar).ravel().astype(int)
-    real = real_days(3, years, lengths, calendar, 11, int(record_edges[-1]))
-    steps = np.diff(real) % record_edges[-1]
-    assert set(steps) <= {0, 1, 2}
-    assert (steps != 1).sum() / len(years) < abs(lengths.mean() - record_edges[-1] / 11) + 0.15
-    new_years = real[np.cumsum(lengths) - lengths]
-    assert np.abs(new_years - record_edges[(np.array(years) + 3) % 11]).max() <= 2
+def test_any_calendar_reads_any_other_in_season(own):
+    source = record(10, own)[["pr"]]
+    in_summer = source.time.dt.month.isin([5, 6, 7, 8, 9]).values[:, None, None]
+    pressure = (0 * source.pr + 1000 + in_summer).drop_attrs().assign_attrs(units="hPa")
+    summers = emulator.train_weather(source.assign(psl=pressure))
+    for calendar in CALENDARS:
+        wanted = months_of(record(2, calendar)[["pr"]])
+        days = summers.daily(wanted, seed=1)
+        assert days.sizes["time"] == record(2, calendar).sizes["time"]
+        assert_average_to(days, wanted)
+        by_month = days.psl.groupby("time.month").mean(...).values
+        assert (by_month[[0, 1, 2, 10, 11]] < 1000.2).all() and (by_month[5:8] > 1000.8).all()
 
 
-@pytest.mark.parametrize(("own", "calendar"), [("360_day", "standard"), ("standard", "360_day")])
-def test_days_are_in_the_calendar_of_the_months(own, calendar):
-    wanted = months_of(record(2, calendar)[["tas", "pr"]])
-    days = emulator.train_weather(record(10, own)[["tas", "pr"]]).daily(wanted, seed=1)
-    assert days.sizes["time"] == {"standard": 731, "360_day": 720}[calendar]
-    assert_average_to(days, wanted)
-
-
-def test_no_two_members_share_a_route_until_all_are_taken():
-    routes = [Route.of_member(7, member, 12) for member in range(12 * 21)]
-    assert len(set(routes)) == len(routes)
-    assert {route.start for route in routes[:12]} == set(range(12))
-    assert {route.shift for route in routes} == set(range(-10, 11))
+def test_no_two_members_share_a_sequence_of_days_even_if_they_share_their_months(monthly):
+    given = monthly[["tas"]].isel(time=slice(24), lat=[0], lon=[0]).expand_dims(member=500)
+    tas = weather().reduce("tas").daily(given, seed=7).tas.values.reshape(500, -1)
+    assert len(np.unique(tas, axis=0)) == 500
+    others = weather().reduce("tas").daily(given.isel(member=slice(50)), seed=17).tas.values
+    assert len(np.unique(np.vstack([tas, others.reshape(50, -1)]), axis=0)) == 550
 
 
 def test_other_names_units_and_orders_give_the_same_days(monthly):
@@ -210,8 +211,8 @@ def test_a_member_s_days_depend_on_its_id_and_not_on_its_company(monthly):
     members = given.expand_dims(pathway=["a", "b"], member=[4, 17])
     days = weather().daily(members, seed=1, threads=2)
     assert days.pr.dims == ("pathway", "member", "time", "lat", "lon")
-    alone = weather().daily(members.sel(pathway="b", member=17, lat=45.0), seed=1, threads=1)
-    assert alone.equals(days.sel(pathway="b", member=17, lat=45.0))
+    alone = weather().daily(members.sel(pathway="b", member=17), seed=1, threads=1)
+    assert alone.equals(days.sel(pathway="b", member=17))
     as_in_a_file = weather().daily(given.assign_attrs(member=np.int32(17), record="{}"), seed=1)
     assert as_in_a_file.equals(days.sel(pathway="b", member=17, drop=True))
     assert "record" not in as_in_a_file.attrs
@@ -259,4 +260,4 @@ def test_impossible_means_draw_a_warning_and_the_limits_hold(monthly):
     with pytest.warns(EmulatorWarning) as caught:
         assert_possible(weather().daily(given, seed=1))
     assert "hurs lie outside 0 to 100" in str(caught[0].message)
-    assert "tasmin exceeds tas" in str(caught[1].message)
+    assert "of tasmin exceed those of tas" in str(caught[1].message)

@@ -28,6 +28,7 @@ from emulator.generate.call import check_seed
 from emulator.generate.selection import choose_names, choose_region
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.io.runs.reading import Reading
+from emulator.model.day_change import check_intensification
 from emulator.model.reading import ReadingOptions, check_keywords
 
 
@@ -65,21 +66,25 @@ class Weather:
         monthly: xr.Dataset | xr.DataArray,
         seed: int | None = None,
         threads: int | None = None,
+        *,
+        intensification: float | None = None,
     ) -> xr.Dataset:
         """Return days ([member], time, <space>) that average to the `monthly` means.
 
         monthly: means over `time` on the weather's cells, with `units`. NaN gives days of NaN.
-        seed: with a member's id, it decides which real days the member reads. Without one, one is
-            drawn, reported and kept in `attrs`.
+        seed: with a member's id, it decides among the real months that would fit. Without one,
+            one is drawn, reported and kept in `attrs`.
+        intensification: how much heavier wet days get for each K of warming; 0.055 by default.
 
         The weather's other variables come along.
         """
         seed = check_seed(seed)
+        rate = check_intensification(intensification)
         with thread_limit(threads):
-            return daily.fill_in(self._store, monthly, seed, threads)
+            return daily.fill_in(self._store, monthly, seed, rate, threads)
 
     def reduce(self, variables: str | Sequence[str] | None = None, region: Any = None) -> "Weather":
-        """Return a weather of fewer variables or cells, which gives them the same days."""
+        """Return a weather of fewer variables or cells. Its analogues are chosen to suit those."""
         header = self._store.header
         cells, grid = choose_region(header.grid, region)
         cells = np.arange(grid.size) if cells is None else cells

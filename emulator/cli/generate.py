@@ -158,6 +158,12 @@ running_options = base.together(
     help="Whether each member draws its own error of the fitted response, as by default.",
 )
 @click.option("--weather", type=base.PATH, help="Give days, from this file of `emulator weather`.")
+@click.option(
+    "--intensification",
+    type=float,
+    help="How much heavier wet days get for each K of warming, at the same total: 0.055 is 5.5%.",
+)
+@click.option("--calendar", help="Such as standard, for real dates. Default: the model's own.")
 @base.variables_option
 @base.region_option
 @regions_option

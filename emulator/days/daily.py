@@ -1,9 +1,10 @@
 """Fill in any Dataset of monthly means with a weather's days."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial, reduce
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -11,15 +12,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
 from emulator.core.messages import EmulatorError, log
 from emulator.core.samples import Variable
 from emulator.core.threads import Pool, check_memory
-from emulator.core.units import cf_units, conversion, is_difference
-from emulator.core.variables import ADDITIVE
-from emulator.days import matching
-from emulator.days.source import DayMaker, Output
+from emulator.core.units import cf_units, conversion, degrees_per_kelvin, is_difference
+from emulator.core.variables import ADDITIVE, RAIN
+from emulator.days import matching, nature
+from emulator.days.analogues import anchors_among, keys_of
+from emulator.days.climate import Leaders, Tile, at_cells, driest_normal, local_line, nearby_sums
+from emulator.days.method import DayMaker, Months, Output
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import own_seed
 from emulator.generate.request import check_has_days, daily_units, day_edges, day_method
@@ -28,9 +31,11 @@ from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
 from emulator.io.cf.time import TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import NO_VALUE, CFView
 from emulator.io.runs.fields import MEMBER_AXIS
+from emulator.model.day_change import DayChange
 
 MONTHLY = "The monthly Dataset"
 OF_MONTHS = ("recipe", "record", "frequency", "table_id")  # attributes that are untrue of the days
+SHARED_YEARS = 10  # with the record, from which the bias of monthly means can be told
 FAR_OUTSIDE = 0.2  # of a variable's range: means further out are refused, nearer ones warned of
 
 
@@ -56,7 +61,13 @@ class Layout:
         return np.asarray(self.month - 12 * self.years.start)
 
 
-def fill_in(store: WeatherStore, monthly: object, seed: int, threads: int | None) -> xr.Dataset:
+def fill_in(
+    store: WeatherStore,
+    monthly: object,
+    seed: int,
+    intensification: float | None,
+    threads: int | None,
+) -> xr.Dataset:
     header = store.header
     data = _as_dataset(monthly)
     layout = _layout(data)
@@ -77,18 +88,85 @@ def fill_in(store: WeatherStore, monthly: object, seed: int, threads: int | None
     for role, variable in variables.items():
         change = matching.daily_change(header.variable(role), daily_units(variable.units))
         outputs.append(Output(role, *change, np.full(shape, np.nan, "f4")))
-    maker = DayMaker(store, layout.calendar, {})
-    routes = list(map(maker.route, _seeds(data, layout, seed), _members(data, layout)))
     means = {role: values[..., places] for role, values in means.items()}
+    months = _with_climate(store, cells, layout.years, means, intensification)
+    maker = DayMaker(store, layout.calendar, Leaders.among(means), {})
+    keys = keys_of(_seeds(data, layout, seed), _members(data, layout))
+    anchors = anchors_among(cells)
+    chosen = maker.choose(months, anchors, cells[anchors], keys)
     with Pool(threads) as pool:
-        maker.fill(pool, routes, means, outputs, cells, places, layout.years)
+        maker.fill(pool, months, chosen, outputs, cells, places)
 
     month_of_day = np.repeat(np.arange(len(lengths)), lengths)
     wanted_days = np.isin(month_of_day, layout.slots)
     values = {variables[output.role]: output.values for output in outputs}
     attrs = {key: deepcopy(value) for key, value in data.attrs.items() if key not in OF_MONTHS}
     attrs |= weather_attrs(store, list(variables), list(given)) | {"weather_seed": seed}
+    if intensification is not None:
+        attrs["intensification"] = intensification
     return _labelled(data, layout, values, wanted_days).assign_attrs(attrs)
+
+
+def _with_climate(
+    store: WeatherStore,
+    cells: Array,
+    years: range,
+    means: Mapping[str, Array],
+    intensification: float | None,
+) -> Months:
+    """Estimate what an emulator would know: the means' forced climate, and its warming."""
+    header = store.header
+    leaders = Leaders.among(means)
+    forced = {}
+    rises = {}
+    normals = {}
+    for role in leaders.roles:
+        normals[role] = at_cells(store, cells, partial(_normal, role))
+        forced[role], rises[role] = _forced(means[role], normals[role], is_ratio=role == RAIN)
+
+    warming = np.zeros((len(years), 1, len(cells)))
+    kelvins = np.zeros((12, len(cells)))
+    if leaders.temperatures:
+        warming = leaders.temperature(rises)
+        shared = [year for year in years if year in header.years]
+        if len(shared) >= SHARED_YEARS:  # what the means then differ from the record by is a bias
+            trend = at_cells(store, cells, lambda tile: tile.trend())
+            gaps = (warming[years.index(year)] - trend[header.years.index(year)] for year in shared)
+            warming = warming - sum(gaps) / len(shared)
+        units = header.variables[0].units
+        warming = warming / degrees_per_kelvin(units)
+        kelvins = nature.in_units(leaders.temperature(normals), units, "K")
+    change = DayChange.default(kelvins).with_intensity(intensification)
+    return Months(years, means, forced, warming.swapaxes(0, 1), change)
+
+
+def _normal(role: str, tile: Tile) -> Array:
+    is_extreme = tile.header.is_distance(role)
+    return tile.temperature(Leaders.among([role]), tile.normal) if is_extreme else tile.normal(role)
+
+
+def _forced(means: Array, normal: Array, is_ratio: bool) -> tuple[Array, Array]:
+    """Return the climate behind means (members, months, cells), given the record's (12, cells).
+
+    Each year gets a smooth difference from the record, or ratio to it, which is returned too, as
+    (years, members, cells). The more years there are, the more their own seasons are believed.
+    """
+    members, _, cells = means.shape
+    values = means[:, 1:-1].reshape(members, -1, 12, cells).transpose(2, 1, 0, 3)
+    known = ~np.isnan(values)
+    values = np.where(known, values, 0)
+    normal = (np.maximum(normal, driest_normal(normal.T).T) if is_ratio else normal)[:, None, None]
+    # Month by month, so that no cell's sum depends on which others there are.
+    count, total, usual = (reduce(np.add, part) for part in (known * 1.0, values, known * normal))
+    annual = divide(total, usual) if is_ratio else divide(total - usual, count)
+    line = local_line(np.where(count > 0, annual, np.nan))
+    expected = normal * np.maximum(line, 0) if is_ratio else normal + line
+    years, rest = (
+        nearby_sums(part.swapaxes(0, 1)) for part in (known * 1.0, known * (values - expected))
+    )
+    forced = expected.swapaxes(0, 1) + divide(rest * (years - 1), years * years)
+    forced = forced.reshape(-1, members, cells).swapaxes(0, 1)
+    return np.pad(forced, [(0, 0), (1, 1), (0, 0)], constant_values=np.nan), line
 
 
 def weather_attrs(store: WeatherStore, made: Sequence[str], given: Sequence[str]) -> dict[str, Any]:

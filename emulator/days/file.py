@@ -22,8 +22,7 @@ from emulator.core.calendars import CALENDARS
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
 from emulator.core.variables import ADDITIVE, RATIO, Bounded, Kind
-from emulator.days.method import SPAN
-from emulator.days.scores import KNOTS
+from emulator.days.scores import KNOTS, SPAN
 from emulator.days.weather import Block, WeatherHeader, WeatherStore, empty_checksums, weather_hash
 from emulator.io import hdf5
 from emulator.io.files import replacing

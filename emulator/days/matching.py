@@ -1,6 +1,6 @@
 """Match monthly means with a weather: which variable is which, in what units, and at which cell."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from emulator.core.geometry import same_cells
 from emulator.core.messages import EmulatorError, counted, listing, log
 from emulator.core.samples import Variable
 from emulator.core.units import conversion, is_difference
-from emulator.core.variables import MEAN, TEMPERATURES, Bounded, Kind, role_of
+from emulator.core.variables import MEAN, RAIN, SNOWFALL, TEMPERATURES, Bounded, Kind, role_of
+from emulator.days import nature
+from emulator.days.climate import Leaders
 from emulator.days.weather import WeatherHeader
 from emulator.generate.request import daily_units
 
@@ -74,31 +76,45 @@ def with_companions(weather: WeatherHeader, given: Mapping[str, Variable]) -> di
     return variables
 
 
-def roles_behind(weather: WeatherHeader, role: str, given: Sequence[str]) -> list[str]:
-    """Name those of the `given` monthly means that bear on one variable's days."""
-    if role not in TEMPERATURES or MEAN not in weather.roles:
-        needed: Sequence[str] = [role]
+def roles_behind(weather: WeatherHeader, role: str, given: Collection[str]) -> list[str]:
+    """Name those of the `given` monthly means that a variable's days need in their own cell.
+
+    The choice of analogues needs the leaders too, but only at the anchors.
+    """
+    is_carried = nature.is_humidity(weather, role) or nature.is_snowfall(weather, role)
+    if (
+        role not in given
+        or is_carried
+        or (role in TEMPERATURES and weather.temperature not in given)
+    ):
+        needed = [role, *Leaders.among(given).roles]
     else:
-        needed = [MEAN, role] if MEAN in given else TEMPERATURES
+        needed = [role, MEAN] if weather.is_distance(role) else [role]
+    if role == RAIN and role not in given and nature.is_snowfall(weather, SNOWFALL):
+        needed.append(SNOWFALL)
     return [other for other in given if other in needed]
 
 
 def note_on_companions(weather: WeatherHeader, made: Sequence[str], given: Sequence[str]) -> str:
-    """Say which of the roles `made` have no monthly means of their own, or nothing if all have."""
-    alone = [role for role in made if role not in given]
-    following = [role for role in alone if roles_behind(weather, role, given)]
-    unchanged = [role for role in alone if role not in following]
-    sentences = []
-    if unchanged:
-        names = listing(weather.variable(role).name for role in unchanged)
-        sentences.append(f"{names}: taken from the weather alone, with no change of climate.")
-    if following:
-        names = listing(weather.variable(role).name for role in following)
-        sentences.append(
-            f"{names}: moved with the temperature that is given. The daily range comes from the "
-            "weather alone, with no change of climate."
-        )
-    return " ".join(sentences)
+    """Say what becomes of the roles `made` that have no monthly means of their own."""
+    leaders = Leaders.among(given)
+    names: dict[str, list[str]] = {}
+    for role in (role for role in made if role not in given):
+        if not leaders.roles:
+            fate = "taken from the weather alone, with no change of climate"
+        elif role in TEMPERATURES and leaders.temperatures:
+            fate = (
+                "moved with the temperature that is given. The daily range follows each month's "
+                "weather, with no change of climate"
+            )
+        elif nature.is_humidity(weather, role) and leaders.temperatures:
+            fate = "carried as relative humidity, and so rising with the warming"
+        elif nature.is_snowfall(weather, role):
+            fate = "a share of precipitation, by each day's temperature"
+        else:
+            fate = "following each month's weather as in the record, with no change of climate"
+        names.setdefault(fate, []).append(weather.variable(role).name)
+    return " ".join(f"{listing(some)}: {fate}." for fate, some in names.items())
 
 
 def common_limits(own: Variable, other: Variable) -> Kind:

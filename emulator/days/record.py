@@ -12,9 +12,9 @@ from emulator.core.arrays import Array
 from emulator.core.calendars import GREGORIAN
 from emulator.core.messages import EmulatorError, listing, option, track
 from emulator.core.units import daily_units, is_temperature
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, TEMPERATURES
 from emulator.core.version import __version__
-from emulator.days.scores import encode, fade_seam, fill_gaps
+from emulator.days.scores import encode, fill_gaps
 from emulator.days.weather import Block, WeatherHeader, WeatherInScratch, WeatherStore, as_block
 from emulator.io.runs.fields import Field
 from emulator.io.runs.matching import record_roles
@@ -28,7 +28,6 @@ from emulator.io.runs.variables import (
     common_units,
     describe_variable,
     find_kind,
-    is_like_rain,
     needs_clipping,
 )
 
@@ -200,7 +199,7 @@ class _Coder:
         return blocks
 
     def _mend(self, role: str, days: Array) -> None:
-        """Make days (cells, days) whole, within their limits, and smooth across the seam."""
+        """Make days (cells, days) whole, and keep them within their limits."""
         header = self.header
         kind = header.stored_kind(role)
         missing = np.isnan(days)
@@ -210,9 +209,6 @@ class _Coder:
         if header.is_distance(role):
             self._count(role, "disorder", days < 0)
         np.clip(days, kind.lowest, kind.highest, out=days)
-        # Rain hardly follows from the day before, and blending would turn dry days into drizzle.
-        if not (role == RAIN or is_like_rain(header.variable(role))):
-            fade_seam(days)
 
     def _describe(self, role: str) -> str:
         line = self._lines[role]

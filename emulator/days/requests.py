@@ -11,12 +11,14 @@ from emulator.core.messages import EmulatorError, choice, listing, option
 from emulator.core.samples import Variable
 from emulator.core.units import cf_units
 from emulator.days import matching
+from emulator.days.climate import Leaders
 from emulator.days.daily import weather_attrs
-from emulator.days.source import Days
+from emulator.days.source import METHOD, Days
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import Call
 from emulator.generate.request import OutputField, Stage, check_has_days, daily_units
 from emulator.generate.selection import Content, Where, as_names, units_for
+from emulator.model.day_change import check_intensification
 from emulator.model.header import Header
 
 
@@ -34,14 +36,20 @@ def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> 
     given = {role: own[name] for role, name in matching.match_roles(weather, list(own)).items()}
     chosen = _choose(weather, given, list(own), call.variables)
     fields = _fields(weather, chosen, call.units)
-    for role in chosen:  # refuse now the units that would not convert later
-        for behind in matching.roles_behind(weather, role, list(given)):
-            matching.daily_change(weather.variable(behind), daily_units(given[behind].units))
+    needed = {behind for role in chosen for behind in matching.roles_behind(weather, role, given)}
+    for role in sorted(
+        needed.union(Leaders.among(given).roles)
+    ):  # refuse now what would not convert
+        matching.daily_change(weather.variable(role), daily_units(given[role].units))
 
-    days = Days(store, _weather_cells(weather, header.grid, where))
+    intensification = check_intensification(call.intensification)
+    days = Days(store, _weather_cells(weather, header.grid, where), intensification)
 
     with_means = matching.match_roles(weather, [one.name for one in header.stored_variables])
     attrs = weather_attrs(store, list(chosen), list(with_means))
+
+    if intensification is not None:
+        attrs["intensification"] = intensification
 
     def fields_over(years: range) -> tuple[OutputField, ...]:
         check_has_days(years, call.calendar or header.calendar)
@@ -56,14 +64,27 @@ def restore_stage(store: WeatherStore | None, name: str, recorded: Mapping[str, 
     return restore(store, **recorded)
 
 
-def _restore_days(store: WeatherStore | None, *, weather: str, cells: Array) -> Days:
+def _restore_days(
+    store: WeatherStore | None,
+    *,
+    weather: str,
+    cells: Array,
+    method: str | None = None,
+    intensification: float | None = None,
+) -> Days:
+    if method != METHOD:
+        version = "version 0.2.1" if method is None else "the version that `emulator info` shows"
+        raise EmulatorError(
+            "These days were made by another method than this version has, so it would give other "
+            f"days. Remake them with {version} of climate-field-emulator, or generate new ones."
+        )
     if store is None or store.hash != weather:
         other = f", and not with {store.hash}" if store else ""
         raise EmulatorError(
             f"This output was made with the weather that has the hash {weather}{other}. Give that "
             f"one with {option('weather')}. `emulator info` shows a weather's hash."
         )
-    return Days(store, cells)
+    return Days(store, cells, intensification)
 
 
 def _weather_cells(weather: WeatherHeader, grid: Grid, where: Where) -> Array:

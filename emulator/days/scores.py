@@ -19,10 +19,10 @@ from emulator.core.arrays import Array
 from emulator.core.variables import Kind
 from emulator.kernels.compiling import kernel
 
+SPAN = 256  # days of the record that are stored and read together
 LEVELS_PER_KNOT = 8  # a byte's 256 levels span the scores from -4 to 4
 KNOTS = 256 // LEVELS_PER_KNOT + 1
 KNOT_SCORES = np.linspace(-4, 4, KNOTS)
-FADE = 5  # days on either side of the seam that are blended
 LONGEST_BRIDGE = 2  # days; a longer gap is filled from another year
 # A dry day is near to rain by the sum of the rain around it, in units of a typical wet day.
 KEPT_PER_DAY = 0.5  # of a day's rain, for each day that it lies further away
@@ -67,22 +67,6 @@ def _bridge_short_gaps(series: Array) -> None:
     after = np.searchsorted(known, gaps)
     short = gaps[known[after] - known[after - 1] <= LONGEST_BRIDGE + 1]
     series[short] = np.interp(short, known, series[known])
-
-
-def fade_seam(values: Array) -> None:
-    """Blend the last days of values (cells, days) with the first, which follow them in a member.
-
-    The two are unrelated, so the step between them is about twice that between real neighbours,
-    and may be far more. It is brought down to the season's usual step.
-    """
-    usual = np.abs(np.hstack([np.diff(values[:, :31]), np.diff(values[:, -31:])])).mean(1)
-    step = np.abs(values[:, -1] - values[:, 0])
-    kept = np.divide(usual, step, out=np.ones_like(step), where=step > usual)
-    for day in range(FADE):
-        share = (1 - kept) / 2 * (1 - day / FADE)
-        change = share * (values[:, -1 - day] - values[:, day])
-        values[:, day] += change
-        values[:, -1 - day] -= change
 
 
 def encode(values: Array, month: Array, kind: Kind) -> Coded:

@@ -18,13 +18,12 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from emulator.core.arrays import Array, checksum
-from emulator.core.calendars import step_days
+from emulator.core.calendars import step_edges
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
 from emulator.core.scratch import scratch_space
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, Kind
-from emulator.days.method import SPAN
-from emulator.days.scores import KNOTS, Coded
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, TEMPERATURES, Kind
+from emulator.days.scores import KNOTS, SPAN, Coded
 
 WIDEST_TILE = 512  # cells; part of the file's format
 
@@ -42,8 +41,18 @@ class WeatherHeader:
     @cached_property
     def month(self) -> Array:
         """Each day's month (days,), from 0 to 11."""
-        lengths = step_days(self.years, 12, self.calendar).astype(int).ravel()
+        lengths = np.diff(self.month_edges)
         return np.repeat(np.arange(len(lengths)) % 12, lengths).astype("u1")
+
+    @cached_property
+    def month_edges(self) -> Array:
+        """Each month's first day (months + 1,), counted from 0."""
+        return step_edges(self.years, 12, self.calendar)[0].astype("i8")
+
+    @property
+    def temperature(self) -> str | None:
+        """The role of the one temperature that is stored as it is, and not as a distance."""
+        return self.roles[0] if self.roles[0] in TEMPERATURES else None
 
     @property
     def days(self) -> int:

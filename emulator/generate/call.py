@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, Self, TypedDict, get_args
 
+from emulator.core.calendars import CALENDARS
 from emulator.core.doubts import Accept, Accepted
 from emulator.core.messages import EmulatorError, listing, log, option
 from emulator.core.years import Years
@@ -50,6 +51,7 @@ class Call:
     independent: bool | None = None
     uncertainty: bool = True
     weather: Any = None
+    intensification: float | None = None  # of rain with warming, in place of the usual rate
 
     # What the output holds.
     variables: str | Sequence[str] | None = None
@@ -69,6 +71,15 @@ class Call:
         for name in ("independent", "uncertainty"):
             if (value := getattr(self, name)) not in (True, False, None):
                 raise EmulatorError(f"{name} is True or False, not {value!r}.")
+        if self.calendar not in (None, *CALENDARS):
+            raise EmulatorError(
+                f"{option('calendar')} is one of {listing(CALENDARS)}, not {self.calendar!r}."
+            )
+        if self.intensification is not None and self.weather is None:
+            raise EmulatorError(
+                f"{option('intensification')} changes the days within a month, so it needs "
+                f"{option('weather')}."
+            )
 
     @classmethod
     def from_keywords(cls, *, accept: Accept = None, **keywords: Any) -> Self:
@@ -195,6 +206,7 @@ class Selection(Places, total=False):
 
     variables: str | Sequence[str] | None
     units: Mapping[str, str] | None
+    calendar: str | None
 
 
 class Zero(TypedDict, total=False):
@@ -219,6 +231,7 @@ class Noise(TypedDict, total=False):
     independent: bool | None
     uncertainty: bool
     weather: Any  # a Weather, or the path of its file
+    intensification: float | None
 
 
 class OwnPredictors(TypedDict, total=False):
@@ -260,7 +273,7 @@ NOT_EVERYWHERE = {
     ("members", "seed", "variability", "independent", "uncertainty"): (
         "It concerns members, and the forced response has none. For members, use `generate`."
     ),
-    ("weather",): (
+    ("weather", "intensification"): (
         "Days are variability, and the forced response has none. Use `generate`, or fill in the "
         "result with `weather.daily`."
     ),

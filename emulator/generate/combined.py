@@ -35,7 +35,8 @@ def plan_combined(stores: Stores, call: Call, plan_content: ContentPlanner) -> l
     has_days = call.weather is not None
     variables = _variables(stores, call.variables, has_days)
     units = _units(stores, variables, has_days, call.is_of_residuals) | as_units(call.units)
-    shared = replace(call, variables=variables, units=units, calendar=_calendar(stores))
+    calendar = call.calendar or _calendar(stores)
+    shared = replace(call, variables=variables, units=units, calendar=calendar)
     if call.baseline is None and call.driver is not None:
         shared = replace(shared, baseline=_baseline(stores, call))
     references = _references(stores, call.reference)

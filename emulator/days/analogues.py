@@ -1,0 +1,274 @@
+"""Which real days stand behind each month of a member.
+
+Real wet, hot or dull months are not ordinary months rescaled. So each month gets a stretch of the
+record that is already like it: its *analogue*. The candidates are the same month in each year of
+the record, begun up to eight days early or late. A good one has the member's anomalies of
+temperature and rain, and begins with weather that could have followed the month before.
+
+All cells read the same days, so that storms and heat waves keep their extent. They are compared at
+a few *anchor* cells, which are the same whichever region is asked for.
+
+Each December is chosen freely, and the November before it must lead into it. So a year depends on
+no more than a month of those beside it, and a window has the days of a longer run.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array, divide
+from emulator.core.variables import RAIN
+from emulator.days.climate import Leaders, Tile, driest_normal, kept_for, wetness
+from emulator.days.kernels import FADED, ROW, Stretches
+from emulator.days.weather import WeatherHeader, WeatherStore
+from emulator.kernels.compiling import kernel, lean_kernel
+
+MOST_ANCHORS = 64
+LAGS = np.array(sorted(range(-8, 9), key=abs))  # days; more would bring in another season
+SEAM_WEIGHT = 0.6
+BEST_YEARS = 6  # among which one is drawn, with weights 1 / rank
+RANK_EDGES = np.cumsum(1 / np.arange(1, BEST_YEARS + 1)) / sum(1 / np.arange(1, BEST_YEARS + 1))
+FARTHEST = 1.0  # spread beyond all candidates: no anomaly counts for more, or one cell might decide
+NOVEMBER, DECEMBER = 10, 11
+
+
+class Candidates(NamedTuple):
+    """The stretches of a record, as its anchors saw them. A candidate is lag * years + year."""
+
+    starts: Array  # (12, candidates) the first day in the record
+    anomalies: Array  # (12, leaders * anchors, candidates) float32, in spreads
+    spreads: Array  # (12, leaders * anchors) of those anomalies; 0 where they never vary
+    reach: Array  # (2, 12, leaders * anchors) the least and greatest that count, in spreads
+    driest: Array  # (anchors,) see `driest_normal`
+    days: Array  # (record's days, anchors) float32: the anomalies that seams compare, in spreads
+    first_days: Array  # (12, anchors, candidates) of `days`
+    after_november: Array  # (anchors, candidates) of `days`
+
+
+class Analogues(NamedTuple):
+    """The choice for some members' months (members, months), from a December to a January."""
+
+    starts: Array  # the first day in the record
+    likeness: Array  # the correlation of the weather across the seam before, from 0 to 1
+
+    def part(self, members: slice, months: slice) -> "Analogues":
+        return Analogues(*(np.ascontiguousarray(values[members, months]) for values in self))
+
+    def stretches(self, lengths: Array) -> Stretches:
+        return Stretches(self.starts, lengths, self.likeness)
+
+
+def anchors_among(cells: Array) -> Array:
+    """Return the positions of the anchors among some cells of a weather, in the weather's order."""
+    order = np.argsort(cells, kind="stable")
+    if len(cells) <= MOST_ANCHORS:
+        return order
+    # One in each equal part, at uneven places, or a grid's might all lie in one column.
+    edges = np.arange(MOST_ANCHORS + 1) * len(cells) // MOST_ANCHORS
+    golden_share = np.arange(MOST_ANCHORS) * 0.618034 % 1
+    return np.asarray(order[edges[:-1] + (golden_share * np.diff(edges)).astype(int)])
+
+
+def keys_of(seeds: Sequence[int], members: Sequence[int]) -> Array:
+    """Return the number (members,) from which all of each member's draws follow."""
+    mixed = {seed: np.random.SeedSequence(seed).generate_state(1, "u8")[0] for seed in set(seeds)}
+    of_seeds = np.array([mixed[seed] for seed in seeds], "u8")
+    return np.asarray(_scrambled(of_seeds + np.array([member % 2**64 for member in members], "u8")))
+
+
+def choose(
+    candidates: Candidates, anomalies: Array, keys: Array, first_year: int, lengths: Array
+) -> Analogues:
+    """Choose the months from the December before `first_year` to the January after the last year.
+
+    anomalies: (members, months, leaders * anchors), NaN if unknown.
+    keys: (members,) see `keys_of`.
+    lengths: (months,) in days.
+    """
+    month = 12 * first_year - 1 + np.arange(len(lengths))
+    spreads = candidates.spreads[month % 12]
+    targets = anomalies / np.where(spreads > 0, spreads, np.nan)
+    targets = np.clip(targets, *candidates.reach[:, month % 12])
+    # A hash of the member and the date, so that no draw depends on which others are made.
+    bits = _scrambled(keys[:, None] ^ _scrambled(month.astype("u8")))
+    ranks = np.searchsorted(RANK_EDGES[:-1], (bits >> np.uint64(32)) / 2**32)
+    turns = (bits % np.uint64(2**31)).astype("i8")
+    chosen = Analogues(np.empty(bits.shape, "i8"), np.zeros(bits.shape))
+    _choose(candidates, np.ascontiguousarray(targets, "f4"), ranks, turns, lengths, chosen)
+    return chosen
+
+
+def _scrambled(numbers: Array) -> Array:
+    """Mix the bits of uint64 numbers, by the last step of SplitMix64."""
+    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(numbers ^ (numbers >> np.uint64(31)))
+
+
+@kernel
+def _choose(
+    candidates: Candidates,
+    targets: Array,
+    ranks: Array,
+    turns: Array,
+    lengths: Array,
+    chosen: Analogues,
+) -> None:
+    members, months, _ = targets.shape
+    days = candidates.days
+    distances = np.empty(candidates.starts.shape[1], np.float32)
+    best = np.empty(len(distances) // len(LAGS), np.float32)
+    order = np.argsort(np.arange(months) % 12 != 0, kind="mergesort")  # the Decembers first
+    for member in range(members):
+        starts = chosen.starts[member]
+        for step in order:
+            month = (step + DECEMBER) % 12
+            distances[:] = 0
+            _add_distances(candidates.anomalies[month], targets[member, step], 1.0, distances)
+            if month != DECEMBER:
+                following = days[starts[step - 1] + lengths[step - 1]]
+                _add_distances(candidates.first_days[month], following, SEAM_WEIGHT, distances)
+            if month == NOVEMBER:
+                first = days[starts[step + 1]]
+                _add_distances(candidates.after_november, first, SEAM_WEIGHT, distances)
+            pick = _ranked(distances, ranks[member, step], turns[member, step], best)
+            starts[step] = candidates.starts[month, pick]
+        for step in range(1, months):
+            squares = 0.0
+            for anchor in range(days.shape[1]):
+                gap = (
+                    days[starts[step], anchor] - days[starts[step - 1] + lengths[step - 1], anchor]
+                )
+                squares += gap * gap
+            chosen.likeness[member, step] = max(1 - squares / days.shape[1] / 2, 0.0)
+
+
+@lean_kernel
+def _add_distances(values: Array, target: Array, weight: float, distances: Array) -> None:
+    """Add the weighted mean square of values (features, candidates) less a target (features,)."""
+    known = 0
+    for wanted in target:
+        known += not np.isnan(wanted)
+    share = np.float32(weight / max(known, 1))
+    for feature, wanted in enumerate(target):
+        if not np.isnan(wanted):
+            row = values[feature]
+            for candidate in range(len(distances)):
+                gap = row[candidate] - wanted
+                distances[candidate] += share * gap * gap
+
+
+@lean_kernel
+def _ranked(distances: Array, rank: int, turn: int, best: Array) -> int:
+    """Return the best candidate of the year with this rank. `turn` decides between equal years."""
+    years = len(best)
+    for year in range(years):
+        best[year] = distances[year]
+    for lag in range(1, len(LAGS)):
+        lagged = distances[lag * years :]
+        for year in range(years):
+            best[year] = min(best[year], lagged[year])
+    first = turn % years
+    pick = first
+    least = np.float32(0)
+    for _ in range(rank + 1):
+        least = np.float32(np.inf)
+        for step in range(first, first + years):
+            year = step - years if step >= years else step
+            if best[year] < least:
+                pick, least = year, best[year]
+        best[pick] = np.inf
+    while distances[pick] > least:
+        pick += years
+    return pick
+
+
+def candidates_of(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candidates:
+    """Describe the stretches of a weather at these of its cells. The last answer is kept."""
+    kept = kept_for(store)
+    key = anchors.tobytes(), leaders
+    last_key, candidates = kept.get("candidates", (None, None))
+    if last_key != key:
+        candidates = _candidates(store, anchors, leaders)
+        kept["candidates"] = key, candidates
+    assert isinstance(candidates, Candidates)
+    return candidates
+
+
+def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candidates:
+    header = store.header
+    edges = header.month_edges
+    lengths = np.diff(edges).reshape(-1, 12).T[:, None]  # (12, 1, years)
+    starts = edges[:-1].reshape(-1, 12).T[:, None] + LAGS[:, None]
+    starts = np.clip(starts, len(FADED), header.days - ROW - len(FADED))
+    stops = (starts + lengths).reshape(12, -1)
+    starts = starts.reshape(12, -1)
+
+    def means(days: Array) -> Array:
+        """Average days (cells, record's days) to (cells, 12, candidates)."""
+        running = np.pad(np.cumsum(days, 1, "f8"), [(0, 0), (1, 0)])
+        return np.asarray((running[:, stops] - running[:, starts]) / (stops - starts))
+
+    tiles, rows = np.divmod(anchors, header.tile_width)
+    warmths, wets, driest, seams = [], [], [], []
+    for index in np.unique(tiles).tolist():
+        tile = Tile(store, index)
+        own = rows[tiles == index]
+        seam = _anomalous_days(tile, own, leaders)
+        seams.append(seam)
+        if leaders.temperatures:
+            warmths.append(means(seam))
+        if leaders.rain:
+            normal = tile.normal(RAIN)[own]
+            driest.append(driest_normal(normal))
+            wets.append(
+                wetness(means(tile.days(RAIN, own)), normal[..., None], driest[-1][..., None])
+            )
+
+    anomalies = np.concatenate([*warmths, *wets, np.empty((0, *starts.shape))])
+    spreads = anomalies.std(2)
+    spreads[spreads < 1e-6] = 0
+    anomalies = np.ascontiguousarray(divide(anomalies, spreads[..., None]).swapaxes(0, 1), "f4")
+    days = np.concatenate(seams)
+    daily_spreads = np.array([days[:, header.month == month].std(1) for month in range(12)])
+    days = np.ascontiguousarray(divide(days.T, daily_spreads[header.month]), "f4")
+    return Candidates(
+        starts=starts,
+        anomalies=anomalies,
+        reach=np.array([anomalies.min(2) - FARTHEST, anomalies.max(2) + FARTHEST]),
+        spreads=spreads.T.copy(),
+        driest=np.concatenate([*driest, np.empty((0, 1))]).ravel(),
+        days=days,
+        first_days=np.ascontiguousarray(days[starts].swapaxes(1, 2)),
+        after_november=np.ascontiguousarray(days[starts[NOVEMBER] + 30].T),
+    )
+
+
+def _anomalous_days(tile: Tile, rows: Array, leaders: Leaders) -> Array:
+    """Return anomalies (cells, record's days) of the temperature, or else of the first variable."""
+    header = tile.header
+    if header.temperature is None:
+        role = RAIN if RAIN in header.roles else header.roles[0]
+        days = tile.days(role, rows).astype("f8")
+        normal = tile.normal(role)[rows]
+        if role == RAIN:
+            return wetness(days, normal[:, header.month], driest_normal(normal))
+        return np.asarray(days - normal[:, header.month])
+    days = tile.temperature(leaders, lambda role: tile.days(role, rows).astype("f8"))
+    normal = tile.temperature(leaders, tile.normal)[rows]
+    trend = np.repeat(tile.trend()[rows], np.diff(header.month_edges[::12]), 1)
+    return np.asarray(days - trend - _through_seasons(normal, header))
+
+
+def _through_seasons(normal: Array, header: WeatherHeader) -> Array:
+    """Return a smooth curve (cells, days) with the monthly means `normal` (cells, 12)."""
+    edges = header.month_edges
+    lengths = np.diff(edges)
+    x = (np.arange(header.days) - np.repeat(edges[:-1], lengths) + 0.5) / np.repeat(
+        lengths, lengths
+    )
+    before, own, after = (np.roll(normal, step, 1)[:, header.month] for step in (1, 0, -1))
+    start = (before + own) / 2
+    end = (own + after) / 2
+    return np.asarray(start + (end - start) * x + (6 * own - 3 * (start + end)) * x * (1 - x))

@@ -1,0 +1,270 @@
+"""The climate of a weather: what is normal in each cell and month, and what goes with what.
+
+None of this is in a weather's file. It is worked out from the days when first needed, one tile of
+cells at a time, and kept for as long as the weather is.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from emulator.core.arrays import Array, divide
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, SUNLIGHT, Kind
+from emulator.days import kernels, nature
+from emulator.days.kernels import ROW, Series, Stretches
+from emulator.days.scores import KNOTS, SPAN
+from emulator.days.weather import WeatherStore
+
+Stored = Callable[[str], Array]  # from a role to some values of that variable as it is stored
+
+SIDES = {MINIMUM: -1, MAXIMUM: 1}  # of the mean temperature
+NEAREST_YEARS = 31  # that tell a year's climate
+# In years². A trend is halved where the years' squared distances from their middle sum to this,
+# as those of 13 years do. Without it, the noise of a short series would pass for a trend.
+TREND_CAUTION = 180.0
+DRIEST_NORMAL = 0.02  # of the annual mean: a drier month's rain is compared with this instead
+WETTEST_RATIO = 27.0  # of a month's rain to its normal, as far as analogues are concerned
+RIDGE = 0.02  # steadies a regression on temperature and rain where the two go closely together
+
+
+class Leaders(NamedTuple):
+    """The given monthly means by which analogues are chosen, and which other variables follow."""
+
+    temperatures: tuple[str, ...]  # roles; "the temperature" is their mean
+    rain: bool
+
+    @classmethod
+    def among(cls, given: Collection[str]) -> Self:
+        extremes = tuple(role for role in SIDES if role in given)
+        return cls((MEAN,) if MEAN in given else extremes, RAIN in given)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return (*self.temperatures, RAIN) if self.rain else self.temperatures
+
+    def temperature(self, means: Mapping[str, Array]) -> Array:
+        return np.asarray(sum(means[role] for role in self.temperatures) / len(self.temperatures))
+
+    def anomalies(
+        self, means: Mapping[str, Array], forced: Mapping[str, Array], driest: Array
+    ) -> list[Array]:
+        """Return how far the temperature and the rain are from their forced climate."""
+        warmth = [self.temperature(means) - self.temperature(forced)] if self.temperatures else []
+        return warmth + ([wetness(means[RAIN], forced[RAIN], driest)] if self.rain else [])
+
+
+_KEPT: WeakKeyDictionary[WeatherStore, dict[Any, Any]] = WeakKeyDictionary()
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kept_for(store: WeatherStore) -> dict[Any, Any]:
+    """Return what has been worked out from a weather's days."""
+    return _KEPT.setdefault(store, {})
+
+
+def _kept(method: F) -> F:
+    @wraps(method)
+    def recall(tile: "Tile", *arguments: Any) -> Any:
+        kept = kept_for(tile.store)
+        key = method.__name__, tile.index, arguments
+        if key not in kept:
+            kept[key] = method(tile, *arguments).astype("f4")
+        return kept[key].astype("f8")
+
+    return cast(F, recall)
+
+
+class Tile:
+    """One tile of a weather. Each part of it is read when first needed, and once."""
+
+    def __init__(self, store: WeatherStore, index: int) -> None:
+        self.store = store
+        self.index = index
+        self.header = store.header
+        cells = self.header.tiles[index]
+        self.lat = self.header.grid.lat[cells]
+        self.rows = np.arange(len(self.lat))
+        self._read: dict[str, tuple[Array, Array, set[int]]] = {}
+        self._monthly: dict[str, Array] = {}
+        lengths = np.pad(np.diff(self.header.month_edges), 1, constant_values=1)
+        starts = np.pad(self.header.month_edges[:-1], 1)[None]
+        self._own_months = Stretches(starts, lengths, np.ones(starts.shape))
+        self._first_knots = np.pad(self.header.month.astype("f4") * KNOTS, (0, ROW))
+
+    def series(
+        self, role: str, rows: Array, kind: Kind | None = None, spans: Iterable[int] | None = None
+    ) -> Series:
+        """Return a variable as it is stored, with at least these spans of its days read."""
+        header = self.header
+        variable = header.roles.index(role)
+        if role not in self._read:
+            scores = np.empty((header.spans, header.tile_width, SPAN), "u1")
+            tables = self.store.tables(variable, self.index)
+            self._read[role] = scores, tables.reshape(len(tables), -1), set()
+        scores, tables, done = self._read[role]
+        unread = sorted(set(range(header.spans) if spans is None else spans) - done)
+        self.store.read_scores(variable, self.index, unread, scores)
+        done.update(unread)
+        kind = kind or header.stored_kind(role)
+        limits = np.float32(kind.lowest), np.float32(kind.highest)
+        return Series(scores, tables, self._first_knots, rows, *limits)
+
+    def days(self, role: str, rows: Array) -> Array:
+        """Return a variable's days (cells, record's days) as it is stored."""
+        rowed = real_days(self.series(role, rows), self._own_months)[:, 0]
+        return np.asarray(rowed[:, np.arange(ROW) < self._own_months.lengths[1:-1, None]])
+
+    def monthly(self, role: str) -> Array:
+        """Return monthly means (cells, years, 12). A humidity's are relative to saturation."""
+        if role not in self._monthly:
+            if nature.is_humidity(self.header, role):
+                edges = self.header.month_edges
+                sums = np.add.reduceat(self._shares(role), edges[:-1], 1, "f8")
+                means = sums / np.diff(edges)
+            else:
+                means = real_means(self.series(role, self.rows), self._own_months)[..., 1:-1]
+            self._monthly[role] = means.reshape(len(means), -1, 12)
+        return self._monthly[role]
+
+    @_kept
+    def normal(self, role: str) -> Array:
+        """Return the mean of each calendar month (cells, 12)."""
+        return np.asarray(self.monthly(role).mean(1))
+
+    @_kept
+    def trend(self) -> Array:
+        """Return how much warmer the climate of each year (cells, years) is than the record's."""
+        role = self.header.temperature
+        assert role is not None
+        annual = (self.monthly(role) - self.normal(role)[:, None]).mean(2)
+        smooth = np.ascontiguousarray(local_line(annual.T).T)
+        return np.asarray(smooth - smooth.mean(1, keepdims=True))
+
+    def temperature(self, leaders: Leaders, stored: Stored) -> Array:
+        """Return the leading temperature, given the values of each variable as it is stored."""
+        assert self.header.temperature is not None
+        total = stored(self.header.temperature)
+        for role in filter(self.header.is_distance, leaders.temperatures):
+            total = total + SIDES[role] / len(leaders.temperatures) * stored(role)
+        return total
+
+    def anomalies(self, leaders: Leaders) -> list[Array]:
+        """Return the anomalies (cells, years, 12) of the leaders that there are."""
+        found = []
+        if leaders.temperatures:
+            usual = self.temperature(leaders, self.normal)[:, None] + self.trend()[..., None]
+            found.append(self.temperature(leaders, self.monthly) - usual)
+        if leaders.rain:
+            normal = self.normal(RAIN)[:, None]
+            found.append(wetness(self.monthly(RAIN), normal, driest_normal(normal)))
+        return found
+
+    @_kept
+    def slopes(self, role: str, leaders: Leaders) -> Array:
+        """Regress a variable's monthly anomalies on the leaders'. Return (leaders, cells, 12)."""
+        values = self.monthly(role)
+        if role == self.header.temperature:
+            values = values - self.trend()[..., None]
+        own, own_spread = _standardised(values)
+        others, spreads = zip(*map(_standardised, self.anomalies(leaders)), strict=True)
+        slopes = [_seasonal_mean(own * other) for other in others]
+        if len(others) == 2:
+            first, second = (_seasonal_mean(other * other) + RIDGE for other in others)
+            shared = _seasonal_mean(others[0] * others[1])
+            slopes = [
+                second * slopes[0] - shared * slopes[1],
+                first * slopes[1] - shared * slopes[0],
+            ]
+            slopes = [slope / (first * second - shared * shared) for slope in slopes]
+        return np.asarray(np.array(slopes) * divide(own_spread, np.array(spreads)))
+
+    @_kept
+    def greatest_share(self, role: str) -> Array:
+        """Return the most (cells, 12) that sunlight or a humidity has reached of nature's limit."""
+        most = np.maximum.reduceat(self._shares(role), self.header.month_edges[:-1], 1)
+        return np.asarray(most.reshape(len(most), -1, 12).max(1))
+
+    def _shares(self, role: str) -> Array:
+        header = self.header
+        days = self.days(role, self.rows)
+        if role == SUNLIGHT:
+            return divide(days, self.top[:, nature.days_of_year(header.years, header.calendar)])
+        return nature.relative_humidity(header, role, days, self.days(header.roles[0], self.rows))
+
+    @cached_property
+    def top(self) -> Array:
+        """The sunlight (cells, 366) at the top of the atmosphere, in the weather's units."""
+        units = self.header.variable(SUNLIGHT).units
+        return nature.in_units(nature.top_of_atmosphere(self.lat), "W m-2", units).astype("f4")
+
+
+def at_cells(store: WeatherStore, cells: Array, of_tile: Callable[[Tile], Array]) -> Array:
+    """Gather what `of_tile` gives (tile's cells, n) for some cells, as (n, cells)."""
+    tiles, rows = np.divmod(cells, store.header.tile_width)
+    parts = [
+        of_tile(Tile(store, index))[rows[tiles == index]] for index in np.unique(tiles).tolist()
+    ]
+    return np.concatenate(parts)[np.argsort(np.argsort(tiles, kind="stable"))].T
+
+
+def real_means(series: Series, stretches: Stretches) -> Array:
+    means = np.empty((len(series.rows), *stretches.starts.shape))
+    kernels.real_means(series, stretches, means)
+    return means
+
+
+def real_days(series: Series, stretches: Stretches) -> Array:
+    members, months = stretches.starts.shape
+    days = np.empty((len(series.rows), members, months - 2, ROW), "f4")
+    unmoved = np.zeros((len(series.rows), members, months))
+    kernels.shift(series, stretches, unmoved, unmoved, days)
+    return days
+
+
+def driest_normal(normal: Array) -> Array:
+    """Return the least (..., 1) that counts as a month's normal rain, given all 12 (..., 12)."""
+    return np.asarray(DRIEST_NORMAL * normal.mean(-1, keepdims=True) + 1e-30)
+
+
+def wetness(rain: Array, normal: Array, driest: Array) -> Array:
+    """Return about the cube root of rain over its normal, less 1, which is nearly Gaussian."""
+    fourth = np.sqrt(np.sqrt(np.clip(rain / np.maximum(normal, driest), 0, WETTEST_RATIO)))
+    sixteenth = np.sqrt(np.sqrt(fourth))
+    return np.asarray(fourth * sixteenth * np.sqrt(np.sqrt(sixteenth)) - 1)  # np.cbrt's bits vary
+
+
+def nearby_sums(values: Array) -> Array:
+    """Sum values (years, ...) over the NEAREST_YEARS of each year."""
+    span = min(NEAREST_YEARS, len(values))
+    first = np.clip(np.arange(len(values)) - span // 2, 0, len(values) - span)
+    running = np.concatenate([np.zeros_like(values[:1]), np.cumsum(values, 0)])
+    return np.asarray(running[first + span] - running[first])
+
+
+def local_line(values: Array) -> Array:
+    """Return the climate behind annual values (years, ...), which may have gaps of NaN."""
+    known = ~np.isnan(values)
+    year = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
+    values = np.where(known, values, 0)
+    count = nearby_sums(known.astype("f8"))
+    middle = divide(nearby_sums(known * year), count)
+    mean = divide(nearby_sums(values), count)
+    squares = nearby_sums(known * year * year) - count * middle * middle
+    slope = (nearby_sums(values * year) - count * middle * mean) / (squares + TREND_CAUTION)
+    return np.asarray(mean + slope * (year - middle))
+
+
+def _standardised(values: Array) -> tuple[Array, Array]:
+    """Return anomalies (cells, years, 12) over their month's spread, and that (cells, 12)."""
+    anomalies = values - values.mean(1, keepdims=True)
+    spread = np.sqrt((anomalies * anomalies).mean(1))
+    return divide(anomalies, spread[:, None]), spread
+
+
+def _seasonal_mean(values: Array) -> Array:
+    """Average (cells, years, 12) over the years, and 1-2-1 over neighbouring months."""
+    mean = values.mean(1)
+    return np.asarray((np.roll(mean, 1, 1) + 2 * mean + np.roll(mean, -1, 1)) / 4)
