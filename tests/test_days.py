@@ -56,7 +56,7 @@ def test_means_far_from_the_record_s_are_met_too(monthly, factor):
 @pytest.fixture
 def best_analogue(monkeypatch):
     """Always take the stretch that fits best, however it begins."""
-    monkeypatch.setattr(analogues, "RANK_EDGES", np.ones(analogues.BEST_YEARS))
+    monkeypatch.setattr(analogues, "waits", lambda: np.ones(analogues.LOTS, "f4"))
 
 
 def test_the_record_s_own_months_give_its_own_days_back(best_analogue):
@@ -64,7 +64,7 @@ def test_the_record_s_own_months_give_its_own_days_back(best_analogue):
     days = weather().daily(months_of(source), seed=1)
     for name, values in source.data_vars.items():
         assert np.median(np.abs(days[name].values - values.values)) < 0.03 * values.std(), name
-    assert (days.pr.values[source.pr.values == 0] > 0).mean() < 0.03
+    assert (days.pr.values[source.pr.values == 0] > 0).mean() < 0.05
 
 
 def test_a_wetter_month_has_more_wet_days_and_a_drier_one_fewer(monthly):

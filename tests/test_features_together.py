@@ -121,7 +121,7 @@ def test_a_warming_level_takes_no_predictor_that_changes_with_the_date():
 @pytest.mark.parametrize("independent", [True, False])
 def test_filled_in_levels_share_their_days_only_if_they_share_their_months(independent):
     options = {"seed": 1, "baseline": (2015, 2024), "variables": "tas", "independent": independent}
-    monthly = model().at_warming([1, 2], years=2, **options)
+    monthly = model().at_warming([1, 2], years=20, **options)
     days = weather().daily(monthly, seed=1)
     first, second = (level.values.ravel() for level in days.tas.diff("time"))
     assert (np.corrcoef(first, second)[0, 1] < 0.5) == independent

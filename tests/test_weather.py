@@ -235,8 +235,8 @@ def test_a_weather_of_format_1_opens_whole():
     """The files in `data/` were written once. Never write them again."""
     stored = emulator.load_weather(DATA / "weather_1.h5")
     months = xr.load_dataset(DATA / "weather_1_months.nc")
-    days = stored.daily(months.expand_dims(member=20), seed=1)
-    assert_average_to(days.isel(member=0), months)
+    days = stored.daily(months, seed=1)
+    assert_average_to(days, months)
     with np.load(DATA / "weather_1_days.npz") as released:  # by the method of version 0.2
         assert set(released) == {"hash", *days}
         assert stored.hash == released["hash"]
@@ -245,4 +245,4 @@ def test_a_weather_of_format_1_opens_whole():
     stored.save("again.h5")
     again = emulator.load_weather("again.h5")
     assert again.hash == stored.hash
-    assert again.daily(months.expand_dims(member=20), seed=1).equals(days)
+    assert again.daily(months, seed=1).equals(days)

@@ -13,6 +13,7 @@ no more than a month of those beside it, and a window has the days of a longer r
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ MOST_ANCHORS = 64
 LAGS = np.array(sorted(range(-8, 9), key=abs))  # days; more would bring in another season
 SEAM_WEIGHT = 0.6
 BEST_YEARS = 6  # among which one is drawn, with weights 1 / rank
-RANK_EDGES = np.cumsum(1 / np.arange(1, BEST_YEARS + 1)) / sum(1 / np.arange(1, BEST_YEARS + 1))
+LOTS = 2**14  # ways in which one month's draw can fall
 FARTHEST = 1.0  # spread beyond all candidates: no anomaly counts for more, or one cell might decide
 NOVEMBER, DECEMBER = 10, 11
 
@@ -92,11 +93,17 @@ def choose(
     targets = np.clip(targets, *candidates.reach[:, month % 12])
     # A hash of the member and the date, so that no draw depends on which others are made.
     bits = _scrambled(keys[:, None] ^ _scrambled(month.astype("u8")))
-    ranks = np.searchsorted(RANK_EDGES[:-1], (bits >> np.uint64(32)) / 2**32)
-    turns = (bits % np.uint64(2**31)).astype("i8")
+    turns = (bits % np.uint64(LOTS)).astype("i8")
     chosen = Analogues(np.empty(bits.shape, "i8"), np.zeros(bits.shape))
-    _choose(candidates, np.ascontiguousarray(targets, "f4"), ranks, turns, lengths, chosen)
+    _choose(candidates, np.ascontiguousarray(targets, "f4"), waits(), turns, lengths, chosen)
     return chosen
+
+
+@cache
+def waits() -> Array:
+    """Return a fixed list of random times, with an exponential distribution."""
+    order = np.argsort(_scrambled(np.arange(LOTS, dtype="u8")))
+    return np.asarray(-np.log((order + 0.5) / LOTS), "f4")
 
 
 def _scrambled(numbers: Array) -> Array:
@@ -110,7 +117,7 @@ def _scrambled(numbers: Array) -> Array:
 def _choose(
     candidates: Candidates,
     targets: Array,
-    ranks: Array,
+    waits: Array,
     turns: Array,
     lengths: Array,
     chosen: Analogues,
@@ -132,7 +139,7 @@ def _choose(
             if month == NOVEMBER:
                 first = days[starts[step + 1]]
                 _add_distances(candidates.after_november, first, SEAM_WEIGHT, distances)
-            pick = _ranked(distances, ranks[member, step], turns[member, step], best)
+            pick = _draw(distances, waits, turns[member, step], best)
             starts[step] = candidates.starts[month, pick]
         for step in range(1, months):
             squares = 0.0
@@ -160,8 +167,12 @@ def _add_distances(values: Array, target: Array, weight: float, distances: Array
 
 
 @lean_kernel
-def _ranked(distances: Array, rank: int, turn: int, best: Array) -> int:
-    """Return the best candidate of the year with this rank. `turn` decides between equal years."""
+def _draw(distances: Array, waits: Array, turn: int, best: Array) -> int:
+    """Draw one of the best years, and return its best candidate.
+
+    The years run a race, in which each waits its own random time multiplied by its rank. That gives
+    the weights 1 / rank, and pathways that share their variability mostly the same winner.
+    """
     years = len(best)
     for year in range(years):
         best[year] = distances[year]
@@ -169,19 +180,18 @@ def _ranked(distances: Array, rank: int, turn: int, best: Array) -> int:
         lagged = distances[lag * years :]
         for year in range(years):
             best[year] = min(best[year], lagged[year])
-    first = turn % years
-    pick = first
-    least = np.float32(0)
-    for _ in range(rank + 1):
-        least = np.float32(np.inf)
-        for step in range(first, first + years):
-            year = step - years if step >= years else step
-            if best[year] < least:
-                pick, least = year, best[year]
-        best[pick] = np.inf
-    while distances[pick] > least:
-        pick += years
-    return pick
+    winner = 0
+    soonest = winning_distance = np.inf
+    for year in range(years):
+        rank = 1
+        for other in range(years):
+            rank += best[other] < best[year]
+        wait = rank * waits[(turn + year) % LOTS]
+        if rank <= BEST_YEARS and wait < soonest:
+            winner, soonest, winning_distance = year, wait, best[year]
+    while distances[winner] > winning_distance:
+        winner += years
+    return winner
 
 
 def candidates_of(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candidates:

@@ -187,6 +187,11 @@ class Tile:
         most = np.maximum.reduceat(self._shares(role), self.header.month_edges[:-1], 1)
         return np.asarray(most.reshape(len(most), -1, 12).max(1))
 
+    @_kept
+    def outshines_the_sun(self) -> Array:
+        """Mark the cells whose normal sunlight no sky allows, and which so have no limit."""
+        return nature.outshines_the_sun(self.header, self.lat, self.normal(SUNLIGHT))
+
     def _shares(self, role: str) -> Array:
         header = self.header
         days = self.days(role, self.rows)

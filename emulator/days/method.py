@@ -36,7 +36,6 @@ from emulator.days.climate import SIDES, Leaders, Tile
 from emulator.days.kernels import FADED, ROW, Course, Series
 from emulator.days.scores import SPAN
 from emulator.days.weather import WeatherStore
-from emulator.generate.source import TASKS_PER_THREAD
 from emulator.model.day_change import DayChange
 
 # How much of a change in the logarithm of a month's mean is left to the shift.
@@ -127,7 +126,7 @@ class DayMaker:
         lengths = self.month_lengths(months.years)
         # A tile is read once for all members, unless that would leave threads idle.
         count = len(chosen.starts)
-        pieces = ceil(TASKS_PER_THREAD * pool.threads / len(by_tile)) if pool.threads > 1 else 1
+        pieces = ceil((2 * pool.threads - 1) / len(by_tile))
         groups = _cut(range(count), ceil(count / pieces))
         impossible = set(self._impossible(months.means))
 
@@ -330,13 +329,16 @@ class Block:
         firsts = np.cumsum(self.lengths[1:-1]) - self.lengths[1:-1]
         top = self.tile.top[self.rows][:, day.take(firsts[:, None] + np.arange(ROW), mode="clip")]
         top = np.ascontiguousarray(top[:, None])
+        unlimited = self.tile.outshines_the_sun()[self.rows] > 0
         mean_top = self._means_of(top)
         clearest = self.tile.greatest_share(role)[self.rows][:, None, self.month]
         needed = np.nan_to_num(1.05 * divide(wanted, mean_top))
         if (needed > clearest).any():
             clearest = np.maximum(clearest, needed)
         ceilings = top * np.minimum(clearest, 1)[..., 1:-1, None].astype("f4")
+        ceilings[unlimited] = np.inf
         excess = np.fmax(wanted - mean_top, 0)[..., 1:-1, None]
+        excess[unlimited] = 0
         if role in self.given and excess.any():
             twilight = nature.in_units(nature.TWILIGHT, "W m-2", self.header.variable(role).units)
             ceilings = ceilings + np.where(excess > twilight, 0, excess).astype("f4")

@@ -65,6 +65,17 @@ def top_of_atmosphere(lat: Array) -> Array:
     return np.asarray(np.floor(np.maximum(top, 0) * 64) / 64)[own]
 
 
+def outshines_the_sun(header: WeatherHeader, lat: Array, normal: Array) -> Array:
+    """Mark the cells whose mean sunlight (cells, 12) exceeds the top of the atmosphere's.
+
+    Their latitude is then not the true one, or their values are not those of a whole day.
+    """
+    firsts = np.arange(12) * 365 // 12
+    top = np.add.reduceat(top_of_atmosphere(lat), firsts, 1) / np.diff(firsts, append=366)
+    watts = in_units(normal, header.variable(SUNLIGHT).units, "W m-2")
+    return np.asarray((watts > top + TWILIGHT).any(1))
+
+
 def days_of_year(years: range, calendar: str) -> Array:
     """Return each day's place (days,) in the sun's year, from 0 to 365."""
     lengths = step_days(years, 1, calendar).astype(int).ravel()
