@@ -122,12 +122,40 @@ def test_different_requests_do_not_share_tasks(annual):
         xr.testing.assert_identical(found, annual.generate(*request[:3], **request[3]))
 
 
-def test_one_place_reads_only_its_block(annual, small_chunks, monkeypatch):
+def test_only_what_is_selected_is_generated(annual, monkeypatch):
     blocks, fill = [], MonthlySource.fill
-    monkeypatch.setattr(MonthlySource, "fill", lambda *a: blocks.append(len(a[-1])) or fill(*a))
+    monkeypatch.setattr(MonthlySource, "fill", lambda *a: blocks.append(a[3][0].size) or fill(*a))
     ensemble = annual.generate(annual.runs["high"], 30, 1, lazy=True)
     assert ensemble.pr.isel(lat=3, lon=1).compute().notnull().all()
-    assert 0 < sum(blocks) < 20 * 40 / 5
+    assert sum(blocks) == 30 * 50
+    blocks.clear()
+    levels = annual.at_warming([1, 2], 30, 1, reference=287, layout="cells", lazy=True)
+    levels.pr.sel(warming=2, member=7, time="2010").compute()
+    assert sum(blocks) == 560
+
+
+@pytest.mark.parametrize("layout", ["grid", "mean"])
+@pytest.mark.parametrize(
+    "selection",
+    [
+        {"time": slice(5, 30, 7), "member": 2},
+        {"time": slice(None, None, -5), "warming": 1},
+        {"time": -1, "member": [3, 0], "lat": 2},
+        {"time": slice(4, 4)},
+        {"lon": slice(6, 1, -2), "lat": [4, 1]},
+    ],
+    ids=str,
+)
+def test_a_lazy_selection_equals_an_eager_one(monthly, layout, selection):
+    keywords = {"years": 4, "reference": 287, "layout": layout}
+    eager = monthly.at_warming([1, 2], 4, 1, **keywords).isel(selection, missing_dims="ignore")
+    found = monthly.at_warming([1, 2], 4, 1, lazy=True, **keywords)
+    xr.testing.assert_identical(found.isel(selection, missing_dims="ignore").compute(), eager)
+
+
+def test_the_graph_grows_as_the_ensemble_does(annual, small_chunks):
+    few, many = (annual.generate(annual.runs["high"], n, 1, lazy=True).pr for n in (30, 300))
+    assert many.data.npartitions <= 12 * few.data.npartitions
 
 
 def test_the_graph_holds_the_model_once(annual, small_chunks):
@@ -172,7 +200,7 @@ def test_a_cluster_computes_the_same_though_a_worker_dies(
 
 @pytest.mark.parametrize("name", ["out", "out.zarr"])
 def test_what_a_dead_worker_left_is_removed(annual, tmp_path, monkeypatch, name):
-    def die_and_recover(store, target, members, address):
+    def die_and_recover(target, members):
         (target.workspace / "half a member").touch()
 
     monkeypatch.chdir(tmp_path)
@@ -184,8 +212,8 @@ def test_what_a_dead_worker_left_is_removed(annual, tmp_path, monkeypatch, name)
 
 
 def test_a_repeated_task_cannot_spoil_a_finished_member(annual, tmp_path, monkeypatch):
-    def write_then_repeat_without_threads(store, target, members, address):
-        generator = MonthlySource(store, target.request)
+    def write_then_repeat_without_threads(target, members):
+        generator = MonthlySource(target.store, target.request)
         with Pool(1) as pool:
             target.write(generator, 0, pool)
         target.write(generator, 0, pool)

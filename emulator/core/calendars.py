@@ -1,32 +1,47 @@
 """Whole years and months in the calendars that climate models use."""
 
-from functools import lru_cache
-
-import cftime
 import numpy as np
 
 from emulator.core.arrays import Array
 
 CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
 GREGORIAN = frozenset({"standard", "proleptic_gregorian"})  # the same days, from October 1582 on
+MONTH_DAYS = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
+REFORM = 1582  # when the standard calendar leaves the Julian, and drops ten days of October
 
 
 def step_edges(years: range, months: int, calendar: str) -> tuple[Array, str]:
     """Return the len(years) * months + 1 edges of the time steps, and their CF units."""
-    if years.start < 1 and calendar in ("standard", "julian"):
-        calendar = "proleptic_gregorian"  # the others have no year 0
-    starts = [(year, month) for year in years for month in range(1, months + 1)]
-    starts.append((years.stop, 1))
-    dates = [cftime.datetime(year, month, 1, calendar=calendar) for year, month in starts]
-    days = np.array([(date - dates[0]).days for date in dates], "f8")
+    days = np.concatenate([[0], np.cumsum(step_days(years, months, calendar))])
     return days, f"days since {years.start:04d}-01-01 00:00:00"
 
 
 def step_days(years: range, months: int, calendar: str) -> Array:
-    """Return the length of each time step in days, as (years, months)."""
-    return _step_days(years, months, calendar).copy()
+    """Return the length of each time step in days, as (years, months). `months` is 1 or 12."""
+    calendar = calendar_for(years, calendar)
+    year = np.arange(years.start, years.stop)
+    days = np.full((len(year), 12), 30 if calendar == "360_day" else MONTH_DAYS, "f8")
+    days[:, 1] += _is_leap(year, calendar)
+    if calendar == "standard":
+        days[year == REFORM, 9] -= 10
+    return days if months == 12 else days.sum(1, keepdims=True)
 
 
-@lru_cache(maxsize=64)  # every file of an ensemble asks for the same years
-def _step_days(years: range, months: int, calendar: str) -> Array:
-    return np.diff(step_edges(years, months, calendar)[0]).reshape(len(years), months)
+def calendar_for(years: range, calendar: str) -> str:
+    """Return the calendar in which to count `years`. The standard and Julian have no year 0."""
+    lacks_a_year = years.start < 1 and calendar in ("standard", "julian")
+    return "proleptic_gregorian" if lacks_a_year else calendar
+
+
+def _is_leap(year: Array, calendar: str) -> Array | bool:
+    julian = year % 4 == 0
+    gregorian = julian & ((year % 100 != 0) | (year % 400 == 0))
+    rules: dict[str, Array | bool] = {
+        "standard": np.where(year > REFORM, gregorian, julian),
+        "proleptic_gregorian": gregorian,
+        "julian": julian,
+        "noleap": False,
+        "all_leap": True,
+        "360_day": False,
+    }
+    return rules[calendar]

@@ -109,6 +109,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+SPARE_THREADS = 16
 MEBIBYTE = 2**20  # Slurm's unit of memory
 CACHE_LINE = 64  # bytes; vector instructions are quickest on arrays that start at a multiple
 
@@ -165,13 +166,25 @@ def available_cores() -> int:
 
 
 def available_memory() -> float:
-    """Return the least of the machine's memory, the cgroup limit and Slurm's share, in bytes."""
-    limits: list[float] = [inf, _slurm_memory()]
+    """Return the least of the machine's memory, the cgroup limit, Slurm's share and `ulimit`."""
+    limits: list[float] = [inf, _slurm_memory(), _room_under_ulimit()]
     with suppress(AttributeError, ValueError):  # Windows has no sysconf
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for folder in _cgroups("memory"):
         limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
     return min(limit for limit in limits if limit > 0)
+
+
+def _room_under_ulimit() -> float:
+    """Return the bytes left of a limit on the address space, much of which libraries take."""
+    with suppress(ImportError):  # Windows has no such limit
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if limit != resource.RLIM_INFINITY:
+            pages = _numbers(Path("/proc/self/statm"))[:1]
+            return max(limit - sum(pages) * resource.getpagesize(), 1)
+    return inf
 
 
 def _slurm_memory() -> int:
@@ -197,7 +210,8 @@ def thread_count(threads: int | None = None) -> int:
         return limit or available_cores()
     if not (isinstance(threads, Integral) and threads >= 1):
         raise EmulatorError(f"threads must be a whole number from 1, not {threads!r}.")
-    return int(threads) if limit is None else min(int(threads), limit)
+    # Far more threads than cores gain nothing, and each has its own scratch arrays.
+    return min(int(threads), limit or (os.cpu_count() or 1) + SPARE_THREADS)
 
 
 @contextmanager

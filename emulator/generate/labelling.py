@@ -25,11 +25,15 @@ SERIES_ATTRS = {
 }
 
 
-def dataset(request: Request, values: Sequence[Any], members: Sequence[int] | None) -> xr.Dataset:
-    """Label each field's array ([member], time, ...), in memory or Dask's."""
+def dataset(
+    request: Request,
+    values: Sequence[Any],
+    members: Sequence[int] | None,
+    time: xr.Variable | None = None,
+) -> xr.Dataset:
+    """Label each field's array ([member], time, ...). `time` is a `time_coord` that is at hand."""
     space = space_dims(request)
-    time = labels.dated(*request.time_edges(), request.years, request.calendar)
-    coords = {"time": time} | space_coords(request)
+    coords = {"time": time_coord(request) if time is None else time} | space_coords(request)
     dims: tuple[str, ...] = ("time", *space)
     if members is not None:
         dims = ("member", *dims)
@@ -40,6 +44,10 @@ def dataset(request: Request, values: Sequence[Any], members: Sequence[int] | No
         for field, array in zip(request.fields, values, strict=True)
     }
     return xr.Dataset(fields, coords, deepcopy(request.attrs))
+
+
+def time_coord(request: Request) -> xr.Variable:
+    return labels.dated(*request.time_edges(), request.years, request.calendar)
 
 
 def field_attrs(request: Request, field: OutputField) -> dict[str, str]:
@@ -86,20 +94,25 @@ def check_stackable(parts: Sequence[Part]) -> None:
 def stacked_dataset(
     parts: Sequence[Part], values: Sequence[Any], members: Sequence[int] | None
 ) -> xr.Dataset:
-    """Label each field's array (parts, [member], time, ...), in memory or Dask's."""
-    first = dataset(parts[0].request, [array[0] for array in values], members)
+    """Label each field's array (*label_shape, [member], time, ...), in memory or Dask's."""
     if not parts[0].labels:
-        return first
+        return dataset(parts[0].request, values, members)
     axes = _axes(parts)
     dims = tuple(axes)
-    shape = tuple(axis.size for axis in axes.values())
-    fields = {}
-    for (name, field), array in zip(first.data_vars.items(), values, strict=True):
-        whole = array.reshape(*shape, *field.shape)
-        fields[name] = xr.Variable((*dims, *field.dims), whole, field.attrs, field.encoding)
+    shape = label_shape(parts)
+    first = dataset(parts[0].request, [array[(0,) * len(dims)] for array in values], members)
+    fields = {
+        name: xr.Variable((*dims, *field.dims), array, field.attrs, field.encoding)
+        for (name, field), array in zip(first.data_vars.items(), values, strict=True)
+    }
     attrs, provenance = _provenance([part.request for part in parts], dims, shape)
     coords = axes | dict(first.coords.variables) | _places(parts, first) | provenance
     return xr.Dataset(fields, coords, attrs)
+
+
+def label_shape(parts: Sequence[Part]) -> tuple[int, ...]:
+    """Return how many values each label has."""
+    return tuple(len({part.labels[key] for part in parts}) for key in parts[0].labels)
 
 
 def label_coords(parts: Sequence[Part]) -> list[dict[str, xr.Variable]]:

@@ -1,33 +1,66 @@
-"""Ensembles as Dask arrays: fields chunked by member and by block of cells, means by member."""
+"""Ensembles as Dask arrays, of which only what is selected is ever generated.
 
-from collections.abc import Callable, Sequence
+Dask sees an `_Ensemble` as an array on disk, and reads its chunks by slicing it. As for a file, it
+merges the user's first selection into that slice, so one year or place costs no more than itself.
+
+Only `lazy=True` imports this module, which needs Dask.
+"""
+
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import islice
 from math import prod
 from typing import Any
 
+import dask.array
 import numpy as np
+from dask.array.core import getter, normalize_chunks
+from dask.delayed import delayed
+from dask.layers import ArraySliceDep
 
 from emulator.core.arrays import Array, checksum
-from emulator.core.messages import require
+from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool
 from emulator.generate.monthly import source_for
-from emulator.generate.request import Request, recipe
-from emulator.generate.source import LARGEST_BATCH, Source
-from emulator.model.store import Store
+from emulator.generate.request import Part, Request, recipe
+from emulator.generate.source import Source
 
 CHUNK_BYTES = 32e6
 ALL_MEMBERS_BYTES = 128e6  # of one block of cells, which a quantile over members holds at once
-LARGEST_BATCH_OF_MEANS = 16  # members. A mean is small but costs a whole field, so spread the work.
+BATCH_OF_MEANS = 16  # members. A mean is small but costs a whole field, so spread the work.
 WEIGHT_BYTES = 1e9  # kept by each worker: 2,000 members of 239 years and 520 modes
+MOST_CHUNKS = 10**7  # of one variable. Dask needs about a kilobyte for each.
 
 
-def as_task(store: Store, request: Request) -> Any:
-    """Give a model one key in Dask's graph, so that it reaches a worker once for all its parts."""
-    without_handle = copy(store)
-    name = f"emulator-{_token_of(request)}"
-    return require("dask", "dask").delayed(without_handle, name=name, traverse=False)
+def fields(parts: Sequence[Part], label_shape: tuple[int, ...]) -> list[Any]:
+    """Return each field as a Dask array (*label_shape, members, steps, *space_shape)."""
+    request = parts[0].request
+    shape = (*label_shape, len(request.members), request.steps, *request.space_shape)
+    chunk = (1,) * len(label_shape) + _chunk(request)
+    count = prod(-(-size // part) for size, part in zip(shape, chunk, strict=True))
+    if count > MOST_CHUNKS:
+        raise EmulatorError(
+            f"This request has {count:,} chunks, and Dask can plan about {MOST_CHUNKS:,}. Ask for "
+            "fewer members, years or cells at a time."
+        )
+    chunks = normalize_chunks(chunk, shape)
+    token = checksum(repr([label_shape, *(_token_of(part.request) for part in parts)]).encode())
+    # The models have one key in the graph, so that they reach a worker once.
+    without_handles = {id(part.store): copy(part.store) for part in parts}
+    own_parts = [part._replace(store=without_handles[id(part.store)]) for part in parts]
+    wanted = delayed(own_parts, name=f"emulator-{token}", traverse=False)
+    ensemble = delayed(_Ensemble)(wanted, label_shape, dask_key_name=f"ensemble-{token}")
+    axes = tuple(range(len(shape)))
+    return [
+        dask.array.blockwise(
+            *(getter, axes, ensemble, None, _Slices(field, chunks), axes),
+            name=f"field{field}-{token}",
+            new_axes=dict(enumerate(chunks)),
+            meta=np.empty((0,) * len(shape), "f4"),
+            align_arrays=False,
+        )
+        for field in range(len(request.fields))
+    ]
 
 
 def _token_of(request: Request) -> str:
@@ -38,50 +71,17 @@ def _token_of(request: Request) -> str:
     return checksum(repr(what).encode())
 
 
-def ensemble(model: Any, request: Request) -> list[Any]:
-    """Return each field as a Dask array (members, steps, *space_shape), of a model `as_task`."""
-    dask = require("dask", "dask")
-    token = _token_of(request)
-    wanted = dask.delayed(request, name=f"request-{token}", traverse=False)
-    if request.averaged:
-        return _fields(_means, (model, wanted), request, _chunk_of_means(request))
-    shared = dask.delayed(_Shared)(wanted, dask_key_name=f"shared-{token}")
-    return _fields(_values, (model, shared), request, _chunk_of_values(request))
-
-
-def _fields(
-    make: Callable[..., Array], arguments: tuple[Any, ...], request: Request, chunk: tuple[int, ...]
-) -> list[Any]:
-    """Return each field as a Dask array whose chunks come from `make(*arguments, field)`."""
-    dask_array = require("dask.array", "dask")
-    token = _token_of(request)
-    shape = (len(request.members), request.steps, *request.space_shape)
-    return [
-        dask_array.map_blocks(
-            make,
-            *arguments,
-            field,
-            chunks=dask_array.core.normalize_chunks(chunk, shape),
-            dtype="f4",
-            name=f"field{field}-{token}",
-            meta=np.empty((0,) * len(shape), "f4"),
-        )
-        for field in range(len(request.fields))
-    ]
-
-
-def _chunk_of_values(request: Request) -> tuple[int, ...]:
+def _chunk(request: Request) -> tuple[int, ...]:
+    """Return the shape (members, steps, *space_shape) of a chunk."""
     point_bytes = 4 * request.steps
-    member_bytes = min(ALL_MEMBERS_BYTES / len(request.members), CHUNK_BYTES)
-    block = _block(request.grid.shape, member_bytes / point_bytes)
-    batch = int(np.clip(CHUNK_BYTES / (point_bytes * prod(block)), 1, LARGEST_BATCH))
-    return (batch, request.steps, *block)
-
-
-def _chunk_of_means(request: Request) -> tuple[int, ...]:
-    member_shape = (request.steps, *request.space_shape)
-    batch = int(np.clip(CHUNK_BYTES / (4 * prod(member_shape)), 1, LARGEST_BATCH_OF_MEANS))
-    return (batch, *member_shape)
+    if request.averaged:
+        block = request.space_shape
+        most = max(BATCH_OF_MEANS, CHUNK_BYTES / (point_bytes * request.grid.size))
+    else:
+        member_bytes = min(ALL_MEMBERS_BYTES / len(request.members), CHUNK_BYTES)
+        block = _block(request.grid.shape, member_bytes / point_bytes)
+        most = len(request.members)
+    return (int(np.clip(CHUNK_BYTES / (point_bytes * prod(block)), 1, most)), request.steps, *block)
 
 
 def _block(shape: Sequence[int], points: float) -> tuple[int, ...]:
@@ -92,56 +92,120 @@ def _block(shape: Sequence[int], points: float) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-class _Shared:
-    """What a worker's tasks share: where the cells lie, and the members' weights once drawn.
+class _Slices(ArraySliceDep):
+    """Gives each chunk of one field its index into an `_Ensemble`."""
 
-    Were the weights tasks, Dask would finish each batch of members everywhere to be rid of them,
-    and a quantile over members would hold the whole ensemble.
+    def __init__(self, field: int, chunks: tuple[tuple[int, ...], ...]) -> None:
+        super().__init__(chunks)
+        self.field = field
+
+    def __getitem__(self, chunk: tuple[int, ...]) -> tuple[Any, ...]:
+        return (self.field, *super().__getitem__(chunk))
+
+
+class _Ensemble:
+    """An array (fields, *labels, members, steps, *space_shape) that generates what is read.
+
+    A worker's tasks share it, and with it the members' draws. Were those tasks, Dask would finish
+    each batch of members everywhere to be rid of them, and a quantile over members would hold the
+    whole ensemble.
     """
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.cell_at = request.grid.cell_at().reshape(request.grid.shape)
-        self._source: Source | None = None
-        self._drawn: dict[int, Any] = {}
+    def __init__(self, parts: Sequence[Part], label_shape: tuple[int, ...]) -> None:
+        self.parts = parts
+        self.label_shape = label_shape
+        self._drawn: dict[tuple[int, int], Any] = {}  # by part and member
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_source": None, "_drawn": {}}
+        return vars(self) | {"_drawn": {}}
 
-    def draws(self, store: Store, members: Sequence[int]) -> list[Any]:
+    def __getitem__(self, index: tuple[Any, ...]) -> Array:
+        field, *selection = index
+        first = self.parts[0].request
+        shape = (*self.label_shape, len(first.members), first.steps, *first.space_shape)
+        box, within = _bounding_box(selection, shape)
+        of_labels = box[: len(self.label_shape)]
+        members, steps, *space = box[len(self.label_shape) :]
+        positions = np.arange(len(self.parts)).reshape(self.label_shape)[tuple(of_labels)]
+        out = np.full([part.stop - part.start for part in box], np.nan, "f4")
+        fill = self._fill_means if first.averaged else self._fill_cells
+        if out.size:
+            with Pool(1) as pool:  # Dask has the threads
+                for where, position in np.ndenumerate(positions):
+                    fill(pool, int(position), field, members, steps, tuple(space), out[where])
+        return np.asarray(out[within])
+
+    def _fill_means(
+        self,
+        pool: Pool,
+        position: int,
+        field: int,
+        members: slice,
+        steps: slice,
+        space: tuple[slice, ...],
+        out: Array,
+    ) -> None:
+        _, store, request = self.parts[position]
+        source = source_for(store, replace(request, fields=(request.fields[field],)))
+        (means,) = source.ensemble(pool, request.members[members])
+        out[...] = means[slice(None), steps, *space]
+
+    def _fill_cells(
+        self,
+        pool: Pool,
+        position: int,
+        field: int,
+        members: slice,
+        steps: slice,
+        space: tuple[slice, ...],
+        out: Array,
+    ) -> None:
+        _, store, request = self.parts[position]
+        cell_at = request.grid.cell_at().reshape(request.grid.shape)[space].ravel()
+        places = np.flatnonzero(cell_at >= 0)
+        if not len(places):
+            return
+        cells = cell_at[places] if request.cells is None else request.cells[cell_at[places]]
+        source = source_for(store, replace(request, fields=(request.fields[field],), cells=cells))
+        years = request.years_of(steps)
+        made = request.steps_of(years)
+        ids = request.members[members]
+        for first in range(0, len(ids), source.batch_size):
+            batch = slice(first, first + source.batch_size)
+            draws = self._draws(source, position, ids[batch])
+            values = np.full((len(draws), made.stop - made.start, len(cell_at)), np.nan, "f4")
+            source.fill(pool, draws, {0: values}, places, years)
+            wanted = values[:, steps.start - made.start : steps.stop - made.start]
+            out[batch] = wanted.reshape(out[batch].shape)
+
+    def _draws(self, source: Source, position: int, members: Sequence[int]) -> list[Any]:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""
-        if self._source is None:  # It only draws, so one cell will do.
-            cell = np.arange(1) if self.request.cells is None else self.request.cells[:1]
-            self._source = source_for(store, replace(self.request, cells=cell))
-        new = [member for member in members if member not in self._drawn]
-        drawn = dict(zip(new, self._source.draws(new), strict=True)) if new else {}
-        room = int(WEIGHT_BYTES / self._source.noise_bytes) - len(self._drawn)
-        self._drawn.update(islice(drawn.items(), max(room, 0)))
-        return [drawn[member] if member in drawn else self._drawn[member] for member in members]
+        draws = {member: self._drawn.get((position, member)) for member in members}
+        if new := [member for member, draw in draws.items() if draw is None]:
+            draws.update(zip(new, source.draws(new), strict=True))
+        room = int(WEIGHT_BYTES / source.noise_bytes) - len(self._drawn)
+        self._drawn.update({(position, member): draws[member] for member in new[: max(room, 0)]})
+        return list(draws.values())
 
 
-def _values(store: Store, shared: _Shared, field: int, block_info: Any) -> Array:
-    """Generate one chunk. Dask passes `block_info`, which says where it lies."""
-    batch, _, *block = (slice(*edges) for edges in block_info[None]["array-location"])
-    request = shared.request
-    cell_at = shared.cell_at[tuple(block)]
-    members = request.members[batch]
-    out = np.full((len(members), request.steps, cell_at.size), np.nan, "f4")
-    places = np.flatnonzero(cell_at >= 0)
-    if len(places):
-        cells = cell_at.ravel()[places]
-        cells = cells if request.cells is None else request.cells[cells]
-        part = replace(request, fields=(request.fields[field],), cells=cells)
-        source = source_for(store, part)
-        draws = shared.draws(store, members)
-        with Pool(1) as pool:  # Dask has the threads
-            source.fill(pool, draws, {0: out}, places)
-    return out.reshape(len(members), request.steps, *cell_at.shape)
-
-
-def _means(store: Store, request: Request, field: int, block_info: Any) -> Array:
-    """Generate one chunk of regional means."""
-    first, stop = block_info[None]["array-location"][0]
-    source = source_for(store, replace(request, fields=(request.fields[field],)))
-    with Pool(1) as pool:  # Dask has the threads
-        return source.ensemble(pool, request.members[first:stop])[0]
+def _bounding_box(
+    selection: Sequence[Any], shape: Sequence[int]
+) -> tuple[list[slice], tuple[Any, ...]]:
+    """Return a span of each axis that holds a NumPy selection, and the selection within those."""
+    box: list[slice] = []
+    within: list[Any] = []
+    for index in selection:
+        if index is None:  # a new axis
+            within.append(None)
+            continue
+        size = shape[len(box)]
+        if isinstance(index, slice):
+            chosen = range(size)[index]
+            first, last = sorted([chosen[0], chosen[-1]]) if chosen else (0, -1)
+            within.append(slice(None, None, chosen.step))
+        else:
+            positions = np.arange(size)[index]
+            first, last = (positions.min(), positions.max()) if positions.size else (0, -1)
+            within.append(positions - first)
+        box.append(slice(int(first), int(last) + 1))
+    return box, tuple(within)

@@ -18,7 +18,14 @@ from scipy.special import ndtri
 from emulator.core.arrays import Array, read_only
 from emulator.core.threads import Pool, serial_blas
 from emulator.generate.request import Request
-from emulator.generate.source import ALL_YEARS, TASKS_PER_THREAD, Source, convert, means_of
+from emulator.generate.source import (
+    ALL_YEARS,
+    BLOCK_BYTES,
+    TASKS_PER_THREAD,
+    Source,
+    convert,
+    means_of,
+)
 from emulator.kernels import lanes, product
 from emulator.kernels.product import Loadings
 from emulator.model import eofs
@@ -81,27 +88,32 @@ class Noise:
         error = self._header.fit_error if request.uncertainty and request.driver else None
         multiples = error.multiples() if error else np.empty(0, "f4")
         # Members are drawn a few at a time, as Python is slow beside a short window's arithmetic.
-        size = max(1, GROUP_VALUES // ((len(request.years) + BLOCK) * len(record.modes)))
+        count = len(request.years)
+        size = max(1, GROUP_VALUES // ((count + BLOCK) * len(record.modes)))
         draws = []
         for first in range(0, len(members), size):
             group = members[first : first + size]
-            weights = variability.weights(request.seed, group, request.years)
+            weights = np.empty((len(group), count + len(multiples), self._header.modes), "f4")
+            for span in tiles(count, variability.longest_span):
+                drawn = variability.weights(request.seed, group, request.years[span])
+                weights[:, span] = self._rounded(drawn)
             if error:
-                of_error = error.weights(record.chains, record.modes, request.seed, group)
-                weights = np.concatenate([weights, of_error], axis=1)
-            draws += [Draw(own, terms, multiples) for own in self._rounded(weights)]
+                drawn = error.weights(record.chains, record.modes, request.seed, group)
+                weights[:, count:] = self._rounded(drawn)
+            rows = product.compact(weights.reshape(-1, self._header.modes))
+            draws += [Draw(own, terms, multiples) for own in rows.reshape(*weights.shape[:2], -1)]
         return draws
 
     def training_years(self) -> Draw:
         """Return the member that repeats each training year once, at the mean warming."""
         modes = self._record.modes
         terms = Terms.at_mean(len(modes), len(self._header.predictors.names))
-        return Draw(self._rounded(modes * np.sqrt(len(modes))), terms, np.empty(0, "f4"))
+        weights = product.compact(self._rounded(modes * np.sqrt(len(modes))))
+        return Draw(weights, terms, np.empty(0, "f4"))
 
     def _rounded(self, weights: Array) -> Array:
         weights /= eofs.MODE_UNIT * self._header.weight_step
-        rows = product.compact(np.rint(weights, out=weights).reshape(-1, weights.shape[-1]))
-        return rows.reshape(*weights.shape[:-1], -1)
+        return np.asarray(np.rint(weights, out=weights))
 
     def _terms_of(self, request: Request) -> Terms:
         driver = request.driver or request.spread_driver
@@ -378,27 +390,35 @@ class _Workspaces:
 def forced(store: Store, request: Request) -> list[Array]:
     """Return each field's forced response (steps, *request.space_shape)."""
     grid = request.grid
-    by_cell = forced_cells(store, request)
-    if request.regions is not None:
-        return [means_of(values, request.regions, grid.area) for values in by_cell]
-    if request.averaged:
-        return [grid.mean(values).astype("f4") for values in by_cell]
-    return [grid.scatter(values) for values in by_cell]
+    shape = (request.steps, *request.space_shape)
+    results = [np.empty(shape, "f4") for _ in request.fields]
+    span = max(1, int(BLOCK_BYTES / (4 * request.months * grid.size)))
+    for field, years, values in _forced_blocks(store, request, span):
+        if request.regions is not None:
+            placed = means_of(values, request.regions, grid.area)
+        else:
+            placed = grid.mean(values) if request.averaged else grid.scatter(values)
+        results[field][request.steps_of(years)] = placed
+    return results
 
 
 def forced_cells(store: Store, request: Request) -> list[Array]:
     """Return each field's forced response (steps, cells) in float32, in the request's units."""
+    return [values for _, _, values in _forced_blocks(store, request, len(request.years))]
+
+
+def _forced_blocks(store: Store, request: Request, span: int) -> Iterator[tuple[int, slice, Array]]:
+    """Yield each field's position, `span` years at a time, and its response (steps, cells)."""
     assert request.driver is not None
     header = store.header
     variables = header.with_anchors(request.variables)
     response = _Response(header, store.read("forced", variables, request.cells), variables)
     terms = header.terms(request.driver)
-    results = []
-    for field in request.fields:
-        values = response.of(field.index, terms, slice(None))
-        convert(values, field)
-        results.append(values.reshape(-1, values.shape[-1]))
-    return results
+    for position, field in enumerate(request.fields):
+        for years in tiles(len(request.years), span):
+            values = response.of(field.index, terms.during(years), slice(None))
+            convert(values, field, years)
+            yield position, years, values.reshape(-1, values.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)

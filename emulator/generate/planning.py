@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial, reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from emulator.core.arrays import checksum
+from emulator.core.calendars import calendar_for
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.version import __version__
-from emulator.core.years import span_text, year_range
+from emulator.core.years import LAST_YEAR, span_text, year_range
 from emulator.drivers.alignment import PREINDUSTRIAL
 from emulator.drivers.driver import Driver
-from emulator.generate.call import Call, Sampling, own_seed
+from emulator.generate.call import Call, Sampling, is_whole, own_seed
 from emulator.generate.drivers import labelled_drivers
 from emulator.generate.request import Labels, Part, Request
 from emulator.generate.selection import (
@@ -24,6 +26,9 @@ from emulator.generate.selection import (
 )
 from emulator.model.header import Header
 from emulator.model.store import Store
+
+MOST_LEVELS = 5_000
+MOST_LEVEL_YEARS = 2_000_000
 
 # Chooses the output's variables, and the stages that make them. Days have their own.
 ContentPlanner = Callable[[Header, Where, Call], Content]
@@ -47,6 +52,7 @@ def plan_parts(
 ) -> list[Part]:
     """Return a part for each pathway or warming level. `esm` names the model among several."""
     store.check_open()
+    _check_level_count(call)
     header = store.header
     residuals = call.is_of_residuals
     # A model of format 1 has no error of the fit to draw.
@@ -83,7 +89,7 @@ def plan_parts(
             regions=where.regions,
             years=years,
             months=header.months,
-            calendar=call.calendar or header.calendar,
+            calendar=calendar_for(years, call.calendar or header.calendar),
             driver=None if residuals else driver,
             spread_driver=driver if residuals else None,
             members=sampling.members,
@@ -94,6 +100,20 @@ def plan_parts(
         )
         parts.append(Part(of_model | labels, store, request))
     return parts
+
+
+def _check_level_count(call: Call) -> None:
+    """Each level has a request and a driver of its own, which take time and memory to plan."""
+    if not np.iterable(call.warming):
+        return
+    is_count = call.years is None or is_whole(call.years)
+    years = (call.years or 1) if is_count else len(year_range(call.years))
+    most = min(MOST_LEVELS, MOST_LEVEL_YEARS // min(max(years, 1), LAST_YEAR))
+    if len(list(islice(call.warming, most + 1))) > most:
+        raise EmulatorError(
+            f"One call takes at most {MOST_LEVELS:,} warming levels, with {MOST_LEVEL_YEARS:,} "
+            f"years among them. Give {option('warming')} fewer levels at a time."
+        )
 
 
 def _is_independent(call: Call, is_combined: bool) -> bool:

@@ -102,6 +102,11 @@ class Request:
         first, stop, _ = years.indices(len(self.years))
         return slice(int(self._first_steps[first]), int(self._first_steps[stop]))
 
+    def years_of(self, steps: slice) -> slice:
+        """Return the span of positions in `years` that holds a span of steps."""
+        first, last = np.searchsorted(self._first_steps, [steps.start, steps.stop - 1], "right")
+        return slice(int(first) - 1, int(last))
+
     @cached_property
     def _first_steps(self) -> Array:
         """The first step of each year, and of the year after them."""

@@ -222,10 +222,15 @@ class Source(ABC):
                 result[position] = values
         return results
 
+    @property
+    def batch_size(self) -> int:
+        """How many members are generated together: few enough that their noise is small."""
+        largest = max(LARGEST_BATCH, BLOCK_BYTES / 4 / max(self.member_bytes, 1))
+        return int(np.clip(BLOCK_BYTES / 4 / self.noise_bytes, 1, largest))
+
     def batches(self, members: int) -> Iterator[slice]:
-        """Cut a number of members into batches whose noise is small enough to hold."""
-        largest = max(LARGEST_BATCH, BLOCK_BYTES / 4 / self.member_bytes)
-        size = int(np.clip(BLOCK_BYTES / 4 / self.noise_bytes, 1, largest))
+        """Cut a number of members into batches, and show the progress through them."""
+        size = self.batch_size
         batches = [slice(first, first + size) for first in range(0, members, size)]
         yield from track(batches, "Batches of members") if len(batches) > 1 else batches
 

@@ -11,11 +11,12 @@ the length of the run.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.samples import MOST_SAMPLES
 from emulator.model import eofs, multipliers
 
 
@@ -29,6 +30,8 @@ class Record:
 
 
 class Variability(Protocol):
+    longest_span: ClassVar[int]  # of years to draw at once. Spans join up, to the bit.
+
     def weights(self, seed: int, members: Sequence[int], years: range) -> Array:
         """Return (members, years, modes) in float64, in the units of the stored modes."""
         ...
@@ -39,6 +42,8 @@ class Multipliers:
     """The default, for any number of years. See the module `multipliers`."""
 
     record: Record
+
+    longest_span: ClassVar[int] = 4096
 
     def weights(self, seed: int, members: Sequence[int], years: range) -> Array:
         weights = eofs.weigh(self.record.chains.draw(seed, members, years), self.record.modes)
@@ -52,6 +57,8 @@ class Phases:
 
     record: Record
     shared: bool
+
+    longest_span: ClassVar[int] = MOST_SAMPLES  # any run, whole
 
     def weights(self, seed: int, members: Sequence[int], years: range) -> Array:
         modes = self.record.modes

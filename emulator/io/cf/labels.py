@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, Literal
 
 import cftime
 import numpy as np
@@ -56,13 +56,33 @@ def typed_labels(texts: Sequence[Any]) -> Array:
 
 
 def dated(edges: Array, units: str, years: range, calendar: str) -> xr.Variable:
-    """Date the middle of each step as xarray would: datetime64 where it fits, else cftime."""
-    middles = (edges[1:] + edges[:-1]) / 2
-    if calendar in GREGORIAN and 1678 <= years[0] <= years[-1] < 2262:
-        dates = np.datetime64(f"{years[0]}-01-01", "ns") + (24 * middles).astype("m8[h]")
+    """Date the middle of each step, whose `edges` are in days from the start of `years`."""
+    hours = (12 * (edges[1:] + edges[:-1])).astype(np.int64)
+    dates: Any
+    if resolution := _numpy_resolution(years, calendar):
+        dates = np.datetime64(f"{years[0]}-01-01", resolution) + hours.astype("m8[h]")
+        if resolution == "s":  # the same days, under the name by which xarray can save them all
+            calendar = "proleptic_gregorian"
     else:
-        dates = cftime.num2date(middles, units, calendar)
+        objects = cftime.num2date(hours, units.replace("days", "hours"), calendar)
+        dates = xr.CFTimeIndex(objects)  # type: ignore[no-untyped-call]
     return xr.Variable("time", dates, TIME, {"units": units, "calendar": calendar, "dtype": "f8"})
+
+
+def date_bytes(years: range, calendar: str) -> int:
+    """Return about how much memory `dated` needs for each step."""
+    return 32 if _numpy_resolution(years, calendar) else 200
+
+
+def _numpy_resolution(years: range, calendar: str) -> Literal["ns", "s"] | None:
+    """Say which datetime64 holds the dates, or None for cftime's objects.
+
+    Past 2262 those are xarray's own choice, and only they can be selected by text, as in "2270".
+    But each is an object of over 100 bytes, which is too dear for an axis that passes 9999.
+    """
+    if calendar not in GREGORIAN or years[0] < 1678:
+        return None
+    return "ns" if years[-1] < 2262 else "s" if years[-1] > 9999 else None
 
 
 def by_month(grid: Grid, values: Array, attrs: dict[str, str], *dims: str) -> xr.DataArray:
