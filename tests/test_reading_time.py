@@ -285,9 +285,12 @@ def test_one_short_step_amid_whole_ones_is_kept_and_named():
 def test_part_of_each_year_is_not_called_an_annual_mean():
     months = make_run(step="month", bounds=True)
     july = months.isel(time=slice(6, None, 12))
-    assert noted(read_samples(july), "covers only July,", "not annual means")
+    with pytest.raises(EmulatorError, match=r"covers only July,.*--accept partial-steps"):
+        read_samples(july)
     summer = july.assign(time_bnds=july.time_bnds + np.array([-30, 31]))
-    assert noted(read_samples(summer), "covers only June to August")
+    with pytest.raises(EmulatorError, match="covers only June to August"):
+        read_samples(summer)
+    assert len(read_samples(summer, accept="partial-steps").values) == summer.sizes["time"]
     assert noted(read_samples(MONTHLY.isel(time=slice(0, None, 12))), "mid-January")
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.calendars import CALENDARS, GREGORIAN
+from emulator.core.doubts import Accepted
 from emulator.core.messages import EmulatorError, listing
 from emulator.io.cf.dates import (
     SINCE,
@@ -40,6 +41,7 @@ class Steps:
     position: Array  # (steps,) where each is in the file, in order of time
     middle: Array  # (steps,) days
     spacing: float | None  # days; unknown for a lone step without bounds
+    partial: str = ""  # says how little of its year, month or day a step covers, if not all
 
 
 def typical_gap(days: Array) -> float | None:
@@ -82,8 +84,8 @@ def steps_from_bounds(days: Days, bounds: Array, notes: list[str]) -> Steps | No
     order = np.argsort(middle, kind="stable")
     position = order[~instants[order]]
     position = position[_whole(days, middle[position], width[position], spacing, notes)]
-    _note_partial_cover(days, stamps[sound], lower[sound], upper[sound], spacing, notes)
-    return Steps(position, middle[position], spacing)
+    partial = _partial_cover(days, stamps[sound], lower[sound], upper[sound], spacing)
+    return Steps(position, middle[position], spacing, partial)
 
 
 def _note_faults(
@@ -169,33 +171,24 @@ def _whole(days: Days, middle: Array, width: Array, spacing: float, notes: list[
     return np.asarray(whole | lone)
 
 
-def _note_partial_cover(
-    days: Days, stamps: Array, lower: Array, upper: Array, spacing: float, notes: list[str]
-) -> None:
+def _partial_cover(days: Days, stamps: Array, lower: Array, upper: Array, spacing: float) -> str:
     """Say so if a typical step covers only part of its year, month or day."""
     step = np.argsort(upper - lower)[len(lower) // 2]
     width = upper[step] - lower[step]
     # Some tools write the first and last stamp that they averaged as bounds. That leaves out up
     # to a month of each year, a day of each month, or half of each day.
     if spacing <= SHORTEST_YEAR:
-        if width < (spacing - 3.5 if spacing > SHORTEST_MONTH else spacing / 2):
-            notes.append(
-                f"the time bounds cover only {width:g} of every {spacing:g} days, so the values "
-                "are not means of whole steps."
-            )
-        return
+        is_partial = width < (spacing - 3.5 if spacing > SHORTEST_MONTH else spacing / 2)
+        return f"covers only {width:g} of its {spacing:g} days" if is_partial else ""
     if width >= min(spacing, 366) - 35:
-        return
+        return ""
     months, _ = days.month_and_day(np.array([lower[step], upper[step] - 0.01]))
     first, last = (months % 12 + 1).tolist()
     # Averaged a second time, such bounds run from the mid-year stamp of the whole year.
     if stamps[step] == lower[step] and first in (6, 7) and last == 12 and width < 175:
-        return
+        return ""
     part = " to ".join(month_name[month] for month in dict.fromkeys([first, last]))
-    notes.append(
-        f"each step covers only {part}, so the values are not annual means, though they are "
-        "treated as such. Give whole years, or all months."
-    )
+    return f"covers only {part}"
 
 
 def _when(days: Days, times: Array) -> str:
@@ -230,6 +223,7 @@ class TimeOptions:
     calendar: str | None = None
     stamps: str | None = None  # "start" or "end" of the step, where there are no sound bounds
     remedies: Remedies = Remedies()
+    accepted: Accepted | None = None  # None where nothing can be accepted
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,6 +267,8 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
             f"{view.name}: {name} (units {units!r}) holds no dates ({error}). Give units such as "
             f"'days since 1850-01-01' {options.remedies.units}."
         ) from error
+    if steps.partial:
+        _refuse_partial(view.name, steps.partial, options.accepted)
     calendar = _data_calendar(view.values(name), stated, days)
     if calendar is None:
         calendar = "standard" if days.counts_periods else days.calendar
@@ -286,6 +282,18 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
             "decode_times=False."
         )
     return TimeAxis(steps.position, month, day, steps.spacing, calendar, tuple(notes))
+
+
+def _refuse_partial(file: str, partial: str, accepted: Accepted | None) -> None:
+    """Output has whole years, months or days, so a season's means would pass for a year's."""
+    message = (
+        f"{file}: by its time bounds, each step {partial}, but would pass for a whole one. Give "
+        "whole steps, such as all months, and take the season from the output. If the bounds are "
+        "wrong, remove them."
+    )
+    if accepted is None:
+        raise EmulatorError(message)
+    accepted.refuse_unless("partial-steps", message)
 
 
 def _names_years(values: Array, units: str) -> bool:

@@ -51,7 +51,9 @@ def read_time(source: Source, name: str, reading: Reading) -> TimeAxis:
         stamps_at_start=f"use {option('stamps', 'start')}",
         stamps_at_end=f"use {option('stamps', 'end')}",
     )
-    options = TimeOptions(reading.units.get(name), reading.calendar, reading.stamps, remedies)
+    options = TimeOptions(
+        reading.units.get(name), reading.calendar, reading.stamps, remedies, reading.accepted
+    )
     axis = decode_time(source, name, options)
     for note in axis.notes:
         reading.note(source.name, note)
