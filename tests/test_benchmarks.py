@@ -13,6 +13,7 @@ import measure
 import numpy as np
 import packing_error
 import pytest
+import sites
 import size
 import skill_days
 import skill_score
@@ -46,6 +47,7 @@ TARGETS = {  # how many each part must report
         "validate": 2,
     },
     days: {"learn": 2, "memory": 1, "write": 1},
+    sites: {"csv": 1, "netcdf": 1},
     studies: {"regions": 1, "pathways": 2},
     growth: {
         "cells": 3,

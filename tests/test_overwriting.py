@@ -249,3 +249,20 @@ def test_the_unfinished_members_of_a_store_are_marked_with_0(small, monkeypatch)
     small.write("out.zarr", run="high", seed=1, members=2, years=(2015, 2016))
     assert [path.read_bytes() for path in Path("out.zarr/finished").glob("[0-9]")] == [b"\0"] * 2
     assert xr.open_dataset("out.zarr", engine="zarr").finished.values.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("selection", [{}, {"region": (-40, 60, 20, 300), "variables": "pr"}])
+def test_a_model_too_large_to_hold_gives_the_same_from_scratch_space(
+    monthly, selection, tmp_path, monkeypatch
+):
+    asked = {"run": "high", "seed": 1, "members": 2, "years": (2015, 2017)} | selection
+    monthly.save(tmp_path / "large.h5")
+    monkeypatch.setattr("emulator.model.store.LARGEST_HELD", 0)
+    monkeypatch.setattr("emulator.model.store._Tiles.WIDTH", 7)
+    monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
+    monkeypatch.setenv("EMULATOR_SCRATCH", str(tmp_path))
+    with emulator.open(tmp_path / "large.h5") as opened:
+        xr.testing.assert_identical(opened.generate(**asked), monthly.generate(**asked))
+        opened.write(tmp_path / "out", **asked)
+    found = xr.load_dataset(tmp_path / "out/member_0001.nc").pr
+    np.testing.assert_array_equal(found, monthly.generate(**asked).pr[1])

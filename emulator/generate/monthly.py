@@ -146,8 +146,7 @@ class MonthlySource(Source):
         super().__init__(store, request)
         self._header = store.header
         self._variables = self._header.with_anchors(request.variables or [0])  # or it only draws
-        arrays = store.read("generate", self._variables, request.cells)
-        self._arrays = {name: read_only(array) for name, array in arrays.items()}
+        arrays = self._arrays = store.read_for_tiles("generate", self._variables, request.cells)
         self._marginals = [self._header.marginal(index) for index in self._variables]
         self._pivots = [self._header.error_pivot(index) for index in self._variables]
         self.draw = Noise(self._header, request, arrays["modes"])

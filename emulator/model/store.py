@@ -1,17 +1,17 @@
 """An emulator's header and arrays, wherever they are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from math import prod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
 
-from emulator.core.arrays import Array, checksum
+from emulator.core.arrays import Array, checksum, read_only
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Matrix, cells_of
-from emulator.core.scratch import ScratchSpace, cell_blocks
+from emulator.core.scratch import ScratchSpace, cell_blocks, scratch_space
 from emulator.core.threads import Pool
 from emulator.model.header import Header
 from emulator.model.layout import (
@@ -23,6 +23,8 @@ from emulator.model.layout import (
     essential_arrays,
     tiles,
 )
+
+LARGEST_HELD = 160e6  # bytes of one array, when generating from a model that is not in memory
 
 
 class Store(ABC):
@@ -43,9 +45,33 @@ class Store(ABC):
         self, operation: str, variables: Sequence[int] | None = None, cells: Array | None = None
     ) -> dict[str, Array]:
         """Return the arrays that `operation` declared."""
+        return self._read(operation, lambda name: self.take(name, variables, cells))
+
+    def read_for_tiles(
+        self, operation: str, variables: Sequence[int], cells: Array | None
+    ) -> dict[str, Array]:
+        """Return them read-only, for one who looks at a tile at a time: [variable, months, cells].
+
+        Those too large to hold wait in scratch space, so memory need not grow with the model.
+        """
+
+        def take(name: str) -> Any:
+            chosen = np.arange(self.header.grid.size) if cells is None else cells
+            if by_cell(name) and not isinstance(self, InMemory):
+                _, months, _, depth = self.header.shape(name)
+                shape = (len(variables), months, len(chosen), depth)
+                size = prod(shape) * np.dtype(ARRAYS[name].dtype).itemsize
+                if size > LARGEST_HELD:
+                    space = scratch_space(size, "Generating from this model")
+                    return _Tiles(space, shape, partial(self.take, name), variables, chosen)
+            return read_only(self.take(name, variables, cells))
+
+        return self._read(operation, take)
+
+    def _read(self, operation: str, take: Callable[[str], Array]) -> dict[str, Array]:
         names = self._in_format(arrays_read_by(operation))
         self.require(names, operation)
-        arrays = {name: self.take(name, variables, cells) for name in names}
+        arrays = {name: take(name) for name in names}
         if "spread" in arrays_read_by(operation) and "spread" not in names:
             # In a format without it, the spread never changes.
             arrays["spread"] = np.zeros((*arrays["response"].shape[:3], 2), "f4")
@@ -95,6 +121,36 @@ class Store(ABC):
             size = prod(self.header.shape(name)) * np.dtype(layout.dtype).itemsize
             sizes[layout.component] = sizes.get(layout.component, 0) + size
         return sizes
+
+
+class _Tiles:
+    """An array (variables, months, cells, ...) in scratch space, in blocks of cells."""
+
+    WIDTH = 4 * BLOCK_CELLS
+
+    def __init__(
+        self,
+        space: ScratchSpace,
+        shape: tuple[int, ...],
+        take: Callable[[Sequence[int], Array], Array],
+        variables: Sequence[int],
+        cells: Array,
+    ) -> None:
+        self.shape = shape
+        self._space = space
+        self._blocks = tiles(len(cells), self.WIDTH)
+        for position, variable in enumerate(variables):
+            for block in self._blocks:
+                space.put((position, block.start), take([variable], cells[block])[0])
+
+    def __getitem__(self, where: tuple[int, int | slice, slice]) -> Array:
+        variable, months, cells = where
+        first, stop, _ = cells.indices(self.shape[2])
+        pieces = []
+        for block in self._blocks[first // self.WIDTH : ceil(stop / self.WIDTH)]:
+            within = slice(max(first - block.start, 0), stop - block.start)
+            pieces.append(self._space.get((variable, block.start))[months, within])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-2)
 
 
 class InMemory(Store):
