@@ -241,6 +241,17 @@ def test_a_weather_has_the_whole_of_its_parts(emu):
     xr.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
+def test_days_find_an_emulator_s_variable_by_its_standard_name(run):
+    odd = run[["tas", "pr"]].rename(pr="fall")
+    odd["fall"] = odd.fall.assign_attrs(standard_name="lwe_precipitation_rate")
+    record = station(pr=SAME_AS["pr"], **EXTREMES)
+    adjusted = trained(odd).adjust(record)
+    days = adjusted.generate(
+        DRIVER, years=(1991, 2002), seed=1, weather=emulator.train_weather(record)
+    )
+    assert (days.fall == 0).mean() == pytest.approx((WET == 0).mean(), abs=0.05)
+
+
 def test_held_out_runs_are_matched_as_observations_are(run):
     emu = trained(run[["tas", "pr"]])
     same = world(range(1971, 2001), seed=2, biased=True)[["tas", "pr"]]
@@ -351,6 +362,13 @@ def test_cell_methods_reach_the_output_of_a_saved_model(frequency, expected, tmp
     emulator.train(data, frequency=frequency).save(tmp_path / "model.h5")
     emu = emulator.load(tmp_path / "model.h5")
     assert emu.generate(next(iter(emu.runs.values())), seed=1).rx1day.cell_methods == expected
+
+
+def test_a_maximum_that_is_not_emulated_gives_no_global_mean_either():
+    data = with_rain(units="mm/month")
+    data.tas.attrs["cell_methods"] = "time: maximum"
+    with pytest.raises(EmulatorError, match="no one air temperature"):
+        emulator.train(data, variables="pr")
 
 
 def test_monthly_totals_are_never_averaged_as_bare_amounts():

@@ -17,7 +17,7 @@ from emulator.core.calendars import step_days
 from emulator.core.messages import EmulatorError, log
 from emulator.core.samples import Variable
 from emulator.core.threads import Pool, check_memory
-from emulator.core.units import cf_units, conversion, degrees_per_kelvin, is_difference
+from emulator.core.units import cf_units, conversion, daily_units, degrees_per_kelvin, is_difference
 from emulator.core.variables import ADDITIVE, RAIN
 from emulator.days import matching, nature
 from emulator.days.analogues import anchors_among, keys_of
@@ -25,7 +25,7 @@ from emulator.days.climate import Leaders, Tile, at_cells, driest_normal, local_
 from emulator.days.method import DayMaker, Months, Output
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import own_seed
-from emulator.generate.request import check_has_days, daily_units, day_edges, day_method
+from emulator.generate.request import check_has_days, day_edges, day_method
 from emulator.io.cf import labels
 from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
 from emulator.io.cf.time import TimeOptions, decode_time, time_signs
@@ -71,7 +71,7 @@ def fill_in(
     header = store.header
     data = _as_dataset(monthly)
     layout = _layout(data)
-    given = matching.match_roles(header, layout.names)
+    given = matching.match_roles(header, [_variable(data[name]) for name in layout.names])
     if lacking := [name for name in layout.names if name not in given.values()]:
         raise matching.lacks_variables(header, lacking, "leave them out of the Dataset")
     described = {role: _variable(data[name]) for role, name in given.items()}

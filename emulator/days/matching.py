@@ -9,13 +9,12 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.geometry import same_cells
 from emulator.core.messages import EmulatorError, counted, listing, log
-from emulator.core.samples import Variable
-from emulator.core.units import conversion, is_difference
-from emulator.core.variables import MEAN, RAIN, SNOWFALL, TEMPERATURES, Bounded, Kind, role_of
+from emulator.core.samples import Variable, claimants
+from emulator.core.units import conversion, daily_units, is_difference
+from emulator.core.variables import MEAN, RAIN, SNOWFALL, TEMPERATURES, Bounded, Kind
 from emulator.days import nature
 from emulator.days.climate import Leaders
 from emulator.days.weather import WeatherHeader
-from emulator.generate.request import daily_units
 
 
 class Change(NamedTuple):
@@ -47,13 +46,14 @@ def noting_daily_units(variable: Variable) -> str:
     return units
 
 
-def match_roles(weather: WeatherHeader, names: Sequence[str]) -> dict[str, str]:
-    """Return {role: name} for those of `names` that the weather has, by name or else by role."""
+def match_roles(weather: WeatherHeader, variables: Sequence[Variable]) -> dict[str, str]:
+    """Return {role: name} for the variables that the weather has, by name or else by role."""
+    names = [variable.name for variable in variables]
     by_name = {variable.name: role for role, variable in weather.offered.items()}
     found = {by_name[name]: name for name in names if name in by_name}
-    for name in names:
-        if name not in by_name and role_of(name) in weather.roles:
-            found.setdefault(role_of(name), name)
+    for role, (name, *_) in claimants(variables).items():
+        if name not in by_name and role in weather.roles:
+            found.setdefault(role, name)
     return dict(sorted(found.items(), key=lambda item: names.index(item[1])))
 
 

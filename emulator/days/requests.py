@@ -9,14 +9,14 @@ from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice, listing, option
 from emulator.core.samples import Variable
-from emulator.core.units import cf_units
+from emulator.core.units import cf_units, daily_units
 from emulator.days import matching
 from emulator.days.climate import Leaders
 from emulator.days.daily import weather_attrs
 from emulator.days.source import METHOD, Days
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import Call
-from emulator.generate.request import OutputField, Stage, check_has_days, daily_units
+from emulator.generate.request import OutputField, Stage, check_has_days
 from emulator.generate.selection import Content, Where, as_names, units_for
 from emulator.model.day_change import check_intensification
 from emulator.model.header import Header
@@ -33,7 +33,9 @@ def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> 
             f"or daily files, without {choice('frequency', 'annual')}."
         )
     own = {variable.name: variable for variable in header.variables}
-    given = {role: own[name] for role, name in matching.match_roles(weather, list(own)).items()}
+    given = {
+        role: own[name] for role, name in matching.match_roles(weather, header.variables).items()
+    }
     chosen = _choose(weather, given, list(own), call.variables)
     fields = _fields(weather, chosen, call.units)
     needed = {behind for role in chosen for behind in matching.roles_behind(weather, role, given)}
@@ -45,7 +47,7 @@ def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> 
     intensification = check_intensification(call.intensification)
     days = Days(store, _weather_cells(weather, header.grid, where), intensification)
 
-    with_means = matching.match_roles(weather, [one.name for one in header.stored_variables])
+    with_means = matching.match_roles(weather, header.stored_variables)
     attrs = weather_attrs(store, list(chosen), list(with_means))
 
     if intensification is not None:

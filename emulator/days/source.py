@@ -94,7 +94,7 @@ class DaySource(Source):
         # A variable that was reduced away, but kept for the sake of others, still shapes the days.
         self.variables = store.header.stored_variables
         names = [variable.name for variable in self.variables]
-        matched = matching.match_roles(header, names)
+        matched = matching.match_roles(header, self.variables)
         self.given = {role: names.index(name) for role, name in matched.items()}
         self.leaders = Leaders.among(self.given)
         kinds = {

@@ -294,7 +294,7 @@ def own_means(groups: Groups, plan: Plan, reading: Reading) -> list[Mean] | None
     if name in plan.units:
         has_more_cells = plan.cells.masks[name].sum() > plan.cells.grid.size
         return means_of_all_cells(plan, reading) if has_more_cells else None
-    means = _area_means(groups, replace(reading, variables=(name,), temperature=name))
+    means = _area_means(groups, replace(reading, variables=(name,)))
     # A lone run may be named after its files, and those of the temperature have other names.
     is_lone = len(means) == len(plan.runs) == 1
     return [

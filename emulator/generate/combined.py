@@ -12,12 +12,13 @@ import numpy as np
 
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, log, option, speaking_of, switch
+from emulator.core.units import daily_units
 from emulator.core.years import span_text
 from emulator.drivers.alignment import shared_baseline
 from emulator.drivers.reading import read_each, read_series
 from emulator.generate.call import Call
 from emulator.generate.planning import ContentPlanner, plan_parts
-from emulator.generate.request import Part, Request, daily_units
+from emulator.generate.request import Part, Request
 from emulator.generate.selection import as_names, as_units
 from emulator.io.runs.fields import describe_grid, line_up
 from emulator.model.store import Store

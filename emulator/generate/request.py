@@ -17,7 +17,6 @@ from emulator.core.calendars import step_edges
 from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
-from emulator.core.units import is_total
 from emulator.core.variables import daily_extreme
 from emulator.drivers.driver import Driver
 from emulator.model.store import Store
@@ -172,11 +171,6 @@ def recipe(request: Request) -> dict[str, str]:
 
 
 # What sets days apart: their units, their edges and the meaning of a day's value.
-
-
-def daily_units(units: str) -> str:
-    """Return the units for the days of a monthly variable: its own, unless they are totals."""
-    return "mm day-1" if is_total(units) else units
 
 
 def day_edges(years: range, calendar: str) -> tuple[Array, str]:
