@@ -11,6 +11,7 @@ from measure import GB, MB, RUN, report, report_ratio
 import emulator
 
 ABOUT_TENFOLD = 12  # the most that ten times the work may cost
+MADE_UP = ["other-scale", "regional-mean"]  # the workloads cover only land, and any driver will do
 
 
 def file_size(workload):
@@ -20,7 +21,7 @@ def file_size(workload):
 def in_memory(emu, driver=None, members=1):
     """Return the generation of some members, to be timed."""
     driver = emu.runs[RUN] if driver is None else driver
-    return partial(emu.generate, driver, members, seed=1, layout="cells")
+    return partial(emu.generate, driver, members, seed=1, layout="cells", accept=MADE_UP)
 
 
 def more_cells(bench):

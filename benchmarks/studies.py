@@ -80,8 +80,9 @@ def pathways(bench):
     }
     for name, places in selections.items():
         options = {"seed": 1, "baseline": (int(run.year[0]), int(run.year[19])), **places}
+        options["accept"] = "regional-mean"  # the workload covers only land
         many, one = bench.best(
-            lambda o=options: emu.generate(drivers, each="config", independent=True, **o),
+            lambda o=options: emu.generate(drivers, each="config", **o),
             lambda o=options: emu.generate(drivers[-1], count, **o),
             repeats=2,
         )

@@ -4,7 +4,6 @@ The runs are the Met Office's, from the package iris-sample-data (British Crown 
 Government Licence). They are regional, so North America's mean stands in for the globe's.
 """
 
-import warnings
 from pathlib import Path
 
 import iris_sample_data
@@ -16,15 +15,14 @@ import emulator
 
 NAME = "air_temperature"
 ILLINOIS = (40, -88.125)
-SMOOTHING = 50  # years, as in training
 
 
 def run(scenario):
     return xr.load_dataset(Path(iris_sample_data.path, f"{scenario}_north_america.nc"))
 
 
-warnings.filterwarnings("ignore", ".*(land or a region|land or regional mean)")
-emu = emulator.train({"A1B": run("A1B")})
+# Both runs are driven by the mean of their own area.
+emu = emulator.train({"A1B": run("A1B")}, accept="regional-mean")
 unseen = run("E1")
 area = np.cos(np.radians(unseen.latitude))
 pathway = unseen[NAME].weighted(area).mean(["latitude", "longitude"]).groupby("time.year").mean()
@@ -43,14 +41,13 @@ emulator.plot.fan(
     middle,
     place=ILLINOIS,
     members=1000,
-    smoothing=SMOOTHING,
     years=(2000, 2099),  # before these, the two runs are one
     units={NAME: "degC"},
 )
 middle.set(title="2. Emulate another, E1, and compare", ylabel="Temperature in Illinois (°C)")
 
-past = emu.generate(pathway, 200, seed=1, smoothing=SMOOTHING, years=(1961, 1990))[NAME]
-soon = emu.generate(pathway, 200, seed=1, smoothing=SMOOTHING, years=(2011, 2030))[NAME]
+past = emu.generate(pathway, 200, seed=1, years=(1961, 1990))[NAME]
+soon = emu.generate(pathway, 200, seed=1, years=(2011, 2030))[NAME]
 hot = soon > past.quantile(0.99, ["member", "time"])
 emulator.plot.field(
     100 * hot.mean(["member", "time"]),

@@ -49,6 +49,7 @@ def _everything(emu):
     some = {"members": [0, 7], "seed": 5, "region": BOX}
     residuals = emu.residuals(range(1990, 1996), **some)
     own = {"predictors": {"dust": DUST}} if "dust" in repr(emu) else {}
+    own["accept"] = "other-scale"  # the pathways are made up
     some |= own
     cropped = emu.reduce(variables="pr", region=BOX)
     coarse = emu.reduce(tolerance=0.2)

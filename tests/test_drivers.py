@@ -1,16 +1,20 @@
 """Alignment, cutting and warnings, on runs whose global mean is known."""
 
 import logging
+import re
+from functools import partial
 
 import numpy as np
 import pytest
 import xarray as xr
 from shared_data import SHARED, needs_shared
 
+from emulator.core.doubts import DOUBTS, Accepted
 from emulator.core.messages import EmulatorError, EmulatorWarning
 from emulator.core.samples import Run
+from emulator.core.smoothing import smooth
 from emulator.drivers.alignment import Scale
-from emulator.drivers.driver import prepare_driver
+from emulator.drivers.preparing import prepare_driver
 
 YEARS = np.arange(1850, 2101)
 BASELINE = (1850, 1900)
@@ -34,8 +38,9 @@ RUNS = [run("cool", 286.5 + warming(YEARS)), run("warm", 287.5 + 2 * warming(YEA
 LATE = [run("late", np.linspace(287, 292, 86), np.arange(2015, 2101))]
 
 
-def prepare(driver, runs=RUNS, **options):
-    return prepare_driver(driver, Scale(runs), **options)
+def prepare(driver, runs=RUNS, accept=None, **options):
+    scale = runs if isinstance(runs, Scale) else Scale(runs)
+    return prepare_driver(driver, scale, Accepted.from_keyword(accept), **options)
 
 
 @pytest.mark.parametrize("zero", [0, 0.07, 13, 280])
@@ -86,16 +91,57 @@ def test_anomalies_meet_the_esm_over_the_first_20_shared_years(caplog):
     [np.full(60, 0), np.full(60, 1.5), np.r_[[1.5] * 30, [2.5] * 30], np.linspace(3, 4, 60)],
     ids=["held at zero", "held", "held, then stepped", "rising from far above today"],
 )
-def test_a_level_that_default_alignment_discards_warns(values):
-    driver = pathway(values, range(2021, 2081))
-    with pytest.warns(EmulatorWarning, match=r"any other level.*--baseline.*--reference"):
-        prepare(driver)
-    np.testing.assert_allclose(prepare(driver, baseline=BASELINE).values, 287 + values)
+def test_a_level_that_default_alignment_would_discard_needs_a_baseline(values):
+    for years in (range(1850, 1910), range(2021, 2081)):
+        with pytest.raises(EmulatorError, match=r"relative to.*--baseline 1850-1900.*--reference"):
+            prepare(pathway(values, years))
+    driver = prepare(pathway(values, range(2021, 2081)), baseline=BASELINE)
+    np.testing.assert_allclose(driver.values, 287 + values)
 
 
-def test_a_scenario_that_starts_today_has_no_level_to_lose():
-    driver = prepare(pathway(np.linspace(1.1, 3, 86), range(2015, 2101)))
-    assert driver.values[-1] - driver.values[0] == pytest.approx(1.9)
+@pytest.mark.parametrize("first", [1901, 1950, 2015])
+def test_anomalies_that_start_after_1900_need_a_baseline(first):
+    late = pathway(years=range(first, 2101))
+    with pytest.raises(EmulatorError, match=f"in {first}, and nothing says what they are relative"):
+        prepare(late)
+    for options in ({"baseline": BASELINE}, {"reference": 287}):
+        assert prepare(late, **options).values[-1] == pytest.approx(290)
+
+
+def test_early_anomalies_keep_their_level_where_the_preindustrial_temperature_is_known():
+    driver = prepare(pathway(warming(YEARS) - 0.3), Scale(RUNS, preindustrial=286.9))
+    assert driver.values[0] == pytest.approx(287)  # the runs know better
+    scale = Scale(LATE, preindustrial=286)
+    driver = prepare(pathway(warming(YEARS) - 0.3), scale, years=(2050, 2100))
+    np.testing.assert_allclose(driver.values, 286 + warming(driver.years))
+
+
+@pytest.mark.parametrize("first", [1850, 1950, 2015])
+@pytest.mark.parametrize("shift", [-1, 1, -273.15 + 0.5])
+def test_absolute_values_on_another_scale_are_refused_with_a_remedy(first, shift):
+    runs = [run("only", 287 + warming(YEARS))]
+    years = range(first, 2080)
+    other = pathway(287 + shift + warming(years), years)
+    with pytest.raises(EmulatorError, match=r"another scale.*--accept other-scale") as refusal:
+        prepare(other, runs)
+    baseline = tuple(map(int, re.search(r"--baseline (\d+)-(\d+)", str(refusal.value)).groups()))
+    aligned = prepare(other, runs, baseline=baseline)
+    np.testing.assert_allclose(aligned.values, 287 + warming(years))
+    meant = prepare(other, runs, accept="other-scale", years=(2020, 2020))
+    assert meant.values[0] == pytest.approx(287 + (shift + 10) % 273.15 - 10 + warming(2020))
+
+
+@pytest.mark.parametrize("first", [1850, 2015, 2060])
+def test_other_members_and_scenarios_of_the_esm_pass_untouched(first):
+    hot = [run("hot", 287 + warming(YEARS) + 0.03 * np.maximum(YEARS - 2020, 0))]
+    years = range(first, 2101)
+    cooler = 287.15 + warming(years)
+    np.testing.assert_array_equal(prepare(pathway(cooler, years), hot).values, cooler)
+
+
+def test_a_scale_is_judged_by_the_preindustrial_temperature_too():
+    with pytest.raises(EmulatorError, match=r"287.00 K over 1850-1900, where the ESM has 286.00"):
+        prepare(pathway(287 + warming(YEARS)), Scale(LATE, preindustrial=286))
 
 
 def test_a_stored_run_is_exact_and_silent_even_if_rough(caplog):
@@ -115,10 +161,14 @@ def test_values_without_years():
             prepare(values, years=years)
 
 
-def test_variability_warns_and_smoothing_removes_it():
+def test_variability_is_smoothed_away_as_in_training():
     noisy = pathway(warming(YEARS) + NOISE * (YEARS < 1930))
-    with pytest.warns(EmulatorWarning, match=r"counted twice.*--smoothing 50 \(smoothing=50\)"):
-        prepare(noisy, baseline=BASELINE)
+    for span in (0, 30, 50):
+        found = prepare(noisy, Scale(RUNS, smoothing=span), reference=287, years=(2000, 2100))
+        np.testing.assert_allclose(found.values, 287 + smooth(list(noisy.values()), span)[150:])
+    with pytest.warns(EmulatorWarning, match=r"counted twice. Drop --smoothing 0"):
+        raw = prepare(noisy, reference=287, smoothing=0)
+    np.testing.assert_allclose(raw.values - 287, list(noisy.values()), atol=1e-12)
     whole = prepare(noisy, baseline=BASELINE, smoothing=50)
     np.testing.assert_allclose(whole.values, 287 + warming(YEARS), atol=0.07)
     assert whole.values[:51].mean() == pytest.approx(287, abs=1e-9)
@@ -127,7 +177,7 @@ def test_variability_warns_and_smoothing_removes_it():
     np.testing.assert_array_equal(part.values, whole.values[50:60])
 
 
-def test_eruptions_and_the_solar_cycle_are_not_weather():
+def test_eruptions_and_the_solar_cycle_are_not_variability():
     since = np.maximum(YEARS[:, None] - [1883, 1902, 1963, 1974, 1982, 1991], 0)
     dips = (0.2 * since * np.exp(1 - since / 1.5)).sum(1)
     values = warming(YEARS) - dips + 0.03 * np.sin(YEARS * 2 * np.pi / 11)
@@ -135,6 +185,7 @@ def test_eruptions_and_the_solar_cycle_are_not_weather():
 
 
 def test_leaving_the_trained_range_warns():
+    prepare = partial(prepare_driver, scale=Scale(RUNS), accepted=Accepted.from_keyword(DOUBTS))
     prepare({2000: 286.495, 2100: 293.505})
     with pytest.warns(EmulatorWarning, match=r"286.50 to 293.50 K.*294.00 K in 2100"):
         prepare({2000: 287, 2100: 294})
@@ -143,9 +194,15 @@ def test_leaving_the_trained_range_warns():
     prepare({2000: 287, 2100: 294}, years=range(2000, 2050))
 
 
-def test_a_regional_predictor_warns():
-    with pytest.warns(EmulatorWarning, match="not the global mean"):
-        prepare_driver(pathway(), Scale(RUNS, is_global=False), baseline=BASELINE)
+def test_a_regional_mean_takes_its_own_runs_and_nothing_global():
+    raw = 275 + 2 * warming(YEARS) + 3 * NOISE
+    scale = Scale([run("north", smooth(raw, 50))], is_global=False)
+    for own in (raw, smooth(raw, 50)):
+        np.testing.assert_array_equal(prepare(pathway(own), scale).values, smooth(raw, 50))
+    with pytest.raises(EmulatorError, match=r"not the global mean.*--accept regional-mean"):
+        prepare(pathway(), scale, baseline=BASELINE)
+    meant = prepare(pathway(), scale, "regional-mean", baseline=BASELINE, years=(2000, 2100))
+    assert meant.values[-1] == pytest.approx(278, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +211,7 @@ def test_a_regional_predictor_warns():
         (pathway(), {"runs": LATE, "baseline": BASELINE}, r"2015-2100.*--reference \(reference=\)"),
         (pathway(years=YEARS[30:]), {"baseline": BASELINE}, "1880-2100. does not cover"),
         ({2000: 287, 2100: 290}, {"baseline": BASELINE}, "does not cover"),
-        ({2200: 3, 2300: 4}, {}, "share none"),
+        ({1700: 0, 1800: 0.3}, {}, "share none"),
         ({2000: 14, 2100: 17}, {"reference": 287}, "absolute temperatures"),
         (pathway(), {"baseline": (1900, 1850)}, "in that order"),
         (pathway(), {"baseline": "1850-1900"}, "in that order"),

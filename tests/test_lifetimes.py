@@ -132,7 +132,7 @@ def test_one_emulator_serves_several_threads_and_can_be_pickled(path, annual):
 def test_a_warning_points_at_the_callers_line(annual):
     with (
         pytest.warns(emulator.EmulatorWarning) as said,
-        annual.stream(annual.runs["high"] + 5, 1, 1),
+        annual.stream(annual.runs["high"] + 5, 1, 1, accept="other-scale"),
     ):
         pass
     assert [warning.filename for warning in said] == [__file__]

@@ -103,9 +103,9 @@ def test_one_scenario_gets_no_lag_and_says_why(tmp_path):
     facts = json.loads(run("info --json", tmp_path / "model.h5"))
     assert facts["terms"] == ["warming", "warming squared"]
     assert "lag: left out" in facts["reasons"][0]
-    emu.forced(driver("levelling"))  # no warning: it does not fall
+    emu.forced(driver("levelling"), accept="other-scale")  # no warning: it does not fall
     with pytest.warns(EmulatorWarning, match=r"falls 1\.\d+ K below its peak"):
-        emu.generate(driver("overshoot"), seed=1)
+        emu.generate(driver("overshoot"), seed=1, accept="other-scale")
 
 
 def test_a_window_and_a_late_start_remember_the_past(lagging):
@@ -165,9 +165,9 @@ def test_a_missing_or_short_predictor_is_refused(dusty, given, message):
         dusty.generate(driver("overshoot"), seed=1, predictors=given)
 
 
-def test_a_predictor_in_other_units_draws_a_warning(dusty):
+def test_a_predictor_unlike_those_in_training_draws_a_warning(dusty):
     with pytest.warns(EmulatorWarning, match="dust is unlike anything.*units"):
-        dusty.forced(driver("rising"), predictors={"dust": 1000 * dust("rising")})
+        dusty.forced(driver("rising"), predictors={"dust": 10 * dust("rising")})
 
 
 @pytest.mark.parametrize("useless", [lambda name: 3.0, lambda name: -2 * driver(name).drop_attrs()])

@@ -111,10 +111,10 @@ def test_drivers_share_their_weather():
     emu = climate().train(response="quadratic", spread="fixed")
     expected = generate(emu, uncertainty=False)
     other = series(np.linspace(BASE + 3.9, DRIVER.values[-1], 200), first_year=1885)
-    found = generate(emu, driver=other, uncertainty=False)
+    found = generate(emu, driver=other, uncertainty=False, accept="other-scale")
     assert found.sel(time="2084").equals(expected.sel(time="2084"))  # where the two meet
     weather = [
-        (fields.tas - emu.forced(driver).tas).sel(time=expected.time)
+        (fields.tas - emu.forced(driver, accept="other-scale").tas).sel(time=expected.time)
         for fields, driver in ((found, other), (expected, DRIVER))
     ]
     xr.testing.assert_allclose(*weather, rtol=0, atol=1e-4)

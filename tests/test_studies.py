@@ -107,7 +107,7 @@ def test_a_model_is_told_its_preindustrial_temperature_once_and_keeps_it(plain):
     )
     with pytest.raises(EmulatorError, match=r"add 273\.15"):
         emulator.train("absent", preindustrial=13.8)
-    with pytest.warns(EmulatorWarning, match="not an observed one"):
+    with pytest.raises(EmulatorError, match="not an observed one"):
         plain.with_preindustrial(288)
 
 
@@ -181,17 +181,22 @@ def test_own_seeds_never_change():
 
 def test_a_note_about_many_pathways_is_given_once(plain, caplog):
     with caplog.at_level(logging.WARNING), pytest.warns(EmulatorWarning) as warnings:
-        plain.forced(pathways(5, 6, 7, 2) + 0.01 * np.arange(4)[:, None], each="run_id")
+        plain.forced(
+            pathways(5, 6, 7, 2) + 0.01 * np.arange(4)[:, None],
+            each="run_id",
+            baseline=(1850, 1900),
+            reference=BASE,
+        )
     (warning,) = warnings
     assert "(run_id=0) leaves the trained range" in str(warning.message)
     assert "2 more of the pathways" in str(warning.message)
     assert warning.filename == __file__
-    assert caplog.text.count("With no baseline") == 1
+    assert caplog.text.count("already relative") == 1
 
 
 def test_labels_keep_their_spelling_and_step_aside_for_the_outputs_own(plain):
     driver = pathways(1, 2, key="member", labels=["007", "8"])
-    found = plain.generate(driver, 3, 1, each="member", independent=True, layout="mean")
+    found = plain.generate(driver, 3, 1, each="member", baseline=BASELINE, layout="mean")
     assert found.tas.dims == ("pathway_member", "member", "time")
     assert found.pathway_member.values.tolist() == ["007", "8"]
 
@@ -199,9 +204,10 @@ def test_labels_keep_their_spelling_and_step_aside_for_the_outputs_own(plain):
 def test_pathways_over_other_years_need_common_ones(plain):
     driver = pathways(1, 2)
     driver[1, -5:] = np.nan
+    options = {"each": "run_id", "baseline": BASELINE}
     with pytest.raises(EmulatorError, match=r"2005-2044.*2005-2039.*years="):
-        plain.forced(driver, each="run_id")
-    assert plain.forced(driver, each="run_id", years=(2020, 2039)).sizes["time"] == 20
+        plain.forced(driver, **options)
+    assert plain.forced(driver, years=(2020, 2039), **options).sizes["time"] == 20
 
 
 def test_unlike_models_share_the_axes_units_and_warming(plain, unlike):
@@ -268,7 +274,7 @@ def test_lazy_streamed_and_written_parts_equal_the_dataset(plain, unlike):
     both = emulator.combine({"a": plain, "b/c": unlike})
     options = {
         "each": "run_id",
-        "independent": True,
+        "baseline": BASELINE,
         "years": (2020, 2024),
         "members": 2,
         "seed": 1,
@@ -335,8 +341,8 @@ def test_a_sweep_knows_the_outputs_of_levels_and_models():
 def test_the_command_gives_each_pathway_its_own_variability(plain):
     plain.save("model.h5")
     pathways(1, 2).rename("tas").to_netcdf("many.nc")
-    line = "generate model.h5 --driver many.nc --each run_id --layout mean --seed 1 -o"
-    assert "Warning" not in run(line, "own.nc")
+    line = "generate model.h5 --driver many.nc --each run_id --layout mean --seed 1"
+    assert "Warning" not in run(line, "--baseline", "2005-2014", "-o", "own.nc")
     options = {"seed": 1, "each": "run_id", "independent": True, "layout": "mean"}
-    expected = plain.generate("many.nc", **options).pr.sel(run_id=1)
+    expected = plain.generate("many.nc", baseline=BASELINE, **options).pr.sel(run_id=1)
     np.testing.assert_array_equal(xr.load_dataset("own/run_id=1.nc").pr, expected)

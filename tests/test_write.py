@@ -18,7 +18,7 @@ from emulator import EmulatorError
 from emulator.generate import source as walks
 from emulator.generate.writers.frame import Chunking
 
-PATHWAY = "year,tas\n2015,288\n2016,288.1\n"
+PATHWAY = "year,tas\n2015,287.1\n2016,287.3\n"
 
 
 @pytest.fixture(scope="module")

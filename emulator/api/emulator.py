@@ -36,7 +36,7 @@ from emulator.model.layout import arrays_read_by
 from emulator.model.reading import TrainingReadingOptions
 from emulator.model.settings import Settings
 from emulator.model.store import InMemory, Store
-from emulator.model.training import told, train_store
+from emulator.model.training import train_store, with_preindustrial
 
 # --- From the keywords `variables` and `region` to the part of an emulator that they name.
 
@@ -189,7 +189,7 @@ class Emulator(Generating):
 
         A model trained on scenarios alone counts warming levels and that baseline from it.
         """
-        return Emulator(told(self._store, kelvin))
+        return Emulator(with_preindustrial(self._store, kelvin))
 
     def save(
         self, path: str | PathLike[str], keep_training_data: bool = False, overwrite: bool = False

@@ -1,9 +1,10 @@
 """Put a pathway on the temperature scale of the ESM that was emulated.
 
 The emulator was fitted on the ESM's absolute global mean, in which ESMs differ by a degree or two,
-while a pathway usually holds anomalies. Aligning adds one number to the whole pathway. It comes
-from a baseline period, a reference temperature or both, or else from the first years that the
-pathway shares with the training runs.
+while a pathway usually holds anomalies. Aligning adds one number to the whole pathway, and a wrong
+one shifts every result. It comes from a baseline period, a reference temperature or both. Without
+either, a pathway is taken only where its level is beyond doubt: absolute temperatures must agree
+with the ESM's, and anomalies must reach back to pre-industrial times.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.doubts import Accepted
+from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.samples import Run
 from emulator.core.years import Years, covers, cut, span_text, year_range
 from emulator.drivers.series import KELVIN_RANGE, Series
@@ -26,8 +28,18 @@ ALIGNED_YEARS = 20
 LARGEST_LEVEL = 20.0  # K. More than this is an absolute temperature, given by mistake.
 SAME_RUN = 1e-3  # K: a pathway this near to a training run in every year is that run
 HELD = 0.1  # K: a driver that varies less than this is held at one level
-NEAR_ZERO = 0.5  # K: a pathway that starts from its own zero has no level to lose
-OBSERVED_WARMING = 2.0  # K: a pathway that starts above this does not start from today's climate
+NEAR_ZERO = 0.5  # K: anomalies that start above this do not start from a pre-industrial climate
+
+# How far one run of an ESM may lie from the others. Members of large ensembles differ by up to
+# 0.15 K over 1850-1900, and by 0.2 K over a decade. Scenarios lie up to 5 K apart by 2100.
+EARLY_SLACK = 0.2  # K, over the pre-industrial years
+SLACK = 0.3  # K, over COMPARED_YEARS
+CONTROL_SLACK = 0.5  # K, between one year of a run and the mean of a control run
+COMPARED_YEARS = 10
+SCENARIOS_PART = 2025
+PARTING = 0.07  # K a year
+FASTEST = 0.15  # K a year, over a decade
+MOST_WARMING = 2.5  # K, in any ESM by the time its scenarios part
 
 BASELINE = option("baseline")
 REFERENCE = f"{option('reference')}, the ESM's absolute temperature in K at zero anomaly"
@@ -49,6 +61,7 @@ class Scale:
     runs: Sequence[Run]
     preindustrial: float | None = None  # K, if the model was told it
     is_global: bool = True  # False if the runs' means are over land or a region only
+    smoothing: int = 50  # years, over which those means were smoothed
 
     @cached_property
     def means(self) -> dict[int, float]:
@@ -91,6 +104,26 @@ class Scale:
         kelvin = float(np.mean([self.means[year] for year in baseline]))
         return kelvin, f"the ESM's mean over {span_text(baseline)}, {kelvin:.3f} K"
 
+    def extremes(self, years: list[int]) -> tuple[float, float]:
+        """Return the lowest and highest of the runs in each of these years, averaged over them."""
+        by_run = np.full((len(self.runs), len(years)), np.nan)
+        for means, run in zip(by_run, self.runs, strict=True):
+            means[np.isin(years, run.years)] = run.global_mean[np.isin(run.years, years)]
+        return float(np.nanmin(by_run, 0).mean()), float(np.nanmax(by_run, 0).mean())
+
+    def check_preindustrial(self, kelvin: float) -> None:
+        """Refuse an observed temperature, or another ESM's, which would shift every level."""
+        first = min(self.means)
+        warming = self.means[first] - kelvin
+        most = CONTROL_SLACK if first in PREINDUSTRIAL else MOST_WARMING
+        if first <= SCENARIOS_PART and not -CONTROL_SLACK <= warming <= most:
+            raise EmulatorError(
+                f"The training runs start at {self.means[first]:.2f} K in {first}, so a "
+                f"pre-industrial {kelvin:.2f} K makes that year's warming {warming:.2f} K. Give "
+                "this ESM's own global mean, and not an observed one. To count warming from any "
+                f"other temperature, give {option('reference')} when you generate."
+            )
+
     def runs_like(self, pathway: Series) -> list[str]:
         """Name the training runs that have these very values in the pathway's years."""
         names = []
@@ -104,7 +137,11 @@ class Scale:
 
 
 def align(
-    pathway: Series, scale: Scale, baseline: range | None, reference: float | None
+    pathway: Series,
+    scale: Scale,
+    baseline: range | None,
+    reference: float | None,
+    accepted: Accepted,
 ) -> Alignment:
     """Find the number that puts a whole pathway on the ESM's scale."""
     if baseline is not None:
@@ -112,8 +149,9 @@ def align(
     if reference is not None:
         return _by_reference(pathway, check_kelvin(reference, REFERENCE))
     if pathway.absolute:
+        _refuse_another_scale(pathway, scale, accepted)
         return Alignment(0.0, "The driver's absolute temperatures were used as they are.")
-    return _by_first_shared_years(pathway, scale)
+    return _by_first_years(pathway, scale)
 
 
 def check_kelvin(value: object, meaning: str) -> float:
@@ -145,8 +183,8 @@ def check_levels(warming: Any) -> list[float]:
 def _by_reference(pathway: Series, reference: float) -> Alignment:
     if pathway.absolute:
         raise EmulatorError(
-            f"{pathway.source} holds absolute temperatures, but --reference (reference=) is for "
-            "anomalies. Drop it, or add the --baseline (baseline=) that it stands for."
+            f"{pathway.source} holds absolute temperatures, but {option('reference')} is for "
+            f"anomalies. Drop it, or add the {BASELINE} that it stands for."
         )
     sentence = f"The driver's anomalies were added to the reference, {reference:.3f} K."
     return Alignment(reference, sentence)
@@ -169,23 +207,68 @@ def _by_baseline(pathway: Series, baseline: range, level: float, target: str) ->
     )
 
 
-def _by_first_shared_years(pathway: Series, scale: Scale) -> Alignment:
-    esm = scale.means
-    shared = [year for year in pathway.span if year in esm][:ALIGNED_YEARS]
-    if not shared:
+def _by_first_years(pathway: Series, scale: Scale) -> Alignment:
+    """Align anomalies whose zero is not stated, if they start before the world had warmed."""
+    span = pathway.span
+    start = float(pathway.values[:ALIGNED_YEARS].mean())
+    if span.start >= PREINDUSTRIAL.stop or start > NEAR_ZERO or np.ptp(pathway.values) < HELD:
         raise EmulatorError(
-            f"{pathway.source} holds anomalies for {span_text(pathway.span)}, and the training "
-            f"runs ({min(esm)}-{max(esm)}) share none of those years. Give its --baseline "
-            f"(baseline=), or {REFERENCE}."
+            f"{pathway.source} holds anomalies that start at {pathway.values[0]:.2f} K in "
+            f"{span.start}, and nothing says what they are relative to. For warming since "
+            f"1850-1900, give {option('baseline', '1850-1900', '(1850, 1900)')}. Or give other "
+            f"years, or {REFERENCE}."
         )
-    anomalies = pathway.values[np.array(shared) - pathway.span.start]
-    warn_if_flattened(pathway.source, pathway.values, anomalies)
-    offset = float(np.mean(np.array([esm[year] for year in shared]) - anomalies))
+    shared = [year for year in span if year in scale.means][:ALIGNED_YEARS]
+    runs_start_late = min(scale.means) >= PREINDUSTRIAL.stop
+    if runs_start_late and scale.preindustrial is not None and span.stop > PREINDUSTRIAL.start:
+        shared = [year for year in span if year in PREINDUSTRIAL]
+        esm = np.array([scale.preindustrial])
+    elif shared:
+        esm = np.array([scale.means[year] for year in shared])
+    else:
+        raise EmulatorError(
+            f"{pathway.source} holds anomalies for {span_text(span)}, and the training runs "
+            f"({span_text(list(scale.means))}) share none of those years. Give its {BASELINE}, "
+            f"or {REFERENCE}."
+        )
+    offset = float(np.mean(esm - pathway.values[np.array(shared) - span.start]))
     sentence = (
         "With no baseline or reference, the driver was aligned to the ESM over "
         f"{span_text(shared)}, the first years that they share: zero anomaly is {offset:.3f} K."
     )
     return Alignment(offset, sentence, assumed=True)
+
+
+def _refuse_another_scale(pathway: Series, scale: Scale, accepted: Accepted) -> None:
+    """Compare absolute temperatures with the ESM's in the earliest years, where scenarios agree."""
+    if _is_idealised(pathway.values) or scale.runs_like(pathway):
+        return
+    shared = [year for year in pathway.span if year in scale.means]
+    early = [year for year in pathway.span if year in PREINDUSTRIAL]
+    if early and scale.preindustrial is not None and not scale.means.keys() >= set(early):
+        years, low, high = early, scale.preindustrial, scale.preindustrial
+    elif shared:
+        years = [year for year in shared if year in PREINDUSTRIAL]
+        years = years if len(years) >= COMPARED_YEARS else shared[:COMPARED_YEARS]
+        low, high = scale.extremes(years)
+    else:
+        return
+    own = float(pathway.values[np.array(years) - pathway.span.start].mean())
+    slack = EARLY_SLACK if len(years) > ALIGNED_YEARS else SLACK
+    slack += PARTING * max(0, years[-1] - SCENARIOS_PART)
+    if not low - slack <= own <= high + slack:
+        accepted.refuse_unless(
+            "other-scale",
+            f"{pathway.source} has {own:.2f} K over {span_text(years)}, where the ESM has "
+            f"{np.clip(own, low, high):.2f} K, so it seems to be on another scale. Align it with "
+            f"{option('baseline', span_text(years), str((years[0], years[-1])))}.",
+        )
+
+
+def _is_idealised(values: Array) -> bool:
+    """A steady climate, or a ramp that is steeper than any scenario, belongs to no date."""
+    start = values[:COMPARED_YEARS]
+    return bool(np.ptp(values) < HELD or abs(start[-1] - start[0]) > FASTEST * (len(start) - 1))
 
 
 def shared_baseline(
@@ -202,31 +285,13 @@ def shared_baseline(
         if np.ptp(series.values) < HELD:
             raise EmulatorError(
                 f"{series.source} is held at one absolute temperature, which is a different "
-                "warming in each ESM. Ask for a warming level: --warming (`at_warming`)."
+                f"warming in each ESM. Ask for a warming level: {option('warming')}."
             )
     if not shared:
         raise EmulatorError(
             "The driver holds absolute temperatures, and shares no year with all the models, so "
-            "it cannot be aligned to each. Give anomalies, with their --baseline (baseline=)."
+            f"it cannot be aligned to each. Give anomalies, with their {BASELINE}."
         )
     first = min(shared)
     count = len(list(takewhile(shared.__contains__, range(first, first + ALIGNED_YEARS))))
     return range(first, first + count)
-
-
-def warn_if_flattened(source: str, anomalies: Array, aligned: Array) -> None:
-    """Warn if default alignment throws away a level of warming that the user seems to mean.
-
-    That alignment keeps only the changes of a driver. `anomalies` is the whole driver, and
-    `aligned` is its values in the years where it is made to meet the ESM. Both are in K.
-    """
-    level = float(aligned.mean())
-    always_held = np.ptp(anomalies) < HELD
-    starts_held = np.ptp(aligned) < HELD and abs(level) > NEAR_ZERO
-    if always_held or starts_held or abs(level) > OBSERVED_WARMING:
-        warn(
-            f"{source} starts at an anomaly of {level:.2f} K, but with no baseline or reference "
-            "only its changes count: any other level would give the same climate. Say what zero "
-            "means, with --baseline 1850-1900 (baseline=(1850, 1900)) if the training runs cover "
-            "those years, or with --reference (reference=), the ESM's temperature in K at zero."
-        )

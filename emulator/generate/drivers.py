@@ -9,7 +9,8 @@ import xarray as xr
 from emulator.core.messages import EmulatorError, choice, listing, option, summarising_repeats
 from emulator.core.samples import Run
 from emulator.drivers.alignment import Scale
-from emulator.drivers.driver import Driver, prepare_driver, steady_drivers
+from emulator.drivers.driver import Driver
+from emulator.drivers.preparing import prepare_driver, steady_drivers
 from emulator.drivers.reading import read_each
 from emulator.generate.call import Call
 from emulator.generate.request import Labels
@@ -31,7 +32,7 @@ def labelled_drivers(header: Header, call: Call) -> list[tuple[Labels, Driver]]:
         for labels, driver in _temperatures(header, call):
             warn_if_overshoot(header, driver)
             names = [str(label) for label in (*labels.values(), *selected)]
-            with_own = with_driver_predictors(header, driver, call.predictors, names)
+            with_own = with_driver_predictors(header, driver, call.predictors, names, call.accepted)
             complete.append((labels, with_own))
     return complete
 
@@ -39,7 +40,7 @@ def labelled_drivers(header: Header, call: Call) -> list[tuple[Labels, Driver]]:
 def _temperatures(header: Header, call: Call) -> list[tuple[Labels, Driver]]:
     if sum(choice is not None for choice in (call.driver, call.run, call.warming)) > 1:
         raise EmulatorError(f"Give only one of a driver, {option('run')} and {option('warming')}.")
-    scale = Scale(header.runs, header.preindustrial, header.true_global_mean)
+    scale = _scale_of(header)
     aligning: dict[str, Any] = {
         "years": call.years,
         "baseline": call.baseline,
@@ -47,18 +48,24 @@ def _temperatures(header: Header, call: Call) -> list[tuple[Labels, Driver]]:
     }
     if call.warming is not None:
         _refuse(call.stated(*READING), "warming levels have none")
-        levels = steady_drivers(call.warming, scale, **aligning)
+        levels = steady_drivers(call.warming, scale, call.accepted, **aligning)
         return [({"warming": level}, driver) for level, driver in levels.items()]
 
     source = call.driver if call.run is None else _training_run(header, call.run)
     _refuse_several_files(source)
     aligning |= {"smoothing": call.smoothing, "first_year": call.first_year}
     if not call.each:
-        return [({}, prepare_driver(source, scale, select=call.select, **aligning))]
+        return [({}, prepare_driver(source, scale, call.accepted, select=call.select, **aligning))]
     return [
-        ({call.each: label}, prepare_driver(series, scale, **aligning))
+        ({call.each: label}, prepare_driver(series, scale, call.accepted, **aligning))
         for label, series in read_each(source, call.each, select=call.select).items()
     ]
+
+
+def _scale_of(header: Header) -> Scale:
+    """A regional mean that was accepted in training stands for the global one from then on."""
+    is_global = header.true_global_mean or "regional-mean" in header.provenance.get("accepted", ())
+    return Scale(header.runs, header.preindustrial, is_global, header.settings.smoothing)
 
 
 def as_driver(run: Run) -> xr.DataArray:

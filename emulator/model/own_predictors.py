@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.doubts import Accepted
 from emulator.core.messages import EmulatorError, listing, log, option, warn
 from emulator.core.samples import Run, Samples, Values
 from emulator.core.smoothing import smooth
@@ -19,6 +20,7 @@ from emulator.model.predictors import DERIVED
 
 OPTION = option("predictors", "NAME=FILE")
 FAR_OUTSIDE = 0.1  # of its trained range: a predictor that is held back by more draws a warning
+OTHER_UNITS = 30  # a predictor that is this many times too large or too small is refused
 OVERSHOOT = 0.25  # K below the peak. Stabilisation scenarios such as ssp126 fall less by 2100.
 OVERSHOOT_SMOOTHING = 30  # years, so that an eruption is no overshoot
 
@@ -30,21 +32,25 @@ def with_run_predictors(
     given = _by_name(predictors)
     if reserved := set(given) & {*DERIVED, "warming", "warming squared"}:
         raise EmulatorError(f"The emulator has its own term {listing(reserved)}. Rename yours.")
+    all_labels = [*(run.name for run in samples.runs), *samples.scenarios]
     runs = []
     for run, scenario in zip(samples.runs, samples.scenarios, strict=True):
         years = range(run.years[0], run.years[-1] + 1)
+        labels = [run.name, scenario]
         own = {
-            name: _Predictor(name, source, [run.name, scenario], f"the run {run.name}").during(
-                years
-            )
-            for name, source in given.items()
+            name: _Predictor(name, given, labels, f"the run {run.name}", all_labels).during(years)
+            for name in given
         }
         runs.append(replace(run, predictors=own))
     return replace(samples, runs=tuple(runs))
 
 
 def with_driver_predictors(
-    header: Header, driver: Driver, predictors: Mapping[str, Any] | None, labels: Sequence[str]
+    header: Header,
+    driver: Driver,
+    predictors: Mapping[str, Any] | None,
+    labels: Sequence[str],
+    accepted: Accepted,
 ) -> Driver:
     """Give a driver the predictors that the model needs. `labels` choose among several series."""
     given = _by_name(predictors)
@@ -62,7 +68,7 @@ def with_driver_predictors(
             f"The emulator was trained with the predictor {listing(missing)}, so {driver.source} "
             f"needs it too. Give it with {OPTION}, as a series or as one number for all years."
         )
-    series = {name: _Predictor(name, given[name], labels, driver.source) for name in needed}
+    series = {name: _Predictor(name, given, labels, driver.source) for name in needed}
     complete = replace(
         driver,
         predictors={name: one.during(driver.years) for name, one in series.items()},
@@ -70,6 +76,7 @@ def with_driver_predictors(
     )
     if driver.past is None:
         _check_steady(complete)
+    _refuse_other_units(header.runs, complete, accepted)
     _warn_if_held_back(header, complete)
     return complete
 
@@ -111,13 +118,23 @@ def _of_training_run(runs: Sequence[Run], driver: Driver) -> dict[str, Any]:
 class _Predictor:
     """One predictor for one run or driver: a series by year, or a constant."""
 
-    def __init__(self, name: str, source: Any, labels: Sequence[str], user: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        given: Mapping[str, Any],
+        labels: Sequence[str],
+        user: str,
+        all_labels: Sequence[str] = (),
+    ) -> None:
+        """`labels` are those of the `user`, and `all_labels` those of every run."""
         self._name = name
         self._user = user
-        source = self._own(source, labels)
+        source = self._own(given[name], labels)
         self._constant = float(source) if isinstance(source, Real) else None
         if self._constant is None:
-            self._read = read_values(source, names=[name, *labels])
+            is_paired_by_hand = source is not given[name]
+            others = [*given, *(() if is_paired_by_hand else all_labels)]
+            self._read = read_values(source, names=[name, *labels], others=others)
             for note in self._read.notes:
                 log.warning(note)
         elif not np.isfinite(self._constant):
@@ -163,6 +180,21 @@ def _check_steady(driver: Driver) -> None:
             raise EmulatorError(
                 f"The predictor {name} changes from year to year, but {driver.source} belongs to "
                 f"no date. Give it as one number: {option('predictors', f'{name}=NUMBER')}."
+            )
+
+
+def _refuse_other_units(runs: Sequence[Run], driver: Driver, accepted: Accepted) -> None:
+    """A predictor in other units would be held at the edge of its trained range in every year."""
+    for name, values in driver.predictors.items():
+        trained = np.concatenate([run.predictors[name] for run in runs])
+        size = np.abs(values).max()
+        sizes = np.abs(trained)
+        if size > OTHER_UNITS * sizes.max() or 0 < OTHER_UNITS * size < sizes.min():
+            accepted.refuse_unless(
+                "other-scale",
+                f"Under {driver.source}, the predictor {name} has values from {values.min():g} to "
+                f"{values.max():g}, but in training it had {trained.min():g} to {trained.max():g}. "
+                "Give it in the same units.",
             )
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from emulator.core.cluster import ClusterWorkers, ThreadWorkers, Workers, connect
-from emulator.core.messages import byte_size, log, warn
+from emulator.core.messages import byte_size, log
 from emulator.core.scratch import fits_in_memory
 from emulator.core.threads import Pool, thread_limit
-from emulator.drivers.alignment import PREINDUSTRIAL, Scale, check_kelvin
+from emulator.drivers.alignment import Scale, check_kelvin
 from emulator.model import file as model_file
 from emulator.model.file import in_newest_format
 from emulator.model.fitting import fit_blocks
@@ -18,45 +18,6 @@ from emulator.model.own_predictors import with_run_predictors
 from emulator.model.reading import describe, read_for_training
 from emulator.model.settings import Settings, checked
 from emulator.model.store import InMemory, InScratch, Store
-
-# --- Tell a model the pre-industrial temperature of its ESM, from which warming is counted.
-
-SLACK = 0.3  # K, by which early decades of one ESM may differ from each other
-MOST_WARMING = 2.5  # K, in any ESM by the time its scenarios begin
-SCENARIOS_BEGIN = 2025  # at the latest
-
-
-def told(store: Store, kelvin: float) -> InMemory:
-    """Return the same model with that temperature, in the newest format, which can hold it."""
-    newest = in_newest_format(store)
-    return InMemory(told_header(newest.header, kelvin), newest.arrays)
-
-
-def check_preindustrial(kelvin: object) -> float:
-    return check_kelvin(kelvin, "the ESM's pre-industrial global mean temperature in K")
-
-
-def told_header(header: Header, kelvin: float) -> Header:
-    kelvin = check_preindustrial(kelvin)
-    _warn_if_unlike_the_runs(header, kelvin)
-    return replace(header, preindustrial=kelvin)
-
-
-def _warn_if_unlike_the_runs(header: Header, kelvin: float) -> None:
-    """An observed temperature, or another ESM's, would shift every warming level."""
-    means = Scale(header.runs).means
-    first = min(means)
-    warming = means[first] - kelvin
-    most = SLACK if first in PREINDUSTRIAL else MOST_WARMING
-    if first <= SCENARIOS_BEGIN and not -SLACK <= warming <= most:
-        warn(
-            f"The training runs start at {means[first]:.2f} K in {first}, so a pre-industrial "
-            f"{kelvin:.2f} K makes that year's warming {warming:.2f} K. Check that it is this "
-            "ESM's own global mean, and not an observed one."
-        )
-
-
-# --- From files to a fitted model: where its data lies meanwhile, and who does the work.
 
 
 def _fit(
@@ -74,7 +35,7 @@ def _fit(
     """Read and fit. The result can be read until `scratch` closes."""
     settings = checked(settings)
     if preindustrial is not None:  # before reading, so that a wrong unit wastes no time
-        check_preindustrial(preindustrial)
+        _check_unit(preindustrial)
     with Pool(threads) as pool, ExitStack() as connection:
         workers: Workers = ThreadWorkers(pool)
         if scheduler is not None:  # before reading, so that a wrong address wastes no time
@@ -84,7 +45,7 @@ def _fit(
         samples = with_run_predictors(samples, predictors)
         fitted = fit_blocks(samples, settings, model_file.NEWEST, keep_training_data, workers)
     if preindustrial is not None:
-        fitted.header = told_header(fitted.header, preindustrial)
+        fitted.header = _header_with_preindustrial(fitted.header, preindustrial)
     return fitted
 
 
@@ -109,3 +70,19 @@ def train_to_file(sources: Any, path: Path, overwrite: bool, **options: Any) -> 
     with ExitStack() as scratch, thread_limit(options["threads"]):
         fitted = _fit(sources, settings, scratch, **options)
         model_file.write(fitted, path, overwrite)
+
+
+def with_preindustrial(store: Store, kelvin: float) -> InMemory:
+    """Return the same model with the temperature from which its warming is counted."""
+    newest = in_newest_format(store)  # the oldest cannot hold it
+    return InMemory(_header_with_preindustrial(newest.header, kelvin), newest.arrays)
+
+
+def _header_with_preindustrial(header: Header, kelvin: float) -> Header:
+    kelvin = _check_unit(kelvin)
+    Scale(header.runs).check_preindustrial(kelvin)
+    return replace(header, preindustrial=kelvin)
+
+
+def _check_unit(kelvin: object) -> float:
+    return check_kelvin(kelvin, "the ESM's pre-industrial global mean temperature in K")

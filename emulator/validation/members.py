@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
+from emulator.core.doubts import DOUBTS, Accepted
 from emulator.core.messages import holding_messages
 from emulator.core.samples import Run
 from emulator.core.threads import Pool
@@ -31,8 +32,15 @@ def request_for(
         for name, values in run.predictors.items()
     }
     sampling = Sampling.checked(members, seed)
-    call = Call(as_driver(run), years=years, predictors=predictors, sampling=sampling)
     # What is said about a driver advises those who chose it, and here nobody did.
+    call = Call(
+        as_driver(run),
+        years=years,
+        smoothing=0,
+        predictors=predictors,
+        accepted=Accepted.from_keyword(DOUBTS),
+        sampling=sampling,
+    )
     with holding_messages():
         (part,) = plan_parts(store, call)
     # Variability belongs to the calendar year, and the response to the driver alone. So other
