@@ -121,8 +121,8 @@ BAD = {
     "2 records of": lambda data: xr.concat([data, data + 1], "member"),
     "lacks 11% of all.*--drop-incomplete": lambda data: with_hole(data, "tas", slice(50, 90)),
     "67% of one calendar month": lambda data: with_hole(data, "pr", slice(12, 252, 12)),
-    "lies below that of tas.*swapped": lambda data: data.rename(tas="tasmax", tasmax="tas"),
-    "cannot be negative": lambda data: data.assign(pr=data.pr.where(data.pr < 5, -99)),
+    "tas lies above tasmax.*swapped": lambda data: data.rename(tas="tasmax", tasmax="tas"),
+    "pr is -99 .*impossible": lambda data: data.assign(pr=data.pr.where(data.pr < 3, -99)),
 }
 
 

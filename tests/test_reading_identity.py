@@ -8,7 +8,7 @@ from netcdf_fixtures import anonymous, changed, make_run, matrix, noted, write
 from numpy.testing import assert_array_equal
 
 import emulator
-from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.core.messages import EmulatorError
 from emulator.model.reading import read_samples
 
 PAST = make_run("historical", years=range(1985, 2015))
@@ -85,10 +85,10 @@ def test_members_of_one_model_are_not_taken_for_several(labels):
     assert len(read_samples(along("member", labels)).runs) == 2
 
 
-def test_physics_versions_draw_a_warning():
-    with pytest.warns(EmulatorWarning, match=r"physics versions.*p1 .*p3 "):
+def test_physics_versions_are_refused():
+    with pytest.raises(EmulatorError, match=r"physics versions.*p1 .*p3 "):
         read_samples([HIGH, make_run(member="r1i1p3f1")])
-    with pytest.warns(EmulatorWarning, match="physics versions"):
+    with pytest.raises(EmulatorError, match="physics versions"):
         read_samples(along("member_id", ["r1i1p1f1", "r1i1p2f1"]))
 
 
@@ -144,27 +144,28 @@ def test_a_control_run_is_never_joined_to_its_children():
 
 
 @pytest.mark.parametrize(("bias", "start"), [(BIAS, 2015), (4, 2015), (BIAS, 1)])
-def test_runs_with_unlike_climates_draw_a_warning(bias, start):
+def test_runs_with_unlike_climates_are_refused(bias, start):
     warming = np.linspace(0, 5, 35, dtype="f4")[:, None, None]
     first, second = (make_run(name, years=range(start, start + 35)) for name in "ac")
     first = changed(first, "tas", first.tas + warming)
     read_samples([first, changed(second, "tas", second.tas + warming)])
-    with pytest.warns(EmulatorWarning, match="a_r1i1p1f1 and c_r1i1p1f1 have different climates"):
+    with pytest.raises(EmulatorError, match="a_r1i1p1f1 and c_r1i1p1f1 have different climates"):
         read_samples([first, changed(second, "tas", second.tas + warming + bias)])
 
 
-def test_scenarios_that_only_warm_differently_draw_none():
+def test_scenarios_that_only_warm_differently_pass():
     pattern = np.linspace(0.5, 3, 24).reshape(4, 6)
     warming = np.linspace(0, 1, 35)[:, None, None] * pattern
     read_samples([LOW, changed(HIGH, "tas", HIGH.tas + 10 * warming)])
 
 
 @pytest.mark.parametrize("bias", [BIAS, 5])
-def test_a_jump_where_files_were_joined_draws_a_warning(bias, tmp_path):
+def test_a_jump_where_files_were_joined_is_refused(bias, tmp_path):
     write(PAST, tmp_path / "past.nc")
     write(changed(HIGH, "tas", HIGH.tas + np.float32(bias)), tmp_path / "future.nc")
-    with pytest.warns(EmulatorWarning, match=r"ssp585_r1i1p1f1, tas jumps in 2015.*future.nc fol"):
+    with pytest.raises(EmulatorError, match=r"ssp585_r1i1p1f1, tas jumps in 2015.*future.nc fol"):
         read_samples(tmp_path)
+    assert "Accepted       unlike-runs" in repr(emulator.train(tmp_path, accept="unlike-runs"))
 
 
 def test_our_own_output_is_skipped_unless_it_is_named(tmp_path):

@@ -89,7 +89,7 @@ def test_values_a_little_past_a_bound_are_clipped(name, top):
 
 def test_values_far_past_a_bound_are_refused_with_remedies_that_work(tmp_path):
     path = write(beside_tas("clt", 100 * SHARE, "1"), tmp_path / "cloud.nc")
-    with pytest.raises(EmulatorError, match=r"cloud.nc: clt goes up to 99.*--kinds.*--units"):
+    with pytest.raises(EmulatorError, match=r"cloud.nc: clt runs from .* units .1.*--units"):
         read_samples(path)
     assert kind_of(path, units={"clt": "%"}) == Bounded(0, 100)
     assert kind_of(path, kinds={"clt": "0:100"}) == Bounded(0, 100)

@@ -1,4 +1,4 @@
-"""Impossible values do not train in silence, and ordinary untidiness is no reason to refuse."""
+"""Impossible values never train, and ordinary untidiness is no reason to refuse."""
 
 import os
 
@@ -10,7 +10,7 @@ from netcdf_fixtures import changed, make_run, matrix, noted, write
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
-from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator.core.messages import EmulatorError
 from emulator.io.netcdf import missing_bytes
 from emulator.model.reading import read_samples
 
@@ -41,10 +41,9 @@ def test_a_stray_fill_value_is_named_with_its_place_and_date(name, units, usual,
     values = usual + NOISE
     read_samples(with_variable(name, values, units))
     values[16, 2, 3] = fill
-    with pytest.warns(EmulatorWarning, match="latitude 22.5, longitude 180 in 2016-05") as caught:
+    with pytest.raises(EmulatorError, match=r"latitude 22.5, longitude 180 in 2016-05") as caught:
         read_samples(with_variable(name, values, units))
-    assert len(caught) == 1
-    assert f"{name} is {fill:g}" in str(caught[0].message)
+    assert f"{name} is {fill:g}" in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +53,7 @@ def test_a_cell_stuck_at_a_fill_value_even_within_the_range(name, units, spread,
     monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 24 * 12)
     values = 14 + spread * NOISE
     values[:, 1, 2] = fill
-    with pytest.warns(EmulatorWarning, match=f"{name} is {fill} .* all times.*-22.5, .* 120"):
+    with pytest.raises(EmulatorError, match=f"{name} is {fill} .* all times.*-22.5, .* 120"):
         read_samples(with_variable(name, values, units))
 
 
@@ -64,7 +63,10 @@ def test_a_cell_stuck_at_a_fill_value_even_within_the_range(name, units, spread,
 def test_a_step_of_zeros(name, units, usual):
     values = usual + NOISE
     values[100] = 0
-    with pytest.warns(EmulatorWarning, match=f"{name} is 0 everywhere in 2023-05"):
+    with pytest.raises(
+        EmulatorError,
+        match=f"everywhere in 2023-05.*{name} is 0 |{name} is 0 everywhere in 2023-05",
+    ):
         read_samples(with_variable(name, values, units))
 
 
@@ -79,7 +81,7 @@ def test_deserts_and_polar_nights_are_not_odd():
 def test_rain_a_thousand_times_off(factor):
     rain = MONTHS.pr.values.copy()
     rain[6::12, 2, 0] += 25 / 86_400  # a monsoon
-    with pytest.warns(EmulatorWarning, match="pr runs from .* does not fit its units"):
+    with pytest.raises(EmulatorError, match=r"pr runs from .* does not fit its units"):
         read_samples(changed(MONTHS, "pr", rain * factor))
 
 

@@ -137,7 +137,7 @@ def test_a_temperature_without_units():
 )
 def test_magnitudes_that_do_not_fit_the_units(name, values, stated, true, tmp_path):
     path = write(changed(RUN, name, values, units=stated), tmp_path / "odd.nc")
-    with pytest.warns(EmulatorWarning, match=rf"odd.nc: {name} .*--units {name}="):
+    with pytest.raises(EmulatorError, match=rf"odd.nc: {name} .*--units {name}="):
         read_samples(path)
     samples = read_samples(path, units={name: true})
     assert {variable.name: variable.units for variable in samples.variables}[name] == true
@@ -146,9 +146,9 @@ def test_magnitudes_that_do_not_fit_the_units(name, values, stated, true, tmp_pa
 def test_negative_rain(tmp_path):
     samples = read_samples(changed(RUN, "pr", np.where(RUN.pr == 0, -1e-12, RUN.pr)))
     assert_array_equal(samples.values, matrix(RUN))
-    assert noted(samples, "tiny negative")
+    assert noted(samples, "slightly negative")
     path = write(changed(RUN, "pr", RUN.pr - 1e-5), tmp_path / "net.nc")
-    with pytest.raises(EmulatorError, match=r"net.nc: pr goes down.*--kinds pr=additive"):
+    with pytest.raises(EmulatorError, match=r"net.nc: pr .*--kinds pr=additive"):
         read_samples(path)
     assert read_samples(path, kinds={"pr": "additive"}).values.min() == np.float32(-1e-5)
 
@@ -208,6 +208,6 @@ def test_wrong_options_are_refused(options, message):
         read_samples(RUN, **options)
 
 
-def test_anomalies_in_celsius_draw_a_warning():
-    with pytest.warns(EmulatorWarning, match="seems to hold anomalies"):
+def test_anomalies_in_celsius_are_refused():
+    with pytest.raises(EmulatorError, match="seems to hold anomalies"):
         read_samples(changed(RUN, "tas", RUN.tas - RUN.tas.mean("time"), units="degC"))

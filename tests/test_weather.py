@@ -12,7 +12,7 @@ from commands import refused, run
 from daily_records import assert_average_to, assert_possible, months_of, record, weather
 
 import emulator
-from emulator import EmulatorError, EmulatorWarning
+from emulator import EmulatorError
 from emulator.days import weather as weather_model
 
 DATA = Path(__file__).with_name("data")
@@ -143,11 +143,6 @@ def test_values_a_little_past_a_limit_are_clipped_with_a_note(monthly, caplog):
     assert "tasmin: 6 of its values (0.027%) lay on the wrong side of the mean" in caplog.text
 
 
-def test_an_undeclared_fill_value_draws_a_warning():
-    with pytest.warns(EmulatorWarning, match="tas is -9999 K at latitude -30"):
-        emulator.train_weather(with_value("tas", -9999)[["tas"]])
-
-
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
@@ -156,7 +151,7 @@ def test_an_undeclared_fill_value_draws_a_warning():
         (record, {"years": (1985, 2000)}, "whole years 1991-2000"),
         (lambda: months_of(record()[["tas"]]), {}, "Give daily files"),
         (lambda: record().expand_dims(member=2), {}, "2 runs"),
-        (lambda: with_value("pr", -999), {}, "cannot be negative"),
+        (lambda: record().assign(pr=lambda days: days.pr.copy(data=-days.pr)), {}, "negative"),
         (lambda: record().rename(tasmin="tasmax", tasmax="tasmin"), {}, "swapped"),
         (lambda: record().assign(t2m=record().tas), {}, "both seem to be tas"),
         (record, {"units": {"pr": "mm/month"}}, "cannot be right for days"),

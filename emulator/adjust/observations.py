@@ -17,11 +17,12 @@ from emulator.core.messages import EmulatorError, option
 from emulator.core.samples import Variable
 from emulator.core.scratch import ScratchArray, cell_blocks, scratch_space
 from emulator.core.units import ONE_YEAR, conversion, daily_units, is_difference
+from emulator.io.runs.checks import MOST_DISORDER
 from emulator.io.runs.fields import described
 from emulator.io.runs.matching import match_observed
 from emulator.io.runs.plan import Plan, gather, plan_record, record_line
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.record import HALF, MOST_DISORDER, Record
+from emulator.io.runs.record import HALF, Record
 from emulator.io.runs.sources import list_groups
 from emulator.io.runs.timeline import ANNUAL, Timeline
 from emulator.io.runs.variables import Extent, needs_clipping
@@ -71,6 +72,8 @@ def plan_observations(
 def read_observations(
     plan: Plan, observed: list[Variable], header: Header, reading: Reading
 ) -> Observations:
+    pairs = zip(observed, plan.lines, strict=True)
+    reading = replace(reading, kinds={line.name: variable.kind for variable, line in pairs})
     with closing(Record(plan, reading, as_days=False)) as record:
         grid = record.grid
         shape = (len(plan.years), len(observed), header.months, grid.size)
@@ -78,7 +81,6 @@ def read_observations(
         values = ScratchArray(space, shape, cell_blocks(grid.size, header.months)[0].stop)
         for column, (variable, line) in enumerate(zip(observed, plan.lines, strict=True)):
             _put_means(record, line, variable, header, values, column)
-        record.reader.survey.warn_of_oddities()
         kept = record.complete(grid.index)
         for name, missing in record.missing.items():
             if (share := missing[kept].mean()) > 1e-6:

@@ -207,7 +207,11 @@ def _grid_lines(grid: Grid) -> list[str]:
 def _source_sections(provenance: Mapping[str, Any]) -> dict[str, list[str]]:
     """Say which files it was learnt from, and what was noted in reading them."""
     files = listing(provenance["files"], 4) or "none: data in memory"
-    return {"Files": [files], "Notes": provenance["notes"]}
+    return {
+        "Files": [files],
+        "Notes": provenance["notes"],
+        "Accepted": provenance.get("accepted", []),
+    }
 
 
 def _terms(header: Header) -> list[str]:

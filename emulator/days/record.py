@@ -16,11 +16,12 @@ from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, TEMPERATURES
 from emulator.core.version import __version__
 from emulator.days.scores import encode, fill_gaps
 from emulator.days.weather import Block, WeatherHeader, WeatherInScratch, WeatherStore, as_block
+from emulator.io.runs.checks import MOST_DISORDER
 from emulator.io.runs.fields import Field
 from emulator.io.runs.matching import record_roles
 from emulator.io.runs.plan import Plan, gather, plan_record, record_line
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.record import MOST_DISORDER, Record, day_numbers
+from emulator.io.runs.record import Record, day_numbers
 from emulator.io.runs.runs import one_esm
 from emulator.io.runs.sources import list_groups
 from emulator.io.runs.timeline import Timeline
@@ -38,7 +39,6 @@ def learn_weather(sources: object, years: range | None, reading: Reading) -> Wea
     plan, roles = _plan(sources, years, reading)
     with closing(Record(plan, reading, as_days=True)) as record:
         header = _header(record, roles, reading)
-        record.reader.survey.warn_of_oddities()
         return WeatherInScratch(header, _Coder(record, header, reading).blocks())
 
 
@@ -178,6 +178,8 @@ class _Coder:
                     yield from blocks
         self._note_mended_values()
         self.header.provenance["notes"] = list(self.reading.notes())
+        if used := self.reading.accepted.used:
+            self.header.provenance["accepted"] = sorted(used)
 
     def _encode(self, roles: list[str], tile: int) -> list[Block]:
         """Code one tile of variables that belong together."""

@@ -20,7 +20,7 @@ from emulator.drivers.global_mean import (
 from emulator.io.runs.matrix import as_samples, read_values
 from emulator.io.runs.plan import make_plan
 from emulator.io.runs.reading import Reading, ReadingOptions, TrainingReadingOptions, check_keywords
-from emulator.io.runs.runs import warn_of_versions
+from emulator.io.runs.runs import check_one_version
 from emulator.io.runs.sources import list_groups
 
 __all__ = [
@@ -79,7 +79,7 @@ def _read(
 ) -> Samples[Matrix]:
     groups = list_groups(sources)
     plan = make_plan(groups, reading, emulated)
-    warn_of_versions(plan.fields)
+    check_one_version(plan.fields, reading)
     if global_mean is None:
         means = own_means(groups, plan, reading)
     else:

@@ -12,6 +12,7 @@ from emulator.io.cf.grids import FileGrid, decode_grid, misplaced, without_bound
 from emulator.io.runs.fields import Field, Order, area_variable, describe_grid, line_up
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
+from emulator.io.runs.survey import Possible, impossible_text
 from emulator.io.runs.timeline import Timeline
 
 STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe
@@ -31,7 +32,7 @@ def find_cells(
 ) -> Cells:
     """Line all fields up with the first, and find where the first run starts with data."""
     order = point_orders(fields)
-    masks = {line.name: _first_mask(line, order) for line in first_run}
+    masks = {line.name: _first_mask(line, order, reading) for line in first_run}
     index = common_points(masks, reading)
     if not len(index):
         raise EmulatorError(f"No cell has data for all of {listing(masks)}. Train them separately.")
@@ -97,14 +98,19 @@ def grid_of_cells(first: Field, index: Array, sources: list[Source], reading: Re
     return replace(grid, area=area, coords=_without_holed_bounds(grid))
 
 
-def _first_mask(line: Timeline, order: dict[Grid, Order]) -> Array:
+def _first_mask(line: Timeline, order: dict[Grid, Order], reading: Reading) -> Array:
     field = line.field_at(0)
-    mask: Array = ~np.isnan(field.snapshot(line.position[0]))[order[field.grid]]
+    values = field.snapshot(line.position[0])
+    impossible = Possible.of(field, reading).excludes(field, values)
+    mask: Array = ~(np.isnan(values) | impossible)[order[field.grid]]
     if not mask.any():
-        raise EmulatorError(
-            f"{field.source.name}: {field.name} is missing everywhere at the start of "
-            f"{line.years[0]}. Cut the steps without data from the file."
+        when = f"at the start of {line.years[0]}"
+        problem = (
+            f"{field.name} is missing everywhere {when}. Cut the steps without data from the file."
         )
+        if impossible.any():
+            problem = impossible_text(field, values[impossible][0], when)
+        raise EmulatorError(f"{field.source.name}: {problem}")
     return mask
 
 

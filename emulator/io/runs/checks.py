@@ -1,25 +1,31 @@
-"""Warn of values that no climate has: fill values, empty steps, and sizes unfit for their units.
+"""The signs by which faulty values give themselves away, though each of them is possible alone.
 
-The reader shows each block of values to a `Survey`, which keeps a few numbers for each time step.
-Those are judged once all is read. Nothing here changes a value.
+Each check looks at a few numbers for every time step of one variable of one run, and yields the
+faults that it finds. It compares the values with each other, not with a climate that we expect, so
+that deserts, ice sheets, monsoons and the polar night pass.
 """
 
-import threading
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from math import prod, sqrt
+from collections.abc import Iterator
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.grid import Grid
-from emulator.core.messages import counted, listing, option, warn
-from emulator.core.samples import FEWEST_SAMPLES, Run
-from emulator.core.threads import serial_blas
-from emulator.core.units import ONE_YEAR, conversion, is_temperature, is_water_flux, possible_values
-from emulator.core.variables import ADDITIVE, AIR, RAIN
-from emulator.io.runs.fields import Field, described, grouped
+from emulator.core.messages import listing, option
+from emulator.core.units import ONE_YEAR, conversion, converts, degrees_per_kelvin, is_water_flux
+from emulator.core.variables import (
+    BY_ROLE,
+    DEW_POINT,
+    EVAPORATIVE_DEMAND,
+    HUMIDITY,
+    PER_CENT,
+    RAIN,
+    SUNLIGHT,
+    TEMPERATURES,
+    WIND,
+)
+from emulator.io.runs.fields import Field, described
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline, date_text
 from emulator.io.runs.variables import is_precipitation, quantity, role
 
@@ -28,360 +34,335 @@ _INTEGER_ENDS = [2**15 - 1, 2**15, 2**16 - 1, 2**31]
 _SIZES = [*_NINES, *_INTEGER_ENDS, 888, 8888, *10.0 ** np.arange(8, 19)]
 FILLS = np.array([*_SIZES, *np.negative(_SIZES), -9.9, -9.99], "f4")
 
-WETTEST_CLIMATE = 50.0  # mm/day
+ENOUGH_STEPS = 10
+TYPING_ERROR = 15.0  # K between a month's extreme and its next; real heat waves stay under 10
+DELUGE = 300.0  # mm between the wettest day and the next, if that is far less too
+# The least and the greatest mean of any climate, in the units of the table of variables.
+CLIMATES = {
+    RAIN: (0.0, 50.0),
+    EVAPORATIVE_DEMAND: (-1.0, 25.0),
+    HUMIDITY: (2.0, 200.0),
+    SUNLIGHT: (35.0, 450.0),
+    WIND: (0.05, 30.0),
+}
+HOTTEST_SPELL = 333.0  # K, which the air may pass in a twentieth of the steps at most
 DRIEST_CLIMATE = 0.015  # mm/day: a thousandth of a rain forest's
 DRIEST_WET_STEP = 0.02  # mm/day: even a desert has a step above this
-THINNED_CELLS = 512  # enough for a mean that only has to be roughly right
-ENOUGH_STEPS = 10
+MOST_DISORDER = 0.2  # the share of steps in which a mean temperature may pass an extreme
 DECLARE = "If it marks missing data, declare it as the variable's _FillValue."
 
 
 class Steps(NamedTuple):
-    """Some time steps of one field. All arrays are (steps,), and values in the file's units."""
+    """The steps of one variable of one run that have data. The arrays are (steps,)."""
 
-    position: Array
-    month: Array
+    line: Timeline  # whose fields are all in one unit, which is that of the values
+    day: Array  # since the month began
     least: Array
     greatest: Array
     mean: Array
-    size: Array  # the mean absolute value
+
+    @property
+    def field(self) -> Field:
+        return self.line.field_at(0)
+
+    def files(self, steps: Array | slice = slice(None)) -> str:
+        return described(self.line.fields[piece] for piece in np.unique(self.line.piece[steps]))
+
+    def date(self, step: int) -> str:
+        month = date_text(self.line.month[step], self.line.step)
+        return month if self.line.step >= MONTHLY else f"{month}-{int(self.day[step]) + 1:02d}"
+
+    def per(self, units: str) -> float:
+        """Return the factor that turns the values into these units, or 0 if none does."""
+        if not converts(self.field.units, units):
+            return 0.0
+        return float(conversion(self.field.units, units, ONE_YEAR)[0].item())
+
+    def in_kelvin(self, values: Array) -> Array:
+        scale, offset = conversion(self.field.units, "K", ONE_YEAR)
+        return np.asarray(values * scale.item() + offset)
 
 
-class _Stuck(NamedTuple):
-    cells: Array
-    values: Array
+class Fault(NamedTuple):
+    """Something that is wrong with values, unless the user vouches for them."""
+
+    fact: str  # names the file, the variable and what was found
+    remedy: str
+    # If it can only mean that data is missing: where, and the value that marks it (None: any).
+    missing: tuple[Timeline, ...] = ()
+    fill: float | None = None
 
 
-def _is_air_temperature(field: Field) -> bool:
-    known = quantity(field)
-    return bool(known and known.possible == AIR) and is_temperature(field.units)
+def faults_of(steps: Steps, lat: Array) -> Iterator[Fault]:
+    """Yield the faults of one variable, the most telling first. `lat` is that of its cells."""
+    if len(steps.mean) < ENOUGH_STEPS:
+        return
+    yield from _running_totals(steps)
+    yield from _steps_of_zeros(steps, len(lat))
+    for sign in (-1, 1):
+        yield from _fill_values(steps, sign)
+    for sign in (-1, 1):
+        yield from _typing_errors(steps, sign)
+    yield from _stuck_values(steps)
+    yield from _wrong_units(steps)
+    yield from _anomalies(steps, lat)
 
 
-def _mm_per_day(field: Field) -> float:
-    """Return the factor that turns precipitation into mm/day, or 0 for any other variable."""
-    if is_water_flux(field.units) and is_precipitation(field):
-        return float(conversion(field.units, "mm/day", ONE_YEAR)[0].item())
-    return 0.0
+def is_air_temperature(field: Field) -> bool:
+    return role(field) in TEMPERATURES and degrees_per_kelvin(field.units) > 0
 
 
-def _possible(field: Field) -> tuple[float, float]:
-    """Return the least and the greatest value that the Earth allows, in the file's units."""
-    known = quantity(field)
-    least, greatest = possible_values(known, field.units)
-    if is_precipitation(field):  # records for longer spells fall about as the root of their length
-        return -np.inf, greatest / np.sqrt(field.time.spacing or 1)
-    # The limits of other kinds are judged where values are clipped to them.
-    return (least, greatest) if known and known.kind == ADDITIVE else (-np.inf, np.inf)
-
-
-def _fits_units(field: Field, steps: Steps) -> bool:
-    """Judge a field by its usual values, so that a stray one does not put the units in doubt."""
-    least, greatest = _possible(field)
-    if not least < np.median(steps.mean) < greatest:
-        return False
-    factor = _mm_per_day(field)
-    wettest = steps.greatest.max() * factor
-    if wettest == 0:
-        return True
-    usual = np.median(steps.mean) * factor
-    may_be_rare = role(field) != RAIN  # only a part of precipitation
-    # Deserts are as dry as this too, but not all the time.
-    is_a_thousandth = (
-        steps.mean.mean() * factor < DRIEST_CLIMATE
-        and wettest < greatest * factor / 1000
-        and not may_be_rare
-    )
-    return bool(usual < WETTEST_CLIMATE and wettest > DRIEST_WET_STEP and not is_a_thousandth)
-
-
-def _date(field: Field, month: int) -> str:
-    is_annual = (field.time.spacing or ANNUAL) > 2 * MONTHLY
-    return date_text(month, ANNUAL if is_annual else MONTHLY)
-
-
-def _wrong_units(seen: dict[Field, Steps]) -> Iterator[str]:
-    odd = [field for field, steps in seen.items() if not _fits_units(field, steps)]
-    if odd:
-        name = odd[0].name
-        least = min(seen[field].least.min() for field in odd)
-        greatest = max(seen[field].greatest.max() for field in odd)
-        mean = np.concatenate([seen[field].mean for field in odd]).mean()
-        yield (
-            f"{described(odd)}: {name} runs from {least:.4g} to {greatest:.4g} and averages about "
-            f"{mean:.3g}, which does not fit its units {odd[0].units!r}. Check the file's fill "
-            f"value, or give the true units with {option('units', f'{name}=UNITS')}."
+def _running_totals(steps: Steps) -> Iterator[Fault]:
+    """Look for amounts that only ever fall when a day, month or year begins."""
+    field, line = steps.field, steps.line
+    is_water = is_precipitation(field) or is_water_flux(field.units)
+    # Sunlight has a rhythm of its own, in which it falls just once a day if the steps are long.
+    if not (is_water or (role(field) == SUNLIGHT and line.step <= 1 / 8)) or line.step == ANNUAL:
+        return
+    change = np.diff(steps.mean)
+    noise = 1e-6 * np.abs(steps.mean).max() + 2 * field.precision
+    falls = 1 + np.flatnonzero(change < -noise)
+    phases = {"year": line.month % 12}
+    if line.step < MONTHLY:
+        phases["month"] = steps.day.astype(int)
+    if line.step <= 1 / 4:
+        phases["day"] = np.rint(steps.day / line.step).astype(int) % round(1 / line.step)
+    periods = [
+        period
+        for period, phase in phases.items()
+        if len(falls) >= ENOUGH_STEPS - 1 and np.bincount(phase[falls]).max() >= 0.98 * len(falls)
+    ]
+    rises = np.count_nonzero(change > noise)
+    # A desert with a single wet month also has all its falls in one, but it has no more rises.
+    if rises > max(2 * ENOUGH_STEPS, 1.1 * len(falls)) and (periods or not len(falls)):
+        if periods[:1] == ["year"] and rises < 3 * len(falls):
+            return
+        restart = f"starts again each {periods[-1]}" if periods else "never falls"
+        yield Fault(
+            f"{steps.files()}: {field.name} seems to be a running total, which {restart}.",
+            "Turn the accumulation into each step's own amount first, by subtracting the step "
+            "before. For a day's total, its last value will do.",
         )
 
 
-def _stray_value(seen: dict[Field, Steps], end: str) -> Iterator[str]:
-    """Look at a variable's "least" or "greatest" value, where a fill value would show."""
-    sign = 1 if end == "greatest" else -1
-    extremes = {field: sign * getattr(steps, end) for field, steps in seen.items()}
-    field = max(extremes, key=lambda field: extremes[field].max())
-    step = extremes[field].argmax()
-    value = getattr(seen[field], end)[step]
-    snapshot = field.snapshot(seen[field].position[step])
-    others = np.concatenate([snapshot, *(np.r_[s.least, s.greatest] for s in seen.values())])
-    others = others[sign * others < sign * value]
-
-    least, greatest = _possible(field)
-    is_impossible = not least <= value <= greatest and _fits_units(field, seen[field])
-    is_apart = False
-    if len(others) >= ENOUGH_STEPS and np.ptp(others) > 0:
-        gap_in_ranges = np.abs(others - value).min() / np.ptp(others)
-        is_apart = gap_in_ranges > (0.25 if np.float32(value) in FILLS else 1000)
-    if is_impossible or is_apart:
-        holders = [other for other in seen if extremes[other].max() == sign * value]
-        place = field.grid.place(int(np.nanargmin(np.abs(snapshot - value))))
-        why = "far from all its other values" if is_apart else "which is impossible"
-        yield (
-            f"{described(holders)}: {field.name} is {value:g} {field.units} at {place} in "
-            f"{_date(field, seen[field].month[step])}, {why}. {DECLARE}"
-        )
-
-
-def _steps_of_zeros(seen: dict[Field, Steps], cells: int) -> Iterator[str]:
+def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
     """Look for steps that are 0 everywhere, in a calendar month that is otherwise far from 0.
 
     A dry region may have no rain at all, but then it also has steps with very little.
     """
-    fields = [field for field, steps in seen.items() for _ in steps.month]
-    steps = Steps(*map(np.concatenate, zip(*seen.values(), strict=True)))
+    field, month = steps.field, steps.line.month % 12
     is_zero = (steps.least == 0) & (steps.greatest == 0)
     suspect = np.zeros_like(is_zero)
-    for month in np.unique(steps.month[is_zero] % 12):
-        in_month = steps.month % 12 == month
-        sizes = steps.size[in_month & ~is_zero]
+    for one in np.unique(month[is_zero]):
+        own = (month == one) & ~is_zero
+        sizes = _size(steps)[own]
         if len(sizes) >= ENOUGH_STEPS - 1:
             is_steady = sizes.mean() > 4 * sizes.std() and sizes.min() > 0.3 * sizes.mean()
-            if is_steady or (_is_air_temperature(fields[0]) and cells >= 20):
-                suspect |= in_month & is_zero
-    if suspect.any():
+            if is_steady or (is_air_temperature(field) and cells >= 20):
+                suspect |= (month == one) & is_zero
+    # At a lone station, a day or two at 0 may be a late frost or a calm.
+    if suspect.sum() > (2 if cells == 1 and steps.line.step < MONTHLY else 0):
         found = np.flatnonzero(suspect)
-        dates = dict.fromkeys(_date(fields[step], steps.month[step]) for step in found)
-        yield (
-            f"{described(fields[step] for step in found)}: {fields[0].name} is 0 everywhere in "
-            f"{listing(dates, 3)}, unlike at other times. The file may be damaged or unfinished: "
-            "fetch or write it again."
+        dates = listing(map(steps.date, found.tolist()), 3)
+        yield Fault(
+            f"{steps.files(found)}: {field.name} is 0 everywhere in {dates}, unlike at "
+            "other times.",
+            "The file may be damaged or unfinished: fetch or write it again.",
+            missing=(steps.line.only(found),),
         )
 
 
-def _at_one_fill(field: Field, values: Array) -> Array:
-    """Return the columns of values (steps, cells) that hold one usual fill value throughout."""
-    # A cell may well be 99% ice-covered, or without rain, for ever.
-    fills = FILLS[(FILLS < 0) | (FILLS > 100)]
-    fills = np.append(fills, 0) if _is_air_temperature(field) else fills
-    first = values[0].astype("f4")
-    # Few fills lie within the range of sound values, and looking for all takes longer than reading.
-    fills = fills[(fills >= first.min()) & (fills <= first.max())]
-    columns = np.flatnonzero(np.isin(first, fills))
-    is_constant: Array = (values[:, columns] == values[0, columns]).all(0)
-    return columns[is_constant]
+def _size(steps: Steps) -> Array:
+    """Return how far the values of each step lie from 0. Those of both signs must not cancel."""
+    return np.asarray(np.where(steps.least < 0, steps.greatest - steps.least, 0) + abs(steps.mean))
 
 
-def _stuck_cells(field: Field, stuck: _Stuck, grid: Grid) -> str:
-    place = grid.place(stuck.cells[0])
+def _where(steps: Steps, step: int, value: float) -> tuple[str, Array]:
+    """Say where and when a step has a value. Return all its values too."""
+    field = steps.line.field_at(step)
+    snapshot = field.snapshot(steps.line.position[step])
+    place = field.grid.place(int(np.nanargmin(np.abs(snapshot - value))))
+    files = steps.files(np.flatnonzero((steps.least == value) | (steps.greatest == value)))
     return (
-        f"{field.source.name}: {field.name} is {stuck.values[0]:g} {field.units} at all times in "
-        f"{counted(len(stuck.cells), 'cell')}, such as that at {place}. {DECLARE}"
+        f"{files}: {field.name} is {value:g} {field.units} at {place} in {steps.date(step)}",
+        snapshot,
     )
 
 
-class Survey:
-    """What the values of each field were like. Several threads may add to it."""
+def _fill_values(steps: Steps, sign: int) -> Iterator[Fault]:
+    """Look among the least (sign -1) or the greatest values, where a fill value would show."""
+    ends = steps.greatest if sign > 0 else steps.least
+    step = int(np.argmax(sign * ends))
+    value = ends[step]
+    is_fill = np.float32(value) in FILLS
 
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
-        self._steps: dict[Field, list[Steps]] = {}
-        self._stuck: dict[Field, _Stuck] = {}  # the cells that have held one fill value so far
-        self._lock = threading.Lock()
+    def lies_apart(others: Array) -> bool:
+        others = others[sign * others < sign * value]
+        if len(others) < ENOUGH_STEPS or not np.ptp(others) > 0:
+            return False
+        # A true maximum of 99.9 may well stand out from a skewed variable's other values.
+        ranges = 1000 if not is_fill else 0.25 if value < 0 or np.sum(ends == value) > 2 else 1
+        return bool(np.abs(others - value).min() > ranges * np.ptp(others))
 
-    def add(self, field: Field, position: Array, month: Array, values: Array, cells: Array) -> None:
-        """Look at values (steps, cells) in the file's units. `cells` are the grid's points."""
-        if not len(cells):
+    extremes = np.r_[steps.least, steps.greatest]
+    # A fill that every step has leaves no other ends, so only a map can show it to lie apart.
+    if lies_apart(extremes) or (is_fill and np.all(ends == value) and abs(value) > 100):
+        text, snapshot = _where(steps, step, value)
+        if lies_apart(np.r_[extremes, snapshot]):
+            missing = (steps.line,) if is_fill else ()
+            yield Fault(f"{text}, far from all its other values.", DECLARE, missing, value)
             return
-        thinned = values[:, :: 1 + len(cells) // THINNED_CELLS].astype("f8")
-        steps = Steps(
-            position, month, values.min(1), values.max(1), thinned.mean(1), np.abs(thinned).mean(1)
-        )
-        same = _at_one_fill(field, values)
-        stuck = _Stuck(cells[same], values[0, same])
-        with self._lock:
-            self._steps.setdefault(field, []).append(steps)
-            still = np.isin(stuck.cells, self._stuck.get(field, stuck).cells)
-            self._stuck[field] = _Stuck(stuck.cells[still], stuck.values[still])
-
-    def _in_order(self, field: Field) -> Steps:
-        steps = Steps(*map(np.concatenate, zip(*self._steps[field], strict=True)))
-        _, order = np.unique(steps.position, return_index=True)
-        return Steps(*(column[order] for column in steps))
-
-    def holders_of_extremes(self, name: str) -> tuple[Field, Field]:
-        """Return the fields that hold a variable's least and its greatest value."""
-        seen = {field: self._in_order(field) for field in self._fields() if field.name == name}
-        lowest = min(seen, key=lambda field: seen[field].least.min())
-        highest = max(seen, key=lambda field: seen[field].greatest.max())
-        return lowest, highest
-
-    def _fields(self) -> list[Field]:
-        """List the fields in an order that does not depend on which thread read first."""
-        return sorted(self._steps, key=lambda field: (field.name, field.source.name, field.part))
-
-    def _complaints(self, fields: list[Field]) -> Iterator[str]:
-        """Yield what is wrong with one variable in one unit, the most telling first."""
-        seen = {field: self._in_order(field) for field in fields}
-        yield from _steps_of_zeros(seen, prod(self.grid.shape))
-        for field, steps in seen.items():
-            if len(self._stuck[field].cells) and len(steps.month) >= ENOUGH_STEPS:
-                yield _stuck_cells(field, self._stuck[field], self.grid)
-        yield from _stray_value(seen, "least")
-        yield from _stray_value(seen, "greatest")
-        yield from _wrong_units(seen)
-
-    def warn_of_oddities(self) -> None:
-        """Warn once for each variable, as one fault has several symptoms."""
-        for fields in grouped(self._fields(), lambda field: (field.name, field.units)).values():
-            if complaint := next(self._complaints(fields), None):
-                warn(complaint)
+    yield from _too_common(steps, ends)
 
 
-# --- Do the runs look like those of one model? Files without labels can only be judged by their
-# data.
-#
-# Training takes all that the global mean does not explain for weather. So an offset between two
-# runs, or a jump where two files were joined, would widen every ensemble.
-
-COMMON_START = range(1850, 2021)  # in these years a model's history and scenarios are all alike
-FIRST_YEARS = 5
-EARLY_YEARS = 20
-JUMP = 3.0  # standard deviations, in the median cell; a large eruption reaches 2
-JUMP_WINDOW = 5  # years on each side
-MAD_TO_SD = 1.4826
-REMEDY = "Check that they are of one model and processed alike, or train on them separately."
-
-
-def _median_size(differences: Array, spread: Array, values: Array) -> Array:
-    """Return |differences| / spread in the median cell, of those that vary beyond round-off."""
-    varies = spread > 1e-5 * np.abs(values).max(0)
-    if not varies.any():
-        return np.zeros(differences.shape[:-1])
-    return np.asarray(np.median(np.abs(differences[..., varies]) / spread[varies], axis=-1))
-
-
-def _limit(years: int) -> float:
-    """Return the offset, in standard deviations, that neither scenarios nor chance explain."""
-    return 0.7 + 4 / sqrt(years)
-
-
-def offset_in_common_years(first: Run, second: Run, values: Array) -> float:
-    """Return how far two runs lie apart from the start, in standard deviations, or 0 if not far.
-
-    values: (samples, cells) annual means of one variable.
-    """
-    start = max(first.years[0], second.years[0])
-    years = np.arange(start, min(first.years[-1], second.years[-1], start + 2 * EARLY_YEARS) + 1)
-    if start not in COMMON_START or len(years) < FEWEST_SAMPLES:
-        return 0.0
-    ours, theirs = (values[run.samples[years - run.years[0]]] for run in (first, second))
-    differences = ours.astype("f8") - theirs
-    # Year-to-year changes show the variability without the trend. Each change of a difference is
-    # made of four values, and so has twice their standard deviation.
-    spread = np.diff(differences, axis=0).std(0) / 2
-    # Runs that only warm at different rates are apart on average, but not at the start.
-    means = np.array([differences.mean(0), differences[:FIRST_YEARS].mean(0)])
-    offset = _median_size(means, spread, ours).min()
-    return float(offset) if offset > _limit(FIRST_YEARS) else 0.0
-
-
-def offset_at_equal_warming(runs: Sequence[Run], values: Array) -> tuple[Run, Run, float]:
-    """Return the two runs that lie farthest apart once the global mean is allowed for.
-
-    The third result is their offset in standard deviations, or 0 if it is not far.
-    """
-    warming = np.concatenate([run.global_mean for run in runs])
-    terms = np.vander(warming - warming.mean(), 3)
-    pooled = values[np.concatenate([run.samples for run in runs])].astype("f8")
-    with serial_blas():  # waking its threads takes longer than a fit of three terms
-        residuals = pooled - terms @ np.linalg.lstsq(terms, pooled)[0]
-    by_run = np.split(residuals, np.cumsum([len(run.years) for run in runs])[:-1])
-    spread = np.concatenate([part - part.mean(0) for part in by_run]).std(0)
-    # A bias is there from the first years on, while the effects of a scenario build up.
-    offsets = np.array([[part.mean(0), part[:EARLY_YEARS].mean(0)] for part in by_run])
-    outlier = int(_median_size(offsets, spread, pooled).min(1).argmax())
-    distances = _median_size(offsets - offsets[outlier], spread, pooled).min(1)
-    first, second = (runs[n] for n in sorted([outlier, int(distances.argmax())]))
-    is_far = distances.max() > _limit(min(len(first.years), len(second.years)))
-    return first, second, float(distances.max()) if is_far else 0.0
-
-
-def warn_of_unlike_runs(runs: Sequence[Run], annual: dict[str, Array]) -> None:
-    """annual: {variable: (samples, cells)}, the annual means at some cells."""
-    runs = [run for run in runs if len(run.years) >= FEWEST_SAMPLES]
-    if len(runs) < 2:
+def _too_common(steps: Steps, ends: Array) -> Iterator[Fault]:
+    """Look for a usual fill value that lies among the sound ones, but is far more common."""
+    known = quantity(steps.field)
+    is_share = known is None or known.kind == PER_CENT  # which may well rest at 99%
+    greatest_real = 100 if is_share else 0
+    fills = FILLS[np.less(FILLS, 0) | np.greater(FILLS, greatest_real)]
+    fills = fills[(fills >= np.float32(ends.min())) & (fills <= np.float32(ends.max()))]
+    if not len(fills) or np.isin(ends.astype("f4"), fills).sum() < ENOUGH_STEPS:
         return
-    for name, values in annual.items():
-        pairs = [(*pair, offset_in_common_years(*pair, values)) for pair in pairwise(runs)]
-        pairs.append(offset_at_equal_warming(runs, values))
-        first, second, offset = max(pairs, key=lambda pair: pair[2])
-        if offset:
-            warn(
-                f"Runs {first.name} and {second.name} have different climates: {name} differs by "
-                f"{offset:.1f} times its variability in the median cell, which would be taken for "
-                f"weather or warming. {REMEDY}"
+    values, first, counts = np.unique(ends.astype("f4"), return_index=True, return_counts=True)
+    for place in np.flatnonzero(np.isin(values, fills) & (counts >= ENOUGH_STEPS)):
+        around = np.r_[counts[max(0, place - 12) : place], counts[place + 1 : place + 13]]
+        if len(around) >= ENOUGH_STEPS and counts[place] > 5 * max(around.max(), 2):
+            value = ends[first[place]]
+            text, _ = _where(steps, first[place], value)
+            often = (
+                f"and in {counts[place] - 1:,} other steps, far more often than any value near it"
             )
-            return
+            yield Fault(f"{text}, {often}.", DECLARE, (steps.line,), value)
 
 
-def jump_sizes(values: Array, joins: Array) -> Array:
-    """Return how far the change at each join exceeds the ordinary, as a share of the limit.
+def _typing_errors(steps: Steps, sign: int) -> Iterator[Fault]:
+    """Look for a few values beyond a wide gap: in each calendar month, or for rain in all."""
+    field, line = steps.field, steps.line
+    if role(field) in (*TEMPERATURES, DEW_POINT) and degrees_per_kelvin(field.units):
+        groups, least_gap, times = (
+            line.month % 12,
+            TYPING_ERROR * degrees_per_kelvin(field.units),
+            1.5,
+        )
+    elif is_precipitation(field) and steps.per("mm/day") and sign > 0 and line.step < ANNUAL:
+        groups, times = np.zeros_like(line.month), 3.0
+        least_gap = DELUGE / sqrt(line.step) / steps.per("mm/day")
+    else:
+        return
+    ends = steps.greatest if sign > 0 else steps.least
+    for group in np.unique(groups):
+        own = np.flatnonzero(groups == group)
+        ordered = np.sort(sign * ends[own])
+        top = ordered[-2 - len(own) // 50 :]
+        usual = ordered[len(own) // 2]
+        gaps = np.diff(top)
+        if len(own) >= ENOUGH_STEPS and np.any(
+            gaps > np.fmax(least_gap, times * (top[:-1] - usual))
+        ):
+            step = own[np.argmax(sign * ends[own])]
+            text, _ = _where(steps, step, ends[step])
+            yield Fault(
+                f"{text}, far beyond the {sign * top[gaps.argmax()]:.4g} that it otherwise "
+                "reaches.",
+                "If that is a typing error, correct it or mark it as missing.",
+            )
 
-    values: (years, cells). joins: the years, counted from 0, with which a file begins. The change
-    is that from the few years before to the few after, in the median cell.
+
+def _stuck_values(steps: Steps) -> Iterator[Fault]:
+    """Look for a spell in which nothing changes, far longer than dry seasons or polar nights."""
+    field = steps.field
+    if role(field) not in (*TEMPERATURES, *CLIMATES):
+        return
+    changes = (np.diff(steps.least) != 0) | (np.diff(steps.greatest) != 0)
+    starts = np.r_[0, 1 + np.flatnonzero(changes)]
+    lengths = np.diff(starts, append=len(steps.mean))
+    longest = lengths.argmax()
+    fewest_days = 300 if role(field) == RAIN else 28
+    if len(lengths) < 2 * ENOUGH_STEPS or lengths[longest] * steps.line.step < fewest_days:
+        return
+    if lengths[longest] >= 6 * np.partition(lengths, -5)[-5]:
+        spell = starts[longest] + np.arange(lengths[longest])
+        value = steps.greatest[spell[0]]
+        state = f"stays at {value:g}" if value == steps.least[spell[0]] else "does not change"
+        yield Fault(
+            f"{steps.files(spell)}: {field.name} {state} from {steps.date(spell[0])} to "
+            f"{steps.date(spell[-1])}, unlike at other times.",
+            "If no data was taken then, mark it as missing.",
+            missing=() if role(field) == RAIN else (steps.line.only(spell),),  # droughts are real
+        )
+
+
+def _wrong_units(steps: Steps) -> Iterator[Fault]:
+    """Look for values that are possible one by one, but make a climate that the Earth lacks."""
+    field = steps.field
+    mean = steps.mean.mean()
+    fits = True
+    if is_air_temperature(field):
+        fits = np.quantile(steps.in_kelvin(steps.mean), 0.95) < HOTTEST_SPELL
+    elif is_precipitation(field) and (factor := steps.per("mm/day")):
+        wettest = steps.greatest.max() * factor
+        # Deserts are as dry as this too, but not all the time. A part of the rain may be rare.
+        is_a_thousandth = (
+            role(field) == RAIN
+            and mean * factor < DRIEST_CLIMATE
+            and wettest < BY_ROLE[RAIN].possible[1] / sqrt(steps.line.step) / 1000
+        )
+        is_too_dry = wettest > 0 and (wettest < DRIEST_WET_STEP or is_a_thousandth)
+        fits = mean * factor < CLIMATES[RAIN][1] and not is_too_dry
+    elif role(field) in CLIMATES and (factor := steps.per(BY_ROLE[role(field)].units)):
+        least, greatest = CLIMATES[role(field)]
+        fits = least < mean * factor < greatest
+    if not fits:
+        yield Fault(
+            f"{steps.files()}: {field.name} runs from {steps.least.min():.4g} to "
+            f"{steps.greatest.max():.4g} and averages about {mean:.3g}, which does not fit its "
+            f"units {field.units!r}.",
+            f"Give the true ones with {option('units', f'{field.name}=UNITS')}.",
+        )
+
+
+def _anomalies(steps: Steps, lat: Array) -> Iterator[Fault]:
+    """Look for temperatures near 0 degrees that lack the tropics' warmth, or else any seasons."""
+    field, line = steps.field, steps.line
+    degrees = degrees_per_kelvin(field.units)
+    early = line.month < line.month[0] + 12 * ENOUGH_STEPS  # before a scenario has warmed them
+    if not is_air_temperature(field) or abs(steps.mean[early].mean()) > 4 * degrees:
+        return
+    if np.ptp(lat) > 20 and np.abs(lat).min() < 25:
+        is_odd, sign = steps.greatest[early].mean() < 15 * degrees, "is cold even in the tropics"
+    else:
+        cycle = 2 * abs(
+            np.mean((steps.mean - steps.mean.mean()) * np.exp(line.month * np.pi / 6 * 1j))
+        )
+        has_one_summer = lat.min() * lat.max() > 0 and np.abs(lat).max() > 20
+        is_odd, sign = line.step < ANNUAL and has_one_summer and cycle < degrees, "has no seasons"
+    if is_odd:
+        yield Fault(
+            f"{steps.files()}: {field.name} averages {steps.mean[early].mean():.2f} {field.units} "
+            f"and {sign}, so it seems to hold anomalies.",
+            "Add the climatology back first.",
+        )
+
+
+def disorder(lower: Steps, upper: Steps, are_extremes: bool) -> Iterator[Fault]:
+    """Compare two temperatures of one run, of which `lower` should never lie above `upper`.
+
+    A mean may pass an extreme now and then, as their days often begin at different hours.
     """
-    window = int(np.clip(len(values) // 10, 1, JUMP_WINDOW))
-    means = np.lib.stride_tricks.sliding_window_view(values, window, axis=0).mean(-1, "f8")
-    changes = means[window:] - means[:-window]
-    years = window + np.arange(len(changes))
-    ordinary = np.abs(years[:, None] - joins).min(1) >= window
-    if ordinary.mean() < 0.5:  # then the files are short, and most of their joins will be sound
-        ordinary[:] = True
-    changes -= np.median(changes[ordinary], axis=0)
-    spread = MAD_TO_SD * np.median(np.abs(changes[ordinary]), axis=0)
-    sizes = _median_size(changes, spread, values)
-    # With few cells, or alike ones, the median cell is noisy: then a jump has to be larger.
-    usual = np.median(sizes[ordinary])
-    noise = MAD_TO_SD * np.median(np.abs(sizes[ordinary] - usual))
-    limit = max(JUMP, usual + 8 * noise) * (1 + 10 / len(values))
-    return np.asarray(np.interp(joins, years, sizes, left=0, right=0) / limit)
-
-
-def _jump(run: Run, line: Timeline, values: Array) -> str | None:
-    steps = 1 + np.flatnonzero(np.diff(line.piece))  # those with which a file begins
-    if not len(steps) or len(run.years) < 2 * FEWEST_SAMPLES:
-        return None
-    nearest_new_year = (line.month[steps] + (0 if line.step == ANNUAL else 6)) // 12
-    sizes = jump_sizes(values[run.samples], nearest_new_year - run.years[0])
-    worst = sizes.argmax()
-    if sizes[worst] <= 1:
-        return None
-    before = line.field_at(steps[worst] - 1).source.name
-    after = line.field_at(steps[worst]).source.name
-    return (
-        f"{line.name} jumps in {nearest_new_year[worst]}, where {after} follows {before}, far more "
-        "than in other years."
+    if lower.line.step != upper.line.step:
+        return
+    dates = [31 * one.line.month + one.day * (one.line.step < MONTHLY) for one in (lower, upper)]
+    _, ours, theirs = np.intersect1d(
+        *(np.floor(d / min(lower.line.step, 1)) for d in dates), return_indices=True
     )
-
-
-def warn_of_jumps(
-    runs: Sequence[Run], lines: Sequence[Sequence[Timeline]], annual: dict[str, Array]
-) -> None:
-    """lines: the timelines of each run. annual: as in `warn_of_unlike_runs`."""
-    jumps = {}
-    for run, own_lines in zip(runs, lines, strict=True):
-        found = (_jump(run, line, annual[line.name]) for line in own_lines if line.name in annual)
-        if jump := next(filter(None, found), None):
-            jumps[run.name] = jump
-    if jumps:
-        first, *others = jumps
-        also = f" Other runs jump too: {listing(others, 3)}." if others else ""
-        warn(f"In run {first}, {jumps[first]}{also} {REMEDY}")
+    crossed = lower.in_kelvin(lower.mean[ours]) > upper.in_kelvin(upper.mean[theirs]) + 0.5
+    if crossed.any() and (are_extremes or crossed.mean() > MOST_DISORDER):
+        ours, theirs, share = ours[crossed], theirs[crossed], crossed.mean()
+        yield Fault(
+            f"{lower.files(ours)}: {lower.field.name} lies above {upper.field.name} in "
+            f"{100 * share:.3g}% of the steps, first in {lower.date(ours[0])}.",
+            "Check that the minimum, mean and maximum are not swapped, and their "
+            f"{option('units')}.",
+            missing=(lower.line.only(ours), upper.line.only(theirs)) if share < 0.1 else (),
+        )

@@ -149,6 +149,12 @@ class Field:
         values[missing] = np.nan
         return values
 
+    def days_at(self, positions: Array) -> Array:
+        """Return the days since its month began of each of these steps."""
+        by_position = np.zeros(self.time.position.max() + 1)
+        by_position[self.time.position] = self.time.day
+        return np.asarray(by_position[positions])
+
     def snapshot(self, position: int) -> Array:
         """Return the values (points,) of one step."""
         return np.asarray(self.values(np.array([position]))[0])

@@ -18,7 +18,7 @@ from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
 from emulator.core.geometry import SPHERE
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, option, track, warn
+from emulator.core.messages import EmulatorError, option, track
 from emulator.core.samples import (
     MOST_SAMPLES,
     TRAINING_OVERHEAD,
@@ -30,11 +30,12 @@ from emulator.core.samples import (
 from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
 from emulator.core.threads import check_memory
 from emulator.core.units import conversion, is_temperature
-from emulator.io.runs.checks import Survey, warn_of_jumps, warn_of_unlike_runs
 from emulator.io.runs.fields import Field
+from emulator.io.runs.likeness import check_alike
 from emulator.io.runs.plan import Plan, check_enough
 from emulator.io.runs.reader import Block, Reader, years_at_a_time
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.survey import Survey
 from emulator.io.runs.timeline import Timeline, date_text
 from emulator.io.runs.variables import (
     ONE_YEAR,
@@ -53,7 +54,6 @@ SHARED_YEARS = range(1850, 2006)  # in which the scenarios of one member are lik
 BYTES_PER_VALUE = 6
 BYTES_PER_COLUMN = 200
 WHOLE_GLOBE = 0.97  # of its area; leaving out Antarctica and its seas is already too little
-ANOMALY = 4.0  # degC: no global mean is this near to 0
 
 
 class Values(NamedTuple):
@@ -79,7 +79,8 @@ def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Valu
     )
     matrix, grid = matrix.only(kept), reader.grid.only(kept)
     check_enough(len(matrix), plan.described)
-    reader.survey.warn_of_oddities()
+    reader.survey.judge(list(plan.runs.values()), may_have_gaps=False)
+    reader.survey.note_mended_values()
     overview = _look_over(matrix, grid)
 
     units = plan.units.get(plan.temperature or "")
@@ -89,11 +90,6 @@ def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Valu
         mean = _annual_means(means[samples], line.years, units or "K", plan.calendar)
         runs.append(Run(name, np.array(line.years, "i8"), samples, mean))
     is_global = bool(grid.area.sum() > WHOLE_GLOBE * SPHERE)
-    if is_global and units == "degC" and abs(means.mean()) < ANOMALY:
-        warn(
-            f"{plan.temperature} has a global mean of {means.mean():.2f} degC, so it seems to hold "
-            "anomalies. Training takes it as absolute: add the climatology back first."
-        )
     own_holes = reader.incomplete.get(plan.temperature or "")
     lost_cells = own_holes is not None and (
         np.count_nonzero(~own_holes[plan.cells.grid.index]) > grid.size
@@ -139,8 +135,7 @@ def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
     """Finish values whose runs have their global means."""
     variables = [_settle_variable(n, plan, values, reading) for n in range(len(plan.units))]
     annual = {name: values.overview.annual[:, n] for n, name in enumerate(plan.units)}
-    warn_of_unlike_runs(values.runs, annual)
-    warn_of_jumps(values.runs, list(plan.runs.values()), annual)
+    check_alike(values.runs, list(plan.runs.values()), annual, reading.accepted)
     return Samples(
         values=values.matrix if values.matrix.space.folder else values.matrix.moved_to_memory(),
         variables=tuple(variables),
@@ -192,6 +187,7 @@ class _WholeReader(Reader):
             raise EmulatorError(
                 f"{field.source.name}: {field.name}{member} is missing everywhere in {date}. Fill "
                 "that step, or keep only the years before it or after it."
+                f"{self.survey.why_missing(field.name)}"
             )
         step, point = np.unravel_index(changed.argmax(), changed.shape)
         state = "has data" if present[step, point] else "is missing"

@@ -16,10 +16,10 @@ from emulator.core.calendars import step_days
 from emulator.core.messages import EmulatorError, counted, option
 from emulator.core.threads import Pool, thread_count
 from emulator.core.units import conversion, is_water_flux
-from emulator.io.runs.checks import Survey
 from emulator.io.runs.fields import Field, stored_at
 from emulator.io.runs.plan import Plan
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.survey import Survey
 from emulator.io.runs.timeline import ANNUAL, Timeline
 from emulator.io.runs.variables import holds_differences
 
@@ -68,7 +68,7 @@ class Reader:
         self.plan = plan
         self.reading = reading
         self.grid = plan.cells.grid
-        self.survey = Survey(self.grid)
+        self.survey = Survey(self.grid, reading)
         # By variable, the points at which it lacks too much.
         self.incomplete = {name: np.zeros(prod(self.grid.shape), bool) for name in plan.units}
         self._lock = threading.Lock()
@@ -86,13 +86,16 @@ class Reader:
         columns = stored_at(order, points)
         values = field.unpack(stored.take(columns, 1))
         is_whole = np.count_nonzero(present) == values.size
-        shown = values
         if not is_whole:
-            missing = ~present.take(columns, 1)
-            values[missing] = np.nan
-            # A survey takes no NaN, so it is shown a cell's greatest value in place of each gap.
-            shown = np.where(missing, np.fmax.reduce(values, axis=0), values)
-        self.survey.add(field, steps.position, steps.month, shown, points)
+            values[~present.take(columns, 1)] = np.nan
+        if self.survey.screen(steps, points, values):
+            missing = np.isnan(values)
+            kept = np.flatnonzero(~missing.all(0))
+            points, values, is_whole = (
+                points[kept],
+                values.take(kept, 1),
+                not missing[:, kept].any(),
+            )
         return Block(points, values, is_whole)
 
     def converted(self, line: Timeline, steps: Array) -> Block:
@@ -170,6 +173,7 @@ class Reader:
         if not self.reading.drop_incomplete:
             raise EmulatorError(
                 f"{complaint}, or drop such cells with {option('drop_incomplete')}."
+                f"{self.survey.why_missing(name)}"
             )
         with self._lock:
             self.incomplete[name][points] = True
@@ -184,7 +188,7 @@ class Reader:
         if not len(kept):
             raise EmulatorError(
                 f"{self.plan.described}: every cell has {why}, so {option('drop_incomplete')} "
-                f"leaves none. {remedy}"
+                f"leaves none. {remedy}{''.join(map(self.survey.why_missing, self.plan.units))}"
             )
         if dropped.any():
             self.reading.note("The grid", f"dropped {counted(dropped.sum(), 'cell')} with {why}.")

@@ -26,7 +26,7 @@ from emulator.io.runs.variables import Extent
 
 HALF = 0.5  # of a month's days give it a mean
 NO_CELL = 0.95  # a point that lacks more of its values than this has only stray ones
-MOST_DISORDER = 0.2  # the share of steps in which the temperatures may be out of order
+MOST_READINGS = 5  # of one variable, each of which may mend one more fault
 WIDTH = 256  # cells, which lie together in scratch space
 
 
@@ -51,7 +51,7 @@ class Record:
         self._values: dict[str, ScratchArray] = {}
         self.space = scratch_space(self._likely_bytes(), f"Reading {plan.described}")
         try:
-            self.grid = self._choose_cells({line.name: self._read(line) for line in plan.lines})
+            self.grid = self._choose_cells(self._read_and_mend())
         except BaseException:
             self.close()
             raise
@@ -81,6 +81,20 @@ class Record:
             # A look at one map is then quick beside the rest, and most points may be sea.
             points = int(np.sum(~np.isnan(field.snapshot(line.position[middle])))) or points
         return 4 * steps * points
+
+    def _read_and_mend(self) -> dict[str, Array]:
+        """Read all variables, and again those in which undeclared gaps then come to light."""
+        survey = self.reader.survey
+        worst_months = {}
+        unread = set(self.plan.units)
+        for tries_left in reversed(range(MOST_READINGS)):
+            for line in self.plan.lines:
+                if line.name in unread:
+                    worst_months[line.name] = self._read(line)
+            if not (unread := survey.judge([self.plan.lines], may_have_gaps=tries_left > 0)):
+                break
+        survey.note_mended_values()
+        return worst_months
 
     def _read(self, line: Timeline) -> Array:
         """Read one variable. Return the greatest share (points,) that a calendar month lacks."""
@@ -150,7 +164,7 @@ class Record:
             raise EmulatorError(
                 f"{self.plan.described}: no cell has data for all of {listing(masks)} most of the "
                 f"time. Leave some out with {option('variables')}, or choose other "
-                f"{option('years')}."
+                f"{option('years')}.{''.join(map(reader.survey.why_missing, masks))}"
             )
         for line in self.plan.lines:
             missing, worst = self.missing[line.name], worst_months[line.name]
@@ -200,10 +214,8 @@ def day_numbers(line: Timeline, years: range, calendar: str) -> Array:
     """Number a daily timeline's steps from the first day of `years`."""
     day_of_month = np.empty(len(line.month), int)
     for piece, field in enumerate(line.fields):
-        by_position = np.zeros(field.time.position.max() + 1, int)
-        by_position[field.time.position] = np.floor(field.time.day)
         own = line.piece == piece
-        day_of_month[own] = by_position[line.position[own]]
+        day_of_month[own] = np.floor(field.days_at(line.position[own]))
     month = line.periods(years, 12)
     edges = step_edges(years, 12, calendar)[0].astype(int)
     return np.asarray(np.minimum(edges[month] + day_of_month, edges[month + 1] - 1))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.variables import BY_ROLE, MEAN, RAIN, names_pattern, role_of
 from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.names import MEMBER, is_history, is_scenario
@@ -284,14 +284,15 @@ def one_esm(fields: list[Field]) -> str:
     return f"{esm} driven by {driving}" if driving else esm
 
 
-def warn_of_versions(fields: list[Field]) -> None:
+def check_one_version(fields: list[Field], reading: Reading) -> None:
     """Versions of one model may have climates of their own, but are often close enough to pool."""
     physics = _examples(fields, lambda f: f.pedigree.physics and f"p{f.pedigree.physics}")
     versions = _examples(fields, lambda f: f.pedigree.version)
     for what, examples in (("physics versions", physics), ("versions", versions)):
         if len(examples) > 1:
-            warn(
+            reading.accepted.refuse_unless(
+                "unlike-runs",
                 f"The runs come from different {what} of the model: {listing(examples)}. Where "
-                "their climates differ, the difference is taken for weather. To be safe, train "
-                "one emulator for each."
+                "their climates differ, the difference would be taken for variability. Train one "
+                "emulator for each.",
             )

@@ -63,7 +63,7 @@ class Timeline:
 
 def date_text(month: int, step: float) -> str:
     """Write a month of a Timeline as '1958-05', or as '1958' if the steps are years."""
-    return f"{month // 12}" if step == ANNUAL else f"{month // 12}-{month % 12 + 1:02d}"
+    return f"{month // 12}" if step > 2 * MONTHLY else f"{month // 12}-{month % 12 + 1:02d}"
 
 
 def _span_text(first: int, last: int, step: float) -> str:
