@@ -6,18 +6,29 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
+from daily_records import DRIVER, model, record
 from netcdf_fixtures import make_run, matrix, write
 from numpy.testing import assert_array_equal
 
+import emulator
 from emulator.core.messages import EmulatorError
-from emulator.io.netcdf import read_steps
+from emulator.io import netcdf
+from emulator.io.netcdf import read_deflated
+from emulator.io.runs import fields
 from emulator.model.reading import read_samples
 
 SHAPE = (11, 4, 6)
 
 
-def quickly(path, steps):
-    return read_steps(path, "x", SHAPE, np.arange(SHAPE[0])[steps], threading.Lock())
+def quickly(path, steps, box=(slice(None), slice(None))):
+    return read_deflated(
+        path,
+        "x",
+        SHAPE,
+        [np.arange(n)[some] for n, some in zip(SHAPE, (steps, *box), strict=True)],
+        threading.Lock(),
+    )
 
 
 def stored(path, dtype="f4", written=11, **storage):
@@ -36,6 +47,15 @@ def test_any_steps_equal_the_librarys(dtype, shuffle, length, tmp_path):
     expected = stored(tmp_path / "x.nc", dtype, shuffle=shuffle, chunksizes=(length, 4, 6))
     for steps in (slice(0, 11), slice(2, 7), slice(10, 11), [0, 10], [9, 1, 1, 2]):
         assert_array_equal(quickly(tmp_path / "x.nc", steps), expected[steps], strict=True)
+
+
+@pytest.mark.parametrize("chunks", [(11, 1, 1), (4, 3, 4), (1, 2, 6)])
+def test_so_does_any_box_of_chunks_by_place(chunks, tmp_path, monkeypatch):
+    monkeypatch.setattr("emulator.io.netcdf.SMALL_CHUNK", 0)
+    expected = stored(tmp_path / "x.nc", chunksizes=chunks)
+    for steps in (slice(0, 11), slice(2, 7), [9, 1, 1, 2]):
+        for box in (np.s_[:, :], np.s_[1:4, 3:5], np.s_[3:, 5:]):
+            assert_array_equal(quickly(tmp_path / "x.nc", steps, box), expected[steps][:, *box])
 
 
 @pytest.mark.parametrize(
@@ -64,3 +84,38 @@ def test_a_damaged_chunk_is_refused(tmp_path):
     path.write_bytes(content)
     with pytest.raises(EmulatorError, match=r"run\.nc cannot be read"):
         read_samples(path)
+
+
+@pytest.mark.parametrize(
+    ("dims", "chunks"),
+    [
+        (("time", "lat", "lon"), (3653, 1, 2)),
+        (("time", "lat", "lon"), (1000, 2, 1)),
+        (("lon", "lat", "time"), (1, 1, 3653)),
+        (("lon", "lat", "time"), None),
+    ],
+)
+def test_a_record_ordered_by_place_is_read_once_and_is_the_same(
+    dims, chunks, tmp_path, monkeypatch
+):
+    days = record()[["tasmin", "tasmax", "pr"]].transpose(*dims).copy(deep=True)
+    days["pr"] = days.pr.where(days.time.dt.dayofyear != 77).where(days.lon != days.lon[0])
+    warmth = dict.fromkeys(range(1991, 2001), float(np.mean(DRIVER)))
+    weather, adjusted = emulator.train_weather(days), model().adjust(days, global_mean=warmth)
+    storage = {"zlib": True, "chunksizes": chunks} if chunks else {}
+    days[["tasmin", "tasmax"]].to_netcdf(
+        tmp_path / "t.nc", encoding={"tasmin": storage, "tasmax": storage}
+    )
+    days[["pr"]].isel(lat=[1, 0]).to_netcdf(tmp_path / "pr.nc", encoding={"pr": storage})
+    monkeypatch.setattr(fields, "BLOCK_VALUES", 4000)
+    monkeypatch.setattr(fields, "LARGEST_BLOCK", 8000)
+    monkeypatch.setattr("emulator.io.netcdf.SMALL_CHUNK", 0)
+    inflate, inflated = netcdf._inflate, []
+    monkeypatch.setattr(netcdf, "_inflate", lambda *a: inflated.append(a[-1].size) or inflate(*a))
+    assert emulator.train_weather(tmp_path).hash == weather.hash
+    # Chunks at the edges are padded, and a few are first searched for empty steps.
+    assert bool(chunks) <= sum(inflated) / (3 * days.pr.size) < 2.2
+    found, expected = (
+        emu.forced(DRIVER) for emu in (model().adjust(tmp_path, global_mean=warmth), adjusted)
+    )
+    xr.testing.assert_allclose(found, expected, rtol=1e-6)

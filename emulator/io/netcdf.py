@@ -1,7 +1,9 @@
 """Open and read netCDF files, where the library alone would crash, mislead or be slow."""
 
 import mmap
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
@@ -128,7 +130,7 @@ def missing_bytes(path: Path) -> int:
     return max(0, max(ends, default=0) - path.stat().st_size)
 
 
-# A quicker way to read the commonest kind of netCDF4 file: deflated, in chunks of whole maps.
+# A quicker way to read the commonest kind of netCDF4 file: deflated, with or without shuffling.
 #
 # Inflating is most of the cost of reading, and the netCDF library does it on one thread at a time.
 # Here only the stored bytes are fetched under a lock, and each thread inflates its own. Whatever is
@@ -136,6 +138,7 @@ def missing_bytes(path: Path) -> int:
 
 DEFLATED = [h5py.h5z.FILTER_DEFLATE]
 ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
+SMALL_CHUNK = 4096  # values: the library is quicker at cutting maps into smaller ones
 SHUFFLED = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
 
 
@@ -150,14 +153,17 @@ def _inflate(stored: bytes, is_shuffled: bool, out: Array) -> None:
         by_value[...] = inflated.reshape(by_value.shape)
 
 
-def read_steps(
+def read_deflated(
     path: Path,
     name: str,
     shape: tuple[int, ...],
-    steps: Array,
+    wanted: Sequence[Array],
     lock: AbstractContextManager[object],
 ) -> Array | None:
-    """Return `steps` of the first dimension of a variable of this shape, or None if we cannot."""
+    """Return the `wanted` positions along each dimension of a variable, or None if we cannot.
+
+    All the chunks that have any of them are held at once. `shape` is what the variable should have.
+    """
     try:
         with lock, h5py.File(path, "r", locking=False) as file:
             dataset = file[name]
@@ -165,19 +171,27 @@ def read_steps(
             filters = [storage.get_filter(number)[0] for number in range(storage.get_nfilters())]
             if dataset.shape != shape or filters not in (DEFLATED, SHUFFLED):
                 return None
-            if dataset.chunks[1:] != shape[1:] or not dataset.dtype.isnative:
+            lengths = dataset.chunks
+            if not dataset.dtype.isnative or (
+                prod(lengths) < SMALL_CHUNK and lengths[1:] != shape[1:]
+            ):
                 return None
-            length = dataset.chunks[0]
-            starts, chunk_of_step = np.unique(steps - steps % length, return_inverse=True)
-            corner = (0,) * (len(shape) - 1)
-            chunks = [dataset.id.read_direct_chunk((start, *corner)) for start in starts.tolist()]
-            values = np.empty((len(starts), length, *shape[1:]), dataset.dtype)
-        for out, (skipped_filters, stored) in zip(values, chunks, strict=True):
+            starts = [np.unique(some - some % n) for some, n in zip(wanted, lengths, strict=True)]
+            corners = product(*(some.tolist() for some in starts))
+            chunks = [dataset.id.read_direct_chunk(corner) for corner in corners]
+            values = np.empty((*map(len, starts), *lengths), dataset.dtype)
+        for out, (skipped_filters, stored) in zip(
+            values.reshape(len(chunks), -1), chunks, strict=True
+        ):
             if skipped_filters:
                 return None
             _inflate(stored, filters == SHUFFLED, out)
     except (OSError, RuntimeError, KeyError, ValueError, ZLIB_ERROR):
         return None
-    return values.reshape(-1, *shape[1:])[
-        slice_if_possible(chunk_of_step * length + steps % length)
-    ]
+    # Lay the chunks side by side, which takes no copy if each has whole maps.
+    pairs = np.arange(values.ndim).reshape(2, -1).T.ravel()
+    values = values.transpose(pairs).reshape(np.multiply(values.shape[: len(shape)], lengths))
+    for axis, (some, own, length) in enumerate(zip(wanted, starts, lengths, strict=True)):
+        places = np.searchsorted(own, some - some % length) * length + some % length
+        values = values[(slice(None),) * axis + (slice_if_possible(places),)]
+    return values

@@ -66,6 +66,8 @@ K = TypeVar("K")
 BLOCK_VALUES = 2**22  # read at a time
 LARGEST_BLOCK = 2**25  # where a chunk spans many steps, each smaller block would inflate it anew
 
+Box = tuple[slice, ...]  # a part of a file's grid, along its dimensions; empty for all of it
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -84,32 +86,72 @@ class Field:
     def packing(self) -> Packing:
         return self.source.packing(self.name)
 
+    @cached_property
+    def chunks(self) -> dict[str, int]:
+        """Along each dimension, how many values the file keeps together."""
+        variable = self.source.data.variables[self.name]
+        sizes = {str(dim): size for dim, size in variable.sizes.items()}
+        stated = variable.encoding.get("preferred_chunks") or {}
+        if stated:
+            return {dim: min(int(np.max(stated.get(dim, 1))), size) for dim, size in sizes.items()}
+        return sizes | {self.time_dim: 1}
+
     @property
     def time_chunk(self) -> int:
         """The number of steps that must be decompressed together."""
-        chunks = self.source.data.variables[self.name].encoding.get("preferred_chunks") or {}
-        return int(np.max(chunks.get(self.time_dim, 1)))
+        return self.chunks[self.time_dim]
 
-    @property
-    def steps_at_a_time(self) -> int:
-        """How many steps to read together."""
-        points = prod(self.grid.shape)
+    def boxes(self, most_values: int | None = None) -> list[Box]:
+        """Cut the grid into the parts that are read together, if the file is ordered by place.
+
+        Whole maps would then take all of it to be decompressed anew for every few steps.
+        """
+        shape = self.grid.shape
+        steps, lengths = self.time_chunk, [self.chunks.get(dim, 1) for dim in self.grid.dims]
+        variable = self.source.data.variables[self.name]
+        is_contiguous = not (variable.chunks or variable.encoding.get("preferred_chunks"))
+        if is_contiguous and variable.dims[-1] == self.time_dim:
+            steps, lengths = len(self.time.position), [1] * len(shape)
+        room = (most_values or BLOCK_VALUES) // steps
+        for axis in reversed(range(len(shape))):
+            lengths[axis] = min(shape[axis], lengths[axis] * max(1, room // prod(lengths)))
+        if steps == 1 or tuple(lengths) == shape:
+            return [()]
+        spans = (
+            [slice(first, min(first + length, size)) for first in range(0, size, length)]
+            for size, length in zip(shape, lengths, strict=True)
+        )
+        return list(product(*spans))
+
+    def points_in(self, box: Box) -> Array:
+        """Return the points of a box, in the order in which `read` gives them."""
+        return np.arange(prod(self.grid.shape)).reshape(self.grid.shape)[box].ravel()
+
+    def steps_at_a_time(self, box: Box = ()) -> int:
+        """Return how many steps to read together."""
+        points = prod(span.stop - span.start for span in box) if box else prod(self.grid.shape)
         return max(1, BLOCK_VALUES // points, min(self.time_chunk, LARGEST_BLOCK // points))
 
-    def read(self, positions: Array) -> Array:
+    def read(self, positions: Array, box: Box = ()) -> Array:
         """Return these steps as stored, (steps, points). They may be a view of the user's array."""
-        steps = slice_if_possible(positions)
-        is_in_order = self.source.dims(self.name) == (self.time_dim, *self.grid.dims)
-        # The quick way holds all its chunks at once: too much for scattered steps in long chunks.
-        if is_in_order and (isinstance(steps, slice) or self.time_chunk == 1):
-            values = self.source.read_quickly(self.name, positions)
-            if values is not None:
-                return values.reshape(len(positions), -1)
-        with self.source.in_use():
-            variable = self.source.data.variables[self.name]
-            block = variable.isel({self.time_dim: steps, **self.selection}).compute()
-        order = [self.time_dim, *(dim for dim in self.grid.dims if dim in block.dims)]
-        return block.transpose(*order).values.reshape(len(positions), prod(self.grid.shape))
+        variable = self.source.data.variables[self.name]
+        dims = self.source.dims(self.name)
+        index: dict[str, Array | slice] = {self.time_dim: slice_if_possible(positions)}
+        index |= {dim: slice(place, place + 1) for dim, place in self.selection.items()}
+        index |= dict(zip(self.grid.dims, box, strict=False))
+        wanted = [np.arange(variable.sizes[dim])[index.get(dim, slice(None))] for dim in dims]
+        touched = prod(
+            self.chunks[dim] * len(np.unique(some // self.chunks[dim]))
+            for dim, some in zip(dims, wanted, strict=True)
+        )
+        values = None
+        if touched <= 2 * LARGEST_BLOCK:  # as the quick way holds all its chunks at once
+            values = self.source.read_quickly(self.name, wanted)
+        if values is None:
+            with self.source.in_use():
+                values = variable.isel(index, missing_dims="ignore").values
+        order = [self.time_dim, *self.selection, *(dim for dim in self.grid.dims if dim in dims)]
+        return values.transpose([dims.index(dim) for dim in order]).reshape(len(positions), -1)
 
     def unpack(self, stored: Array) -> Array:
         """Turn stored values into numbers in the file's units. `stored` may be overwritten."""
@@ -128,20 +170,32 @@ class Field:
         if not scale:
             return 0.0
         # xarray has unpacked them. Unless the user changed them since, they lie on whole steps.
-        stored = self.read(self.time.position[:1]).astype("f8")
         offset = variable.encoding.get("add_offset", 0)
-        levels = (stored[self.packing.present(stored)] - offset) / scale
+        for box in self._boxes_to_search():
+            stored = self.read(self.time.position[: 100 if box else 1], box).astype("f8")
+            if len(levels := (stored[self.packing.present(stored)] - offset) / scale):
+                break
         intact = np.allclose(levels, levels.round(), 0, 0.1) and np.unique(levels.round()).size > 1
         return abs(scale) if intact else 0.0
 
     def has_data(self, positions: Array) -> Array:
         """Mark those of these steps in which any value is present."""
         in_file_order, place = np.unique(positions, return_inverse=True)
-        return np.asarray(self.packing.present(self.read(in_file_order)).any(axis=1))[place]
+        found = np.zeros(len(in_file_order), bool)
+        for box in self._boxes_to_search():
+            found |= self.packing.present(self.read(in_file_order, box)).any(axis=1)
+            if found.all():
+                break
+        return np.asarray(found[place])
 
-    def values(self, positions: Array, points: Array | slice = slice(None)) -> Array:
+    def _boxes_to_search(self) -> list[Box]:
+        """Return the boxes, after one chunk in the middle of the grid, which will often do."""
+        chunks = self.boxes(most_values=1)
+        return [chunks[len(chunks) // 2], *self.boxes()] if len(chunks) > 1 else chunks
+
+    def values(self, positions: Array, points: Array | slice = slice(None), box: Box = ()) -> Array:
         """Return (steps, points) in the file's units, with NaN where they are missing."""
-        stored = self.read(positions)
+        stored = self.read(positions, box)
         stored = stored[:, points].copy() if isinstance(points, slice) else stored.take(points, 1)
         missing = ~self.packing.present(stored)
         stored[missing] = 0  # a fill value might overflow when it is scaled

@@ -46,7 +46,7 @@ from emulator.core.variables import (
     wind_height,
 )
 from emulator.io.cf.view import Packing
-from emulator.io.runs.fields import Field, Order, described, grouped, line_up
+from emulator.io.runs.fields import Box, Field, Order, described, grouped, line_up
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.runs import Pieces
 from emulator.io.runs.sources import Source
@@ -313,9 +313,9 @@ class _Part(NamedTuple):
     order: Order  # and each of its points
     units: str  # in which the formula takes it
 
-    def read(self, positions: Array) -> Array:
+    def read(self, positions: Array, box: Box) -> Array:
         in_file_order, place = np.unique(self.position[positions], return_inverse=True)
-        values = self.field.values(in_file_order, self.order)[place]
+        values = self.field.values(in_file_order, self.order, box)[place]
         if self.units == self.field.units:
             return values
         scale, offset = conversion(self.field.units, self.units, ONE_YEAR)
@@ -337,8 +337,15 @@ class Derived(Field):
     def precision(self) -> float:
         return 0.0
 
-    def read(self, positions: Array) -> Array:
-        values = [part.read(positions) for part in self.parts]
+    def boxes(self, most_values: int | None = None) -> list[Box]:
+        are_alike = all(
+            isinstance(part.order, slice) and part.field.grid.shape == self.grid.shape
+            for part in self.parts
+        )
+        return super().boxes(most_values) if are_alike else [()]
+
+    def read(self, positions: Array, box: Box = ()) -> Array:
+        values = [part.read(positions, box) for part in self.parts]
         result = self.compute(*values)
         # An impossible value is passed on as it is. Averaged with another, it might go unnoticed.
         for part, own in zip(self.parts, values, strict=True):

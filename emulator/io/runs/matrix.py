@@ -30,7 +30,7 @@ from emulator.core.samples import (
 from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
 from emulator.core.threads import check_memory
 from emulator.core.units import conversion, is_temperature
-from emulator.io.runs.fields import Field
+from emulator.io.runs.fields import Box, Field
 from emulator.io.runs.likeness import check_alike
 from emulator.io.runs.plan import Plan, check_enough
 from emulator.io.runs.reader import Block, Reader, years_at_a_time
@@ -168,8 +168,8 @@ class _WholeReader(Reader):
                 np.nan_to_num(slab[:, column], copy=False)
         return slab
 
-    def block(self, steps: Timeline) -> Block:
-        block = super().block(steps)
+    def block(self, steps: Timeline, box: Box = ()) -> Block:
+        block = super().block(steps, box)
         mask = self.plan.cells.masks[steps.name]
         if not (block.is_whole and np.array_equal(block.points, np.flatnonzero(mask))):
             present = np.zeros((len(block.values), len(mask)), bool)

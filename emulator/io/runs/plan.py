@@ -297,10 +297,10 @@ def _choose_years(
 
 def _leading_empty(field: Field, positions: Array) -> int:
     """Count the steps without any value at the start of `positions`, reading as few as can be."""
-    most_steps = field.steps_at_a_time
+    most_steps = field.steps_at_a_time(field.boxes()[0])
     empty = 0
     while empty < len(positions):
-        count = min(empty + 1, most_steps)  # twice as many each time
+        count = min(max(empty + 1, field.time_chunk), most_steps)  # twice as many each time
         steps = positions[empty : empty + count]
         has_data = field.has_data(steps)
         if has_data.any():

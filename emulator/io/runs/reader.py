@@ -16,7 +16,7 @@ from emulator.core.calendars import step_days
 from emulator.core.messages import EmulatorError, counted, option
 from emulator.core.threads import Pool, thread_count
 from emulator.core.units import conversion, is_water_flux
-from emulator.io.runs.fields import Field, stored_at
+from emulator.io.runs.fields import Box, Field, stored_at
 from emulator.io.runs.plan import Plan
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.survey import Survey
@@ -49,16 +49,21 @@ def _at(values: Array, own: Array, wanted: Array, absent: float) -> Array:
     return out
 
 
-def split_steps(line: Timeline) -> Iterator[Array]:
-    """Cut a timeline's steps into those that are read together, which lie in one file."""
+def split_steps(line: Timeline, box: Box = ()) -> Iterator[Array]:
+    """Cut a timeline's steps into those that are read together: whole chunks of one file."""
     for piece in np.unique(line.piece):
+        field = line.fields[piece]
         steps = np.flatnonzero(line.piece == piece)
-        yield from np.array_split(steps, ceil(len(steps) / line.fields[piece].steps_at_a_time))
+        most = field.steps_at_a_time(box)
+        length = min(field.time_chunk, most)
+        starts = np.flatnonzero(np.diff(line.position[steps] // length, prepend=-1))
+        groups = np.array_split(starts, ceil(len(starts) / (most // length)))
+        yield from np.split(steps, [group[0] for group in groups[1:]])
 
 
 def years_at_a_time(lines: list[Timeline]) -> int:
     """Return how many years of these timelines to read together."""
-    return max(1, int(max(line.fields[0].steps_at_a_time * line.step / ANNUAL for line in lines)))
+    return max(1, int(max(line.fields[0].steps_at_a_time() * line.step / ANNUAL for line in lines)))
 
 
 class Reader:
@@ -76,14 +81,27 @@ class Reader:
     def pool(self) -> Pool:
         return Pool(min(thread_count(self.reading.threads), READERS))
 
-    def block(self, steps: Timeline) -> Block:
+    def boxes(self, line: Timeline) -> list[Box]:
+        """Return the parts of the grid in which to read a timeline, if all its files agree."""
+        first = line.field_at(0)
+        order = self.plan.cells.order
+        are_alike = all(
+            field.grid.shape == first.grid.shape and order[field.grid] is order[first.grid]
+            for field in (line.fields[piece] for piece in np.unique(line.piece))
+        )
+        return first.boxes() if are_alike else [()]
+
+    def block(self, steps: Timeline, box: Box = ()) -> Block:
         """Return some steps of one file, in its own units."""
         field = steps.field_at(0)
         order = self.plan.cells.order[field.grid]
-        stored = field.read(steps.position)
+        stored = field.read(steps.position, box)
         present = field.packing.present(stored)
-        points = np.flatnonzero(np.asarray(present.any(0))[order])
-        columns = stored_at(order, points)
+        column_of = np.full(prod(field.grid.shape), -1)  # by the file's points
+        with_data = np.flatnonzero(present.any(0))
+        column_of[field.points_in(box)[with_data] if box else with_data] = with_data
+        points = np.flatnonzero(column_of[order] >= 0)
+        columns = column_of[stored_at(order, points)]
         values = field.unpack(stored.take(columns, 1))
         is_whole = np.count_nonzero(present) == values.size
         if not is_whole:
@@ -98,16 +116,18 @@ class Reader:
             )
         return Block(points, values, is_whole)
 
-    def converted(self, line: Timeline, steps: Array) -> Block:
+    def converted(self, line: Timeline, steps: Array, box: Box = ()) -> Block:
         """Return some of a timeline's steps, which lie in one file, in the plan's units."""
-        block = self.block(line.only(steps))
+        block = self.block(line.only(steps), box)
         scale, offset = self._conversion(line, line.field_at(steps[0]), line.months)
         scale = scale[line.periods(line.years, line.months)[steps]]
         if offset or not np.allclose(scale, 1, 0, 1e-12):
             return block._replace(values=block.values * scale[:, None] + offset)
         return block
 
-    def means(self, line: Timeline, years: range, months: int) -> tuple[Block, Array]:
+    def means(
+        self, line: Timeline, years: range, months: int, box: Box = ()
+    ) -> tuple[Block, Array]:
         """Average a timeline to the months of `years`, or with `months` 1 to the years.
 
         Return the means (periods, points) of the values that are there, in the plan's units, and
@@ -115,9 +135,9 @@ class Reader:
         """
         period = line.periods(years, months)
         length = len(years) * months
-        parts = list(split_steps(line))
+        parts = list(split_steps(line, box))
         if len(parts) == 1 and np.array_equal(period, np.arange(length)):
-            block = self.converted(line, parts[0])
+            block = self.converted(line, parts[0], box)
             return block, np.ones((length, 1), bool) if block.is_whole else ~np.isnan(block.values)
 
         own_period = line.periods(line.years, line.months)
@@ -125,7 +145,7 @@ class Reader:
         points = np.zeros(0, int)
         totals, counts = np.zeros((length, 0)), np.zeros((length, 0), "i2")
         for steps in parts:
-            block = self.block(line.only(steps))
+            block = self.block(line.only(steps), box)
             if len(more := np.union1d(points, block.points)) > len(points):
                 totals, counts = (_at(sums, points, more, 0) for sums in (totals, counts))
                 points = more

@@ -18,6 +18,7 @@ from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, listing, option, track
 from emulator.core.scratch import ScratchArray, scratch_space
 from emulator.io.runs.cells import common_points, grid_of_cells
+from emulator.io.runs.fields import Box
 from emulator.io.runs.plan import MOST_MISSING, Plan
 from emulator.io.runs.reader import Block, Reader, split_steps, years_at_a_time
 from emulator.io.runs.reading import Reading
@@ -77,7 +78,7 @@ class Record:
         middle = len(line.month) // 2
         field = line.field_at(middle)
         points = prod(field.grid.shape)
-        if field.time_chunk <= 366 and field.steps_at_a_time < len(line.month):
+        if field.boxes() == [()] and 4 * field.steps_at_a_time() < len(line.month):
             # A look at one map is then quick beside the rest, and most points may be sea.
             points = int(np.sum(~np.isnan(field.snapshot(line.position[middle])))) or points
         return 4 * steps * points
@@ -128,8 +129,8 @@ class Record:
     def _day_tasks(self, line: Timeline) -> list[Callable[[], _Part]]:
         day = day_numbers(line, self.plan.years, self.plan.calendar)
 
-        def read(steps: Array) -> _Part:
-            block = self.reader.converted(line, steps)
+        def read(steps: Array, box: Box) -> _Part:
+            block = self.reader.converted(line, steps, box)
             first, last = day[steps[[0, -1]]]
             if last - first >= len(steps):
                 values = np.full((last - first + 1, len(block.points)), np.nan, "f4")
@@ -137,11 +138,15 @@ class Record:
                 block = Block(block.points, values, is_whole=False)
             return _Part(first, block, _count_by_month(block, np.zeros(len(block.values)), 1)[0])
 
-        return [partial(read, steps) for steps in split_steps(line)]
+        return [
+            partial(read, steps, box)
+            for box in self.reader.boxes(line)
+            for steps in split_steps(line, box)
+        ]
 
     def _mean_tasks(self, line: Timeline) -> list[Callable[[], _Part]]:
-        def read(years: range) -> _Part:
-            means, counts = self.reader.means(line.during(years), years, line.months)
+        def read(years: range, box: Box) -> _Part:
+            means, counts = self.reader.means(line.during(years), years, line.months, box)
             shares = np.broadcast_to(counts, means.values.shape).astype("f4")
             if line.step < MONTHLY:
                 days = step_days(years, 12, line.fields[0].time.calendar)
@@ -151,9 +156,15 @@ class Record:
             first = (years.start - self.plan.years.start) * line.months
             return _Part(first, means, shares.sum(0, "f8"))
 
+        boxes = self.reader.boxes(line)
+        field = line.field_at(0)
         years, span = self.plan.years, years_at_a_time([line])
-        spans = (years[first : first + span] for first in range(0, len(years), span))
-        return [partial(read, some) for some in spans if len(line.during(some).month)]
+        if len(boxes) > 1 or field.time_chunk > 1:
+            # As many means as a block has steps, so that few chunks straddle two spans.
+            span = max(1, field.steps_at_a_time(boxes[0]) // line.months)
+        spans = [years[first : first + span] for first in range(0, len(years), span)]
+        spans = [some for some in spans if len(line.during(some).month)]
+        return [partial(read, some, box) for box in boxes for some in spans]
 
     def _choose_cells(self, worst_months: dict[str, Array]) -> Grid:
         """Keep the points at which every variable has data, and has enough of it."""

@@ -15,7 +15,7 @@ from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, require, track
 from emulator.io.cf.view import CFView
 from emulator.io.files import is_zarr_store, netcdf_lock
-from emulator.io.netcdf import open_store, read_steps
+from emulator.io.netcdf import open_store, read_deflated
 from emulator.io.runs.names import from_attributes
 from emulator.io.runs.reading import Reading
 
@@ -56,13 +56,13 @@ class Source(CFView):
         old_names = {**self.old_names, new_name: self.old_names.get(name, name)}
         return replace(self, data=data, old_names=old_names)
 
-    def read_quickly(self, name: str, steps: Array) -> Array | None:
-        """Return steps of a variable's first dimension as stored, if its file has a quick way."""
+    def read_quickly(self, name: str, wanted: list[Array]) -> Array | None:
+        """Return some positions along each of a variable's dimensions, if there is a quick way."""
         variable = self.data.variables[name]
         if not (self.path and self.is_plain_file and variable.encoding.get("zlib")):
             return None
-        return read_steps(
-            self.path, self.old_names.get(name, name), variable.shape, steps, netcdf_lock
+        return read_deflated(
+            self.path, self.old_names.get(name, name), variable.shape, wanted, netcdf_lock
         )
 
     @contextmanager
