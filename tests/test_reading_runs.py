@@ -7,6 +7,7 @@ import xarray as xr
 from netcdf_fixtures import anonymous, area_mean, make_run, matrix, noted, write
 from numpy.testing import assert_allclose, assert_array_equal
 
+import emulator
 from emulator.core.messages import EmulatorError, EmulatorWarning
 from emulator.io.runs.names import identify
 from emulator.model.reading import describe, read_samples
@@ -289,3 +290,35 @@ def test_a_global_mean_as_plain_numbers():
     series = TRUE[NAMES[0]]
     for global_mean in (series.to_dict(), series.to_list(), series.to_numpy()):
         assert_true_means(read_samples(REGION[:2], global_mean=global_mean))
+
+
+def pieces_of_one_run():
+    past = make_run("historical", years=range(2000, 2015))
+    return past, make_run("ssp585", years=range(2015, 2030))
+
+
+def test_a_catalogues_dict_is_joined_and_one_of_named_runs_is_not():
+    past, future = pieces_of_one_run()
+    keyed = {
+        "CMIP.Lab.Toy-ESM.historical.Amon.gn": past,
+        "ScenarioMIP.Lab.Toy-ESM.ssp585.Amon.gn": future,
+    }
+    assert emulator.train(keyed).hash == emulator.train([past, future]).hash
+    named = {"historical": past, "ssp585": future}
+    assert list(emulator.train(named).runs) == ["historical", "ssp585"]
+
+
+def test_a_tree_is_read_by_its_attributes_or_else_by_its_paths(tmp_path):
+    past, future = pieces_of_one_run()
+    expected = emulator.train([past, future]).hash
+    assert emulator.train(xr.DataTree.from_dict({"a": past, "b": future})).hash == expected
+    nodes = {
+        f"{experiment}/r1i1p1f1/{name}": anonymous(run)[[name]]
+        for experiment, run in (("historical", past), ("ssp585", future))
+        for name in ("tas", "pr")
+    }
+    xr.DataTree.from_dict(nodes).to_netcdf(tmp_path / "tree.nc")
+    with xr.open_datatree(tmp_path / "tree.nc") as tree:
+        assert emulator.train(tree).hash == expected
+    unknown = {name: anonymous(make_run(name, years=range(2015, 2030))) for name in ("low", "high")}
+    assert list(emulator.train(xr.DataTree.from_dict(unknown)).runs) == ["high", "low"]

@@ -103,13 +103,16 @@ def test_missing_values_and_absent_dates_are_filled(monthly, caplog):
         values.values[400:550, 1] = np.nan
     is_leap_day = (source.time.dt.month == 2) & (source.time.dt.day == 29)
     source = source.isel(time=~is_leap_day).drop_isel(time=range(1000, 1040))
-    days = emulator.train_weather(source).daily(monthly, seed=1)
+    filled = emulator.train_weather(source)
+    days = filled.daily(monthly, seed=1)
     assert "were missing, and were filled in" in caplog.text
     assert_average_to(days, monthly)
     assert_possible(days)
     whole = weather().daily(monthly, seed=1)
     assert np.abs(days.tas - whole.tas).median() < 0.1
-    assert float((days.pr > 0).mean()) == pytest.approx(float((whole.pr > 0).mean()), rel=0.03)
+    members = monthly.expand_dims(member=10)
+    ours, theirs = (float((one.daily(members, 1).pr > 0).mean()) for one in (filled, weather()))
+    assert ours == pytest.approx(theirs, rel=0.03)
 
 
 @pytest.mark.parametrize("lacking", ["two years", "most Januaries"])

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from emulator.core.messages import EmulatorError, listing, require, track
 from emulator.io.cf.view import CFView
 from emulator.io.files import is_zarr_store, netcdf_lock
 from emulator.io.netcdf import open_store, read_deflated
-from emulator.io.runs.names import from_attributes
+from emulator.io.runs.names import MEMBER, from_attributes, from_name
 from emulator.io.runs.reading import Reading
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
@@ -126,12 +126,42 @@ def flatten(sources: object) -> list[Given]:
         return [sources]
     if isinstance(sources, str | os.PathLike):
         return [os.fspath(sources)]
+    if isinstance(sources, xr.DataTree):
+        return [_labelled(node) for node in sources.subtree if node.data_vars]
+    if isinstance(sources, Mapping) and _is_catalogue(sources):
+        return list(sources.values())
     if isinstance(sources, Iterable) and not isinstance(sources, Mapping | bytes):
         return [given for source in sources for given in flatten(source)]
     raise EmulatorError(
-        "Training data is a path, glob, folder or xarray Dataset, a list of them, or "
+        "Training data is a path, glob, folder, Dataset or DataTree, a list of them, or "
         f"{{run name: those}}, not {type(sources).__name__}."
     )
+
+
+def _is_catalogue(sources: Mapping[object, object]) -> bool:
+    """Tell intake-esm's {"CMIP.Lab.Model.historical.Amon.gn": Dataset} from {run name: files}."""
+    return bool(sources) and all(
+        isinstance(data, xr.Dataset)
+        and (
+            "intake_esm_dataset_key" in data.attrs
+            or from_attributes(data.attrs).experiment in str(key).split(".")[1:]
+        )
+        for key, data in sources.items()
+    )
+
+
+def _labelled(node: xr.DataTree) -> xr.Dataset:
+    """Return a node's data, with the attributes above it. Its path says what they leave open."""
+    data = node.to_dataset()
+    data.attrs = dict(ChainMap(node.attrs, *(parent.attrs for parent in node.parents)))
+    path = "_".join(part for part in node.path.split("/") if part and part not in data.data_vars)
+    stated, named = from_attributes(data.attrs), from_name(path)
+    rest = re.sub(rf"_?{MEMBER}|[^\w.+-]", "", path)[-40:].strip("_")
+    labels = {
+        "experiment_id": stated.experiment or named.experiment or rest,
+        "variant_label": stated.member or named.member,
+    }
+    return data.assign_attrs({key: label for key, label in labels.items() if label})
 
 
 def key_of(item: Item) -> object:
@@ -205,7 +235,8 @@ Groups = Mapping[str | None, object]
 
 
 def list_groups(sources: object) -> Groups:
-    if isinstance(sources, Mapping) and not isinstance(sources, xr.Dataset):
+    is_xarray = isinstance(sources, xr.Dataset | xr.DataTree)
+    if isinstance(sources, Mapping) and not (is_xarray or _is_catalogue(sources)):
         return {str(name): flatten(part) for name, part in sources.items()}
     return {None: flatten(sources)}
 
