@@ -632,6 +632,8 @@ def test_other_quantities_are_picked_by_name(save):
         ('year,so2\n2000,987.5\n2001,"1,234"', "thousands mark"),
         ('year,so2\n2000,0.5\n2001,"1,772"\n2002,45.25', "both 0.5 and 1,772"),
         ("year;so2\n2000;0,5\n2001;1.772\n2002;45", "both 0,5 and 1.772"),
+        ("year;ch4\n2000;1,750\n2001;1,753.7", "both 1,753.7 and 1,750"),
+        ("year;ch4\n2000;1.750\n2001;1.753.700", "both 1.753.700 and 1.750"),
         ('year,ch4\n2000,"1,772"\n2001,"1,775"', "thousands mark"),
         ("year,rf\n2000,-0.4\n2001,9999\n2002,-0.6", "line 3: 9999 looks like a code"),
         ("year,rf\n2000,-0.4\n2001,-9.99\n2002,-0.6", "line 3: -9.99 looks like a code"),
@@ -665,6 +667,12 @@ def test_the_series_of_another_predictor_or_scenario_is_no_stand_in(save):
     check(read_values(path, names=["aerosol", "low"]))
     with pytest.raises(EmulatorError, match=r"no series for aerosol, high.*scenario low"):
         read_values(path, names=["aerosol", "high"])
+
+
+@pytest.mark.parametrize("cell", ["1,750.5", "1.750,5", "1 750,5", "1'750.5"])
+def test_thousands_marks_that_can_be_nothing_else_are_read(save, cell):
+    path = save(f"year;ch4\n2000;{cell}\n2001;{cell.replace('7', '8')}")
+    assert read_values(path).values.tolist() == [1750.5, 1850.5]
 
 
 def test_nines_among_values_of_their_size_are_values():

@@ -25,7 +25,7 @@ from emulator.drivers.dates import (
 )
 from emulator.drivers.series import Steps, stamped_at_end
 from emulator.io.cf.dates import MONTH_NAMES
-from emulator.io.tables import MISSING, Table, is_datum, number
+from emulator.io.tables import MISSING, NUMBER, Table, is_datum, number
 
 IsMeant = Callable[[str], bool]  # whether a heading plainly names the series that is sought
 
@@ -99,15 +99,16 @@ def read_steps(table: Table, times: Array | None, places: list[tuple[int, int]])
 
 def _thousands_doubt(cells: list[str], mark: str, other_mark: str) -> str:
     """Quote a number such as 1,234 if nothing shows that its `mark` is a decimal one."""
-    grouped = re.compile(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+    grouped = rf"[+-]?[1-9]\d?\d?([{mark}]\d{{3}})+([{other_mark}]\d+)?"
     marked = [cell for cell in cells if mark in cell]
-    if not marked or not all(map(grouped.fullmatch, marked)):
+    doubtful = [cell for cell in marked if NUMBER.fullmatch(cell)]
+    if not doubtful or not all(re.fullmatch(grouped, cell) for cell in marked):
         return ""
-    # A point is the decimal mark, unless it stands beside 987 or 0,5.
-    hints = [c for c in cells if other_mark in c or re.fullmatch(r"[+-]?[1-9]\d\d", c)]
-    if hints:
-        return f"both {hints[0]} and {marked[0]}"
-    return marked[0] if mark == "," else ""
+    # A point is the decimal mark, unless it stands beside 987, 0,5 or 1.234.567.
+    hint = re.compile(rf"[+-]?[1-9]\d\d|.*[{other_mark}].*|.*[{mark}].*[{mark}].*")
+    if hints := list(filter(hint.fullmatch, cells)):
+        return f"both {hints[0]} and {doubtful[0]}"
+    return doubtful[0] if mark == "," else ""
 
 
 def _present(cells: list[str]) -> list[str]:

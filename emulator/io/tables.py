@@ -21,6 +21,9 @@ from emulator.io.files import user_path
 # --- What one cell of a table holds: a number, a date, an angle or a name.
 
 NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*|,\d+)?|[.,]\d+)([ed][+-]?\d+)?", re.I | re.A)
+_GROUPED = re.compile(
+    r"[+-]?[1-9]\d?\d?(?P<mark>[.,' ])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
+)
 MISSING = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "***"}
 
 _DIGIT_DATE = r"\d+[-/.]\d+([-/.]\d+)?"  # 2050-07-01
@@ -31,7 +34,12 @@ _DATE_OR_ANGLE = re.compile(f"({_DIGIT_DATE}|{_WORD_DATE})({_TIME_OF_DAY})?|{_AN
 
 
 def number(cell: str) -> float | None:
-    """Read a number with either decimal mark, and Fortran's exponent. It has no thousands mark."""
+    """Read a number with either decimal mark, and Fortran's exponent.
+
+    Thousands marks count only where they can be nothing else: 1,234.5 but not 1,234.
+    """
+    if not NUMBER.fullmatch(cell) and (grouped := _GROUPED.fullmatch(cell)):
+        cell = cell.replace(grouped["mark"], "")
     if not NUMBER.fullmatch(cell):
         return None
     return float(cell.lower().replace(",", ".").replace("d", "e"))
@@ -39,7 +47,9 @@ def number(cell: str) -> float | None:
 
 def is_datum(cell: str) -> bool:
     """Tell a number, a date or an angle from a name."""
-    return bool(NUMBER.fullmatch(cell) or _DATE_OR_ANGLE.fullmatch(cell))
+    return bool(
+        NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell) or _DATE_OR_ANGLE.fullmatch(cell)
+    )
 
 
 def plain(cell: str) -> str:
