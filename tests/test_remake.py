@@ -178,10 +178,13 @@ def test_an_edited_record_is_refused():
     assert "damaged, or was edited" in refused("remake first/out annual.h5 -o again")
 
 
-def test_a_table_that_is_not_its_descriptions_draws_a_warning():
+def test_a_table_that_is_not_its_descriptions_is_not_remade():
     generate(f"annual.h5 {DRIVEN} --layout mean", "out.csv")
     Path("first/out.csv").write_text("another table")
     assert "Warning: first/out.csv is not the file" in run("info first/out.csv")
+    assert "give first/out.csv.json" in refused("remake first/out.csv annual.h5 -o again.csv")
+    run("remake first/out.csv.json annual.h5 -o again.csv")
+    assert Path("again.csv.json").read_bytes() == Path("first/out.csv.json").read_bytes()
 
 
 def test_a_record_keeps_every_bit_and_type(annual):

@@ -373,7 +373,7 @@ def test_removed_jobs_lose_no_results(started):
     assert contents("study/results") == before
 
     create(SINGLE.replace('"1",', '"2",'))  # another job, which wants the same files
-    assert "did not write were in its way" in sweep("run", "study").output
+    assert "does not write were in its way" in sweep("run", "study").output
     [kept] = Path("study/kept").iterdir()
     assert contents(kept / "results/low") == directly("low")
     create(SPEC)
@@ -481,3 +481,26 @@ def test_the_example_expands():
     shutil.copytree(Path(__file__).parents[1] / "data_sample", "data_sample")
     sweep("create", "data_sample/sweep.toml", "-o", "study")
     assert states() == ["pending"] * 4
+
+
+LEVELS = """
+command = ["generate", "model.h5", "--warming", "LEVELS", "--reference", "287", "--years", "1-2",
+           "--seed", "1", "--layout", "mean", "-o", "results/means.csv"]
+"""
+
+
+def test_a_level_that_leaves_the_command_does_not_stay_among_the_new_ones(started):
+    for levels in ("1,2,3", "1,2"):
+        create(LEVELS.replace("LEVELS", levels))
+        sweep("run", "study")
+    tables = {path.name: path.parts[1] for path in Path("study").rglob("warming=*.csv")}
+    assert tables == {f"warming={k}.0.csv": "kept" if k == 3 else "results" for k in (1, 2, 3)}
+
+
+def test_jobs_that_write_other_levels_to_one_place_keep_each_others(started):
+    create(LEVELS.replace("LEVELS", "{levels}") + 'values = { levels = ["1,2", "3,4"] }')
+    sweep("run", "study")
+    Path("study/results/means/warming=1.0.csv").unlink()
+    sweep("run", "study")
+    assert len(list(Path("study/results/means").glob("*.csv"))) == 4
+    assert states() == ["done", "done"]

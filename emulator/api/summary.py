@@ -13,12 +13,13 @@ from typing import Any
 from emulator.adjust import summary as adjustment
 from emulator.adjust.method import LARGEST_FACTOR
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, byte_size, counted, listing
+from emulator.core.messages import EmulatorError, byte_size, counted, listing, warn
 from emulator.core.samples import Variable
 from emulator.core.years import span_text
 from emulator.days.file import WeatherFile, is_weather_file
 from emulator.days.weather import WeatherStore
 from emulator.generate.writers.finding import Output, is_output, outputs_at, where_written
+from emulator.generate.writers.member_files import is_edited_table
 from emulator.model.file import ModelFile
 from emulator.model.header import Header
 from emulator.model.store import Store
@@ -155,6 +156,8 @@ def of_weather(store: WeatherStore) -> Summary:
 
 def of_output(output: Output, root: Path) -> Summary:
     """`root` is the path that was asked about, of which the output may be one part."""
+    if is_edited_table(output.path, output.attrs):
+        warn(f"{output.path} is not the file that its description was written for.")
     attrs = {name: value for name, value in output.attrs.items() if name not in LEFT_OUT}
     recipe = json.loads(output.attrs["recipe"])
     facts = attrs | {

@@ -14,6 +14,7 @@ from emulator.generate.record import Record, RestoreStage
 from emulator.generate.request import Part
 from emulator.generate.writers import finding
 from emulator.generate.writers.finding import Output
+from emulator.generate.writers.member_files import description_of, is_edited_table
 from emulator.generate.writers.target import Running
 from emulator.generate.writing import Destination, Written
 from emulator.io.files import check_apart, check_target, replacing
@@ -56,6 +57,12 @@ def _record_of(output: Output) -> Record:
         raise EmulatorError(
             f"{output.path} is from an earlier version, which did not record the selection. "
             "Generate it again with the seed and the driver that `emulator info` shows."
+        )
+    if is_edited_table(output.path, output.attrs):
+        description = description_of(output.path)
+        raise EmulatorError(
+            f"{output.path} was edited, or is not the file that {description.name} describes. To "
+            f"make the table that is described, give {description} in its place."
         )
     return Record.read(output.path, output.attrs["record"])
 

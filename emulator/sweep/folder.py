@@ -13,7 +13,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -235,13 +235,33 @@ def _set_aside(sweep: Sweep, job: Job) -> None:
     outdated = sweep.root / "outdated" / job.name
     numbered = (sweep.root / "kept" / f"{job.name}-{number}" for number in count(1))
     kept = next(folder for folder in numbered if not folder.exists())
-    for file in sweep.in_the_way(job):
+    in_the_way = sweep.in_the_way(job)
+    own &= set(in_the_way)
+    for file in [*in_the_way, *_dropped_parts(sweep, job)]:
         place = (outdated if file in own else kept) / file
         place.parent.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(place, ignore_errors=True)
         shutil.move(sweep.root / file, place)
     if kept.exists():
-        warn(f"Files that {label(job.parameters)} did not write were in its way. See {kept}.")
+        warn(f"Files that {label(job.parameters)} does not write were in its way. See {kept}.")
+
+
+def _dropped_parts(sweep: Sweep, job: Job) -> list[str]:
+    """Name the job's old files of levels, pathways or ESMs that nobody writes any more.
+
+    Beside the new parts, they would pass for some of them.
+    """
+    roots = {_holder_of_parts(Path(output)) for output in job.outputs}
+    old = map(Path, sweep.last_attempt(job.name).files)
+    parts = [file for file in old if _holder_of_parts(file) in roots - {file}]
+    outputs = {Path(output) for other in sweep.jobs for output in other.outputs} if parts else set()
+    dropped = [file for file in parts if outputs.isdisjoint([file, file.parent])]
+    return [str(file) for file in dropped if (sweep.root / file).exists()]
+
+
+def _holder_of_parts(path: Path) -> Path:
+    """Cut a path before its first KEY=VALUE."""
+    return Path(*takewhile(lambda name: "=" not in name, path.parts))
 
 
 def files_of(text: str, root: Path) -> Iterator[str]:

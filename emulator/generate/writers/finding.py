@@ -7,8 +7,7 @@ from typing import Any
 
 import h5py
 
-from emulator.core.messages import EmulatorError, require, warn
-from emulator.generate.writers.means import sha256_of
+from emulator.core.messages import EmulatorError, require
 from emulator.generate.writers.member_files import (
     DESCRIBED_SUFFIXES,
     description_of,
@@ -110,8 +109,6 @@ def _in_file(path: Path) -> list[Output]:
     if "member" in attrs:
         return [Output(path, MEMBER_FILE, attrs, [attrs["member"]])]
     if "members" in attrs:
-        if path.suffix.lower() == ".csv" and sha256_of(path) != attrs.get("sha256"):
-            warn(f"{path} is not the file that {description_of(path).name} was written for.")
         return [Output(path, MEANS, attrs, attrs["members"])]
     try:
         with h5py.File(path, "r", locking=False) as file:

@@ -40,6 +40,8 @@ SAMPLED_MEMBERS = 50
 
 
 class Folder(MemberTarget):
+    """A subclass names a member's files, writes them, and tells whether they are intact."""
+
     workspace: Path
     replaceable: set[int]  # members that were there before this writer
 
@@ -74,7 +76,10 @@ class Folder(MemberTarget):
         return [file for member in self.request.members for file in present.get(member, [])]
 
     def check(self) -> list[Path]:
-        self._check_path()
+        if self.path.exists() and not self.path.is_dir():
+            raise EmulatorError(f"{self.path} is a file. Give a folder for the members.")
+        if is_zarr_store(self.path):
+            raise EmulatorError(f"{self.path} is a Zarr store. Give a folder for the members.")
         check_target(self.path / self.names(self.request.members[0])[-1], overwrite=True)
         present = files_by_member(self.path)
         asked = set(self.request.members)
@@ -89,12 +94,11 @@ class Folder(MemberTarget):
         return outdated
 
     def run(self) -> int:
-        self._check_path()
-        self.prepare()
         with self.claim() as workspace:
             self.check_again()
-            members = self._missing() if self.running.resume else list(self.request.members)
             self.workspace = workspace.path
+            self.prepare()
+            members = self._missing() if self.running.resume else list(self.request.members)
             self.replaceable = set(files_by_member(self.path))
             self.write_members(members)
         return len(members)
@@ -111,12 +115,6 @@ class Folder(MemberTarget):
                 return  # another writer of this ensemble has finished it meanwhile
             for name in names:
                 publish(Path(folder, name), self.path / name)
-
-    def _check_path(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise EmulatorError(f"{self.path} is a file. Give a folder for the members.")
-        if is_zarr_store(self.path):
-            raise EmulatorError(f"{self.path} is a Zarr store. Give a folder for the members.")
 
     def _check_member(self, member: int, files: list[Path]) -> list[Path]:
         """Check the files of a member that is asked for. Return those that `overwrite` ends."""

@@ -36,14 +36,24 @@ def frame(request: Request) -> xr.Dataset:
     variables = labelling.space_coords(request, bounds=True)
     has_corners = any(variable.sizes.get("bnds", 2) != 2 for variable in variables.values())
     variables |= _time(request, "time_edge" if has_corners else "bnds")
+    return xr.Dataset({name: _as_cf(name, variable) for name, variable in variables.items()})
+
+
+def check_variable_names(request: Request) -> None:
+    taken = {
+        *labelling.space_coords(request, bounds=True),
+        "time",
+        "time_bnds",
+        "member",
+        "finished",
+    }
     for field in request.fields:
         name = field.variable.name
-        if not NETCDF_NAME.fullmatch(name) or name in (*variables, "member", "finished"):
+        if not NETCDF_NAME.fullmatch(name) or name in taken:
             raise EmulatorError(
                 f"A netCDF file or Zarr store cannot hold a variable named {name!r}. Rename it in "
                 f"the training data, or write {choice('format', 'npy')} or a CSV file of means."
             )
-    return xr.Dataset({name: _as_cf(name, variable) for name, variable in variables.items()})
 
 
 def _time(request: Request, edge_dimension: str) -> dict[str, xr.Variable]:

@@ -16,7 +16,7 @@ from emulator.core.threads import Pool
 from emulator.generate import labelling
 from emulator.generate import source as walks
 from emulator.generate.monthly import source_for
-from emulator.generate.writers.frame import frame, member_coord, step_dates
+from emulator.generate.writers.frame import check_variable_names, frame, member_coord, step_dates
 from emulator.generate.writers.member_files import description_of, write_description
 from emulator.generate.writers.target import Target
 from emulator.io.files import check_target, netcdf_lock, publish
@@ -67,6 +67,12 @@ class Means(Target):
 
 
 class NetcdfMeans(Means):
+    """Each field as (member, time) or (member, time, region)."""
+
+    def check(self) -> list[Path]:
+        check_variable_names(self.request)
+        return super().check()
+
     def make(self, batches: Iterator[Batch], drafts: Sequence[Path]) -> None:
         request = self.request
         content = frame(request).assign_attrs(self.attrs())
@@ -128,11 +134,6 @@ class CsvMeans(Means):
                 columns += [Names(regions, region)] if regions else []
                 columns += [means.reshape(-1)[rows] for means in batch.means]
                 yield format_rows(template, columns)
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _as_cell(name: str) -> str:

@@ -4,6 +4,7 @@ A member is one netCDF file, `member_0007.nc`. In any other format it is several
 attributes, such as `member_0007_pr.npy`, and `member_0007.json` describes them.
 """
 
+import hashlib
 import json
 import re
 from collections import defaultdict
@@ -126,6 +127,14 @@ def is_as_written(description: dict[str, Any]) -> bool:
     """Check what `read_attrs` found in such a file."""
     others = {name: value for name, value in description.items() if name != "checksum"}
     return description.get("checksum") == _checksum(others)
+
+
+def is_edited_table(path: Path, attrs: dict[str, Any]) -> bool:
+    """Tell whether this is a CSV file, but not the one that its description was written for."""
+    if path.suffix.lower() != ".csv" or "sha256" not in attrs:
+        return False
+    with path.open("rb") as file:
+        return bool(hashlib.file_digest(file, "sha256").hexdigest() != attrs["sha256"])
 
 
 def _checksum(description: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """One CF netCDF file per member, since cdo needs time as the first dimension."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,16 @@ from zlib_ng.zlib_ng import crc32
 from emulator.core.threads import Pool
 from emulator.generate.source import Source
 from emulator.generate.writers.folder import Folder
-from emulator.generate.writers.frame import Chunk, Chunking, frame, stored_attrs
+from emulator.generate.writers.frame import (
+    Chunk,
+    Chunking,
+    check_variable_names,
+    frame,
+    stored_attrs,
+)
 from emulator.generate.writers.member_files import member_file
 from emulator.io import hdf5
-from emulator.io.files import cannot_write, netcdf_lock
+from emulator.io.files import netcdf_lock
 
 FILL = 1e20  # as in CMIP and ISIMIP
 SMALLEST_COMPRESSED = 4096  # values of a coordinate; below it the chunk index costs more
@@ -32,15 +37,18 @@ class NetcdfFolder(Folder):
     def names(self, member: int) -> list[str]:
         return [member_file(member, ".nc")]
 
+    def check(self) -> list[Path]:
+        check_variable_names(self.request)
+        return super().check()
+
     def prepare(self) -> None:
         self.chunking = Chunking(self.request)
-        with tempfile.TemporaryDirectory() as folder, cannot_write(Path(folder)):
-            empty = Path(folder, "empty.nc")
-            with netcdf_lock:
-                self._lay_out(empty)
-            self.template = empty.read_bytes()
-            with h5py.File(empty, "r", locking=False) as file:
-                self.frame_checksum = self._frame_checksum(file)
+        empty = self.workspace / "empty.nc"
+        with netcdf_lock:
+            self._lay_out(empty)
+        self.template = empty.read_bytes()
+        with h5py.File(empty, "r", locking=False) as file:
+            self.frame_checksum = self._frame_checksum(file)
 
     def _lay_out(self, path: Path) -> None:
         request = self.request

@@ -17,12 +17,12 @@ from typing import Any
 
 from emulator.core.messages import EmulatorError, listing, log
 from emulator.generate.writers import swaps
-from emulator.generate.writers.means import sha256_of
 from emulator.generate.writers.member_files import (
     description_of,
     descriptions_among,
     files_by_member,
     files_described_by,
+    is_edited_table,
     read_attrs,
     read_recipe,
 )
@@ -50,8 +50,7 @@ class OldPart:
         return next((attrs for attrs in found if "recipe" in attrs), {})
 
     def is_as_we_left_it(self) -> bool:
-        is_edited = "sha256" in self.attrs and sha256_of(self.path) != self.attrs["sha256"]
-        return self.attrs.get("part") == self.name and not is_edited
+        return self.attrs.get("part") == self.name and not is_edited_table(self.path, self.attrs)
 
     def files(self) -> list[Path]:
         """Return those that we wrote, and none of the user's own."""

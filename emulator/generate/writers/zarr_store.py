@@ -25,7 +25,14 @@ from emulator.core.threads import Pool
 from emulator.generate.record import Storage
 from emulator.generate.request import Part
 from emulator.generate.source import Source
-from emulator.generate.writers.frame import Chunk, Chunking, frame, member_coord, stored_attrs
+from emulator.generate.writers.frame import (
+    Chunk,
+    Chunking,
+    check_variable_names,
+    frame,
+    member_coord,
+    stored_attrs,
+)
 from emulator.generate.writers.member_files import read_recipe
 from emulator.generate.writers.target import OVERWRITE, RESUME, MemberTarget, Running
 from emulator.io.files import Workspace, cannot_write, check_target
@@ -37,29 +44,9 @@ BLOSC = {"cname": "zstd", "shuffle": 1}
 BLOSC_HEADER = 24  # bytes before the compressed values, in a chunk of one block
 
 
-def _blosc_chunk(values: Array, level: int) -> bytes:
-    """Return float32 values as a Blosc chunk of one block.
-
-    Blosc has no checksum, and would turn a flipped bit into a wrong number. So we compress the
-    block ourselves, with zstd's own checksum, which every reader of Blosc then verifies.
-    """
-    zstd = require("numcodecs", "zarr").Zstd(level=level or FASTEST_LEVEL, checksum=True)
-    shuffled = values.astype("<f4", copy=False).view("u1").reshape(-1, 4).T.tobytes()
-    block = zstd.encode(shuffled)
-    if len(block) == len(shuffled):  # which means "not compressed" to Blosc
-        block = shuffled
-    return _blosc_header(len(shuffled), len(block)) + bytes(block)
-
-
-def _blosc_header(size: int, compressed: int) -> bytes:
-    versions = (2, 1)  # of Blosc's format and of zstd's
-    flags = 0b100_1_0001  # zstd, a block is not split, shuffled
-    sizes = (4, size, size, BLOSC_HEADER + compressed)  # of a value, all values, a block, the chunk
-    block = (BLOSC_HEADER - 4, compressed)  # where it starts, and the length that it starts with
-    return struct.pack("<4B5i", *versions, flags, *sizes, *block)
-
-
 class ZarrStore(MemberTarget):
+    """Each field as (member, time, <grid>)."""
+
     compresses = True
     workspace: Path
 
@@ -78,6 +65,7 @@ class ZarrStore(MemberTarget):
         return Chunking(self.request, side=256, values=2**20)  # large, as each is a file
 
     def check(self) -> list[Path]:
+        check_variable_names(self.request)
         if not self._exists():
             check_target(self.path / ".zgroup", overwrite=True)
             return []
@@ -270,3 +258,25 @@ class ZarrStore(MemberTarget):
         whole = self.chunking.assemble(values, chunk.patch, np.nan)
         file = array / self._key(member, chunk.corner)
         file.write_bytes(_blosc_chunk(whole, self.storage.compression))
+
+
+def _blosc_chunk(values: Array, level: int) -> bytes:
+    """Return float32 values as a Blosc chunk of one block.
+
+    Blosc has no checksum, and would turn a flipped bit into a wrong number. So we compress the
+    block ourselves, with zstd's own checksum, which every reader of Blosc then verifies.
+    """
+    zstd = require("numcodecs", "zarr").Zstd(level=level or FASTEST_LEVEL, checksum=True)
+    shuffled = values.astype("<f4", copy=False).view("u1").reshape(-1, 4).T.tobytes()
+    block = zstd.encode(shuffled)
+    if len(block) == len(shuffled):  # which means "not compressed" to Blosc
+        block = shuffled
+    return _blosc_header(len(shuffled), len(block)) + bytes(block)
+
+
+def _blosc_header(size: int, compressed: int) -> bytes:
+    versions = (2, 1)  # of Blosc's format and of zstd's
+    flags = 0b100_1_0001  # zstd, a block is not split, shuffled
+    sizes = (4, size, size, BLOSC_HEADER + compressed)  # of a value, all values, a block, the chunk
+    block = (BLOSC_HEADER - 4, compressed)  # where it starts, and the length that it starts with
+    return struct.pack("<4B5i", *versions, flags, *sizes, *block)
