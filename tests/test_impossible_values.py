@@ -114,6 +114,10 @@ DOUBTFUL = {
     "tn is -19 degC .* 1991-07-20.*typing": lambda: spoilt("tn", 200, -19),
     "rr is 812 mm.*typing": lambda: spoilt("rr", 200, 812),
     "rr stays at 0 from 1992": lambda: spoilt("rr", slice(400, 765), 0),
+    "rr averages .* in 1991, 1992, but": lambda: spoilt("rr", slice(731), 10 * RAIN[:731]),
+    "tn averages .* in 2002, but": lambda: spoilt(
+        "tn", slice(-365, None), 1.8 * WARMTH[-365:] + 25
+    ),
     "no seasons.*anomalies": lambda: station({"tg": (WARMTH - 8 - 9 * SEASON, "degC")}),
     "tx .*does not fit": lambda: station({"tx": (WARMTH.clip(max=28) * 1.8 + 32, "degC")}),
     "hurs .*does not fit": lambda: station({"hurs": (CLEAN["hurs"][0] / 100, "%")}),
@@ -146,6 +150,13 @@ def test_running_totals_are_refused_and_each_steps_own_amount_is_not(hours, peri
     totals = xr.DataArray(fallen, {"time": time}).to_series().groupby(starts).cumsum().to_numpy()
     with pytest.raises(EmulatorError, match=f"running total, which starts again each {period}"):
         esm().adjust(station({"tp": (totals, "mm/hour")}, time))
+
+
+def test_hourly_extremes_are_not_averaged_as_if_they_were_the_days():
+    time = xr.date_range("1991-01-01", periods=8 * len(DAYS), freq="3h")
+    hours = station({"mx2t": (np.repeat(WARMTH, 8), "degC")}, time)
+    with pytest.raises(EmulatorError, match=r"mx2t holds the extremes of every 3 hours.*daymax"):
+        emulator.train(hours, global_mean=dict.fromkeys(range(1991, 2003), 287.0))
 
 
 def test_the_earths_real_extremes_pass():

@@ -37,6 +37,8 @@ FILLS = np.array([*_SIZES, *np.negative(_SIZES), -9.9, -9.99], "f4")
 ENOUGH_STEPS = 10
 TYPING_ERROR = 15.0  # K between a month's extreme and its next; real heat waves stay under 10
 DELUGE = 300.0  # mm between the wettest day and the next, if that is far less too
+YEARS_APART = 10.0  # K between the mean temperatures of some years and those of all others
+YEARS_UNLIKE = 5.0  # the same as a factor, for amounts such as rain
 # The least and the greatest mean of any climate, in the units of the table of variables.
 CLIMATES = {
     RAIN: (0.0, 50.0),
@@ -104,6 +106,7 @@ def faults_of(steps: Steps, lat: Array) -> Iterator[Fault]:
     for sign in (-1, 1):
         yield from _typing_errors(steps, sign)
     yield from _stuck_values(steps)
+    yield from _changed_units(steps)
     yield from _wrong_units(steps)
     yield from _anomalies(steps, lat)
 
@@ -290,6 +293,34 @@ def _stuck_values(steps: Steps) -> Iterator[Fault]:
             f"{steps.date(spell[-1])}, unlike at other times.",
             "If no data was taken then, mark it as missing.",
             missing=() if role(field) == RAIN else (steps.line.only(spell),),  # droughts are real
+        )
+
+
+def _changed_units(steps: Steps) -> Iterator[Fault]:
+    """Look for years that lie far from all the others, where those are alike among themselves."""
+    field, line = steps.field, steps.line
+    years, year, counts = np.unique(line.month // 12, return_inverse=True, return_counts=True)
+    is_whole = counts * line.step > 0.9 * ANNUAL
+    years, means = years[is_whole], (np.bincount(year, steps.mean) / counts)[is_whole]
+    if len(years) < ENOUGH_STEPS - 1:
+        return
+    if is_air_temperature(field):
+        sizes = steps.in_kelvin(means) / YEARS_APART
+    elif role(field) in CLIMATES and means.min() > 0:
+        sizes = np.log(means) / np.log(YEARS_UNLIKE)
+    else:
+        return
+    gaps = np.diff(np.sort(sizes))
+    is_high = sizes > np.sort(sizes)[gaps.argmax()]
+    is_odd = is_high if is_high.mean() < 0.5 else ~is_high
+    # A desert's years are far apart too, but so are its ordinary ones, and El Niño comes and goes.
+    is_one_spell = np.all(np.diff(np.flatnonzero(is_odd)) == 1)
+    if gaps.max() > 1 and is_one_spell and np.ptp(sizes[~is_odd]) < gaps.max() / 1.5:
+        yield Fault(
+            f"{steps.files(np.isin(line.month // 12, years[is_odd]))}: {field.name} averages "
+            f"{means[is_odd].mean():.3g} {field.units} in {listing(years[is_odd], 3)}, but "
+            f"{means[~is_odd].mean():.3g} in its other years.",
+            "If its units change, bring all years to the same ones.",
         )
 
 

@@ -16,6 +16,7 @@ from emulator.core.calendars import GREGORIAN
 from emulator.core.messages import EmulatorError, counted, listing, option, track
 from emulator.core.samples import FEWEST_SAMPLES, Variable
 from emulator.core.units import is_temperature
+from emulator.core.variables import EXTREMES
 from emulator.core.years import covers, span_text
 from emulator.io.runs.cells import Cells, find_cells, point_orders
 from emulator.io.runs.fields import Field, described, file_names, scan
@@ -29,6 +30,7 @@ from emulator.io.runs.variables import (
     check_can_be_averaged,
     common_units,
     find_temperature,
+    role,
     with_units,
 )
 
@@ -158,6 +160,19 @@ def check_enough(count: int, place: str) -> None:
         )
 
 
+def _check_extremes(lines: list[Timeline]) -> None:
+    """The mean of each hour's maximum is about the mean temperature, and not the day's maximum."""
+    extremes = {one for of_role in EXTREMES.values() for one in of_role.values()}
+    for line in lines:
+        if line.step < 1 and role(line.fields[0]) in extremes:
+            raise EmulatorError(
+                f"{described(line.fields)}: {line.name} holds the extremes of every "
+                f"{counted(round(24 * line.step), 'hour')}, whose mean is not that of the days' "
+                "extremes. Take each day's extreme first, as `cdo daymin` and `cdo daymax` do, or "
+                f"leave it out with {option('variables')}."
+            )
+
+
 def _note_calendars(fields: list[Field], reading: Reading) -> None:
     kept = fields[0].time.calendar
     for field in fields:
@@ -183,6 +198,7 @@ def plan_variables(
     runs = {}
     for run, pieces in gathered.runs.items():
         lines = [join(pieces.of_variable(name), run, reading) for name in names]
+        _check_extremes(lines)
         runs[run] = common_years(lines, run, reading)
 
     fields = _fields_of(runs)
@@ -233,6 +249,7 @@ def plan_record(
 
     purpose: what needs the record, such as "A weather".
     """
+    _check_extremes(lines)
     years = _choose_years(lines, wanted, purpose, reading)
     lines = [line.during(years) for line in lines]
     for line in lines:
