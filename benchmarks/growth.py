@@ -118,7 +118,7 @@ def seven_variables(bench):
 def months_written(bench):
     cost, _ = measure.generate(measure.model_of(bench.monthly_workload()), 1)
     what = "Monthly isimip: peak memory of writing a member"
-    report(what, cost.peak / GB, "GB", most=3, detail=f"{cost.seconds:.0f} s")
+    report(what, cost.peak / GB, "GB", most=1, detail=f"{cost.seconds:.0f} s")
 
 
 PARTS = {
