@@ -1,5 +1,6 @@
 """Requests at and past the limits are done, or refused at once with a way out."""
 
+import itertools
 import subprocess
 import sys
 
@@ -29,6 +30,12 @@ def gregorian():
 def test_too_many_levels_are_refused(annual, method, levels, years):
     with pytest.raises(EmulatorError, match="fewer levels at a time"):
         getattr(annual, method)(warming=levels, years=years, reference=BASE)
+
+
+@pytest.mark.parametrize("members", [10**30, range(10**15), itertools.count()])
+def test_too_many_members_are_refused(annual, members):
+    with pytest.raises(EmulatorError, match="at most 1,000,000 members"):
+        annual.generate(run="high", members=members, seed=1)
 
 
 def test_a_graph_beyond_dask_is_refused(monthly):

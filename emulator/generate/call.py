@@ -10,8 +10,11 @@ import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any, Literal, Self, TypedDict, get_args
+
+import numpy as np
 
 from emulator.core.calendars import CALENDARS
 from emulator.core.doubts import Accept, Accepted
@@ -163,27 +166,27 @@ def is_whole(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def member_ids(members: Any) -> list[int]:
+def member_ids(members: Any) -> Sequence[int]:
     """Turn a count or ids into checked ids."""
+    ids: Sequence[Any] = []
     if is_whole(members):
-        ids: range | list[Any] = range(members)
+        ids = range(members)
     elif isinstance(members, range):
         ids = members
-    elif isinstance(members, Iterable):
-        ids = list(members)
-    else:
-        ids = []
+    elif np.iterable(members):
+        ids = list(islice(members, MOST_MEMBERS + 1))  # they may never end
     if ids[MOST_MEMBERS:]:  # a slice, because `len` fails on a vast range
         raise EmulatorError(f"Ask for at most {MOST_MEMBERS:,} members at a time.")
-    if not ids or not all(is_whole(member) and 0 <= member < ID_LIMIT for member in ids):
+    one_of_each_type = {type(member): member for member in ids}.values()
+    if not (ids and all(map(is_whole, one_of_each_type)) and 0 <= min(ids) <= max(ids) < ID_LIMIT):
         raise EmulatorError(
             "members must be a count from 1, or ids from 0 to 2**31 - 1 such as "
             f"range(100, 200), not {members!r:.80}."
         )
-    repeated = [member for member, count in Counter(ids).items() if count > 1]
-    if repeated:
+    if len(set(ids)) < len(ids):
+        repeated = [member for member, count in Counter(ids).items() if count > 1]
         raise EmulatorError(f"Member {listing(repeated)} is asked for twice. Give each id once.")
-    return [int(member) for member in ids]
+    return list(map(int, ids))
 
 
 # Which method takes which keywords, for type checkers and for refusals.

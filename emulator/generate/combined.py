@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emulator.core.doubts import Accepted
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, log, option, speaking_of, switch
 from emulator.core.units import daily_units
@@ -46,7 +47,10 @@ def plan_combined(stores: Stores, call: Call, plan_content: ContentPlanner) -> l
     with one_warning_of_empty_regions():
         for name, store in stores.items():
             predictors = _predictors(stores, store, call.predictors)
-            own = replace(shared, reference=references.get(name), predictors=predictors)
+            accepted = Accepted(call.accepted.keys)  # each output records those that it needed
+            own = replace(
+                shared, reference=references.get(name), predictors=predictors, accepted=accepted
+            )
             with speaking_of(name):
                 parts += plan_parts(store, own, plan_content, esm=name)
 

@@ -9,7 +9,7 @@ Only `lazy=True` imports this module, which needs Dask.
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import dask.array
@@ -37,7 +37,7 @@ def fields(parts: Sequence[Part], label_shape: tuple[int, ...]) -> list[Any]:
     request = parts[0].request
     shape = (*label_shape, len(request.members), request.steps, *request.space_shape)
     chunk = (1,) * len(label_shape) + _chunk(request)
-    count = prod(-(-size // part) for size, part in zip(shape, chunk, strict=True))
+    count = prod(ceil(size / part) for size, part in zip(shape, chunk, strict=True))
     if count > MOST_CHUNKS:
         raise EmulatorError(
             f"This request has {count:,} chunks, and Dask can plan about {MOST_CHUNKS:,}. Ask for "
@@ -88,7 +88,8 @@ def _block(shape: Sequence[int], points: float) -> tuple[int, ...]:
     """Take whole rows where they fit: their cells are neighbours in the model file."""
     sizes: list[int] = []
     for size in reversed(shape):
-        sizes.insert(0, int(np.clip(points / prod(sizes), 1, size)))
+        most = int(np.clip(points / prod(sizes), 1, size))
+        sizes.insert(0, ceil(size / ceil(size / most)))  # as many pieces, but even ones
     return tuple(sizes)
 
 

@@ -16,7 +16,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from emulator.core.arrays import Array, read_only
+from emulator.core.calendars import step_days
 from emulator.core.threads import Pool, serial_blas
+from emulator.core.units import conversion
 from emulator.generate.request import Request
 from emulator.generate.source import (
     ALL_YEARS,
@@ -134,6 +136,7 @@ class _Group(NamedTuple):
     """Members that go through one product, in the years that are being filled."""
 
     members: slice  # among the draws
+    years: range
     weights: Array  # (members, rows, modes)
     terms: list[Terms]
     forcings: list[Forcing]  # their pathways, as the kernels read them for each variable
@@ -145,7 +148,8 @@ class MonthlySource(Source):
     def __init__(self, store: Store, request: Request) -> None:
         super().__init__(store, request)
         self._header = store.header
-        self._variables = self._header.with_anchors(request.variables or [0])  # or it only draws
+        # With no fields it only draws, but the modes are read along with some variable.
+        self._variables = self._header.generated_with(request.variables or [0])
         arrays = self._arrays = store.read_for_tiles("generate", self._variables, request.cells)
         self._marginals = [self._header.marginal(index) for index in self._variables]
         self._pivots = [self._header.error_pivot(index) for index in self._variables]
@@ -242,7 +246,9 @@ class MonthlySource(Source):
             offset = by_member([marginal.offset(one) for one in terms])
             multiples = draws[0].error_multiples
             forcings.append(Forcing(values, offset, warming, multiples, with_response))
-        return _Group(members, weights, [terms[position] for position in which], forcings)
+        return _Group(
+            members, self.request.years[years], weights, [terms[at] for at in which], forcings
+        )
 
     def _fill_tile(
         self, workspaces: "_Workspaces", where: _Where, targets: list[tuple[_Group, Destination]]
@@ -252,6 +258,8 @@ class MonthlySource(Source):
             tile = self._unpack(workspaces, where)
             for group, destination in targets:
                 tile.make(group, destination)
+            if self.request.driver:
+                self._keep_within_whole(workspaces, where, targets)
             return
 
         # The columns hold only a gap: make the anchor first, and then move it by that.
@@ -265,6 +273,21 @@ class MonthlySource(Source):
                 out[..., places] = ordering.join(out[..., places], gap)
             else:
                 out[..., places] += ordering.departure(self._usual_gap(where, group), factor=gap)
+
+    def _keep_within_whole(
+        self, workspaces: "_Workspaces", where: _Where, targets: list[tuple[_Group, Destination]]
+    ) -> None:
+        """Cut a part of the precipitation, such as snowfall, off at the whole."""
+        index = self._variables[where.variable]
+        if (whole := self._header.whole_of(index)) is None:
+            return
+        tile = self._unpack(workspaces, where._replace(variable=self._variables.index(whole)))
+        for group, (out, places) in targets:
+            most = workspaces.pool.scratch("whole", (*out.shape[:2], len(places)))
+            tile.make(group, Destination(most, read_only(np.arange(len(places)))))
+            scale = self._response.scale_of_whole(index, group.years)[:, where.months]
+            most *= np.repeat(scale, len(places) // scale.shape[1], axis=1)
+            out[..., places] = np.minimum(out[..., places], most)
 
     def _usual_gap(self, where: _Where, group: _Group) -> Array:
         """Return (members, years, columns): the forced response of a tile of gaps."""
@@ -410,12 +433,16 @@ def _forced_blocks(store: Store, request: Request, span: int) -> Iterator[tuple[
     """Yield each field's position, `span` years at a time, and its response (steps, cells)."""
     assert request.driver is not None
     header = store.header
-    variables = header.with_anchors(request.variables)
+    variables = header.generated_with(request.variables)
     response = _Response(header, store.read("forced", variables, request.cells), variables)
     terms = header.terms(request.driver)
     for position, field in enumerate(request.fields):
         for years in tiles(len(request.years), span):
             values = response.of(field.index, terms.during(years), slice(None))
+            if (whole := header.whole_of(field.index)) is not None:
+                scale = response.scale_of_whole(field.index, request.years[years])
+                most = response.of(whole, terms.during(years), slice(None)) * scale[..., None]
+                np.minimum(values, most, out=values, casting="same_kind")
             convert(values, field, years)
             yield position, years, values.reshape(-1, values.shape[-1])
 
@@ -440,6 +467,13 @@ class _Response:
                 own = ordering.join(self.stored(self.header.index_of(ordering.anchor), *where), own)
             values[:, month, tile] = own
         return values
+
+    def scale_of_whole(self, index: int, years: range) -> Array:
+        """Return (years, months): what turns the precipitation into the units of this part."""
+        variables = self.header.stored_variables
+        whole = variables[self.header.index_of(self.header.precipitation[0])]
+        days = step_days(years, self.header.months, self.header.calendar)
+        return conversion(whole.units, variables[index].units, days)[0]
 
     def stored(self, index: int, terms: Terms, month: int, cells: slice) -> Array:
         """Return (years, cells) of a variable's own columns, which may hold only a gap."""

@@ -25,7 +25,7 @@ from emulator.model.fit_error import FitError
 from emulator.model.header import Format, Header, expected_slopes
 from emulator.model.layout import ARRAYS, COLUMN_ARRAYS, PROBES, TILE, put_columns, tiles
 from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
-from emulator.model.ordering import find_orderings
+from emulator.model.ordering import find_orderings, find_precipitation
 from emulator.model.predictors import Predictors, forced_means
 from emulator.model.settings import Settings
 from emulator.model.store import InMemory, InScratch
@@ -149,6 +149,7 @@ def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format
         format=file_format,
         variables=samples.variables,
         orderings=find_orderings(samples.variables),
+        precipitation=find_precipitation(samples.variables),
         runs=runs,
         grid=grid,
         calendar=samples.calendar,

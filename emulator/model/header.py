@@ -80,6 +80,7 @@ class Header:
     provenance: dict[str, Any]  # where it came from, as plain values: not part of the hash
     fit_error: FitError | None = None  # None if all members share one response
     orderings: tuple[Ordering, ...] = ()
+    precipitation: tuple[str, ...] = ()  # its name, and then those of its parts, such as snowfall
     hidden: tuple[Variable, ...] = ()  # reduced away, but others need them: see `needed_for`
     preindustrial: float | None = None  # K: the ESM's global mean then, if the user has told it
     adjustments: tuple[Adjustment, ...] = ()  # to observations, the earliest first
@@ -129,11 +130,21 @@ class Header:
         name = self.stored_variables[index].name
         return next((found for found in self.orderings if found.variable == name), None)
 
+    def whole_of(self, index: int) -> int | None:
+        """Return the precipitation, if a variable is a part of it and so must stay within it."""
+        is_part = self.stored_variables[index].name in self.precipitation[1:]
+        return self.index_of(self.precipitation[0]) if is_part else None
+
     def with_anchors(self, indices: Sequence[int]) -> list[int]:
         """Return these variables, followed by the others that they are made from."""
         orderings = filter(None, map(self.ordering, indices))
         anchors = [self.index_of(ordering.anchor) for ordering in orderings]
         return list(dict.fromkeys([*indices, *anchors]))
+
+    def generated_with(self, indices: Sequence[int]) -> list[int]:
+        """Return these variables, followed by their anchors and by the wholes that limit them."""
+        wholes = [whole for whole in map(self.whole_of, indices) if whole is not None]
+        return self.with_anchors([*indices, *wholes])
 
     def needed_for(self, indices: Sequence[int]) -> list[int]:
         """Return these variables, followed by the others that their members or days depend on.
@@ -143,7 +154,7 @@ class Header:
         roles = [variable.role for variable in self.stored_variables]
         has_extreme = any(roles[index] in (MINIMUM, MAXIMUM) for index in indices)
         leaders = [MEAN] if MEAN in roles else [MINIMUM, MAXIMUM]
-        needed = self.with_anchors(indices)
+        needed = self.generated_with(indices)
         if has_extreme and self.months == 12:
             needed += [roles.index(role) for role in leaders if role in roles]
         return self.with_anchors(needed)

@@ -57,10 +57,14 @@ def typed_labels(texts: Sequence[Any]) -> Array:
 
 def dated(edges: Array, units: str, years: range, calendar: str) -> xr.Variable:
     """Date the middle of each step, whose `edges` are in days from the start of `years`."""
-    hours = (12 * (edges[1:] + edges[:-1])).astype(np.int64)
+    hours = np.add(edges[1:], edges[:-1], dtype=np.int64, casting="unsafe")
+    hours *= 12
     dates: Any
     if resolution := _numpy_resolution(years, calendar):
-        dates = np.datetime64(f"{years[0]}-01-01", resolution) + hours.astype("m8[h]")
+        # In place, since the dates of a long run of days outweigh a site's values.
+        hours += np.datetime64(f"{years[0]}-01-01", "h").astype(np.int64)
+        hours *= np.timedelta64(1, "h") // np.timedelta64(1, resolution)
+        dates = hours.view(f"M8[{resolution}]")
         if resolution == "s":  # the same days, under the name by which xarray can save them all
             calendar = "proleptic_gregorian"
     else:
