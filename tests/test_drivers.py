@@ -139,8 +139,20 @@ def test_other_members_and_scenarios_of_the_esm_pass_untouched(first):
     np.testing.assert_array_equal(prepare(pathway(cooler, years), hot).values, cooler)
 
 
+def test_a_history_must_lead_up_to_the_scenarios():
+    past = range(1981, 2011)
+    own = np.linspace(286.3, 286.9, 30)
+    with pytest.warns(EmulatorWarning, match="leaves the trained range"):
+        np.testing.assert_array_equal(prepare(pathway(own, past), LATE).values, own)
+    for shift in (-1, 1):
+        with pytest.raises(EmulatorError, match=r"another scale\. Give anomalies"):
+            prepare(pathway(own + shift, past), LATE)
+
+
 def test_a_scale_is_judged_by_the_preindustrial_temperature_too():
-    with pytest.raises(EmulatorError, match=r"287.00 K over 1850-1900, where the ESM has 286.00"):
+    with pytest.raises(
+        EmulatorError, match=r"287.00 K over 1850-1900, where the ESM has about 286"
+    ):
         prepare(pathway(287 + warming(YEARS)), Scale(LATE, preindustrial=286))
 
 

@@ -79,7 +79,7 @@ class Generating(ABC):
         ("continuous" joins a region across Greenwich), regions (shapes or masks, which give means
         along `region`) and region_names (a column of the shapes).
         To read the driver: baseline ((first, last) year), reference (K), select ({"run_id": 0}),
-        smoothing (years), first_year.
+        smoothing (years; by default a rough driver is smoothed as in training), first_year.
         """
         check_call("generate", options, Options)
         sampling = Sampling.checked(members, seed, variability)

@@ -39,6 +39,7 @@ COMPARED_YEARS = 10
 SCENARIOS_PART = 2025
 PARTING = 0.07  # K a year
 FASTEST = 0.15  # K a year, over a decade
+PAST_WARMING = 0.04  # K a year, at most, before the scenarios begin
 MOST_WARMING = 2.5  # K, in any ESM by the time its scenarios part
 
 BASELINE = option("baseline")
@@ -251,17 +252,25 @@ def _refuse_another_scale(pathway: Series, scale: Scale, accepted: Accepted) -> 
         years = [year for year in shared if year in PREINDUSTRIAL]
         years = years if len(years) >= COMPARED_YEARS else shared[:COMPARED_YEARS]
         low, high = scale.extremes(years)
+    elif PREINDUSTRIAL.start < pathway.span.stop <= min(scale.means) <= SCENARIOS_PART:
+        # A history, such as the observed one, must lead up to the start of the scenarios.
+        years = list(pathway.span[-COMPARED_YEARS:])
+        low, high = scale.extremes([min(scale.means)])
+        low -= min(MOST_WARMING, PAST_WARMING * (min(scale.means) - np.mean(years)))
     else:
         return
     own = float(pathway.values[np.array(years) - pathway.span.start].mean())
     slack = EARLY_SLACK if len(years) > ALIGNED_YEARS else SLACK
     slack += PARTING * max(0, years[-1] - SCENARIOS_PART)
     if not low - slack <= own <= high + slack:
+        remedy = f"Give anomalies, with their {BASELINE}."
+        if set(years) <= set(shared) or years == list(PREINDUSTRIAL):
+            span = span_text(years)
+            remedy = f"Align it with {option('baseline', span, str((years[0], years[-1])))}."
         accepted.refuse_unless(
             "other-scale",
-            f"{pathway.source} has {own:.2f} K over {span_text(years)}, where the ESM has "
-            f"{np.clip(own, low, high):.2f} K, so it seems to be on another scale. Align it with "
-            f"{option('baseline', span_text(years), str((years[0], years[-1])))}.",
+            f"{pathway.source} has {own:.2f} K over {span_text(years)}, where the ESM has about "
+            f"{np.clip(own, low, high):.2f} K, so it seems to be on another scale. {remedy}",
         )
 
 

@@ -29,6 +29,7 @@ _NINES = [
     if whole + decimals > 2 or whole == 2
 ]
 MISSING_CODES = np.array([*_NINES, -888, -8888, -7777, -32768, -32767, 32767, 65535], "f4")
+SMALLEST_CODE = 9.9
 ABSURD = 1e6  # times the size of all other values
 
 ZERO_CELSIUS = 273.15
@@ -116,8 +117,7 @@ def temperature_series(steps: Steps, source: str) -> Series:
     in_kelvin = present[len(present) // 2] > 150  # the median, which a few wrong values leave alone
     low, high = KELVIN_RANGE if in_kelvin else CELSIUS_RANGE
     outside = (steps.values < low) | (steps.values > high)
-    is_widespread = len(set(steps.values[outside])) > max(1, len(present) / 10)
-    if is_widespread:
+    if len(set(steps.values[outside])) > max(1, len(present) / 10):  # too many to be slips
         raise _other_units(source, present)
     fault = "does not fit a series of global-mean temperatures in K or °C"
     _refuse_values(steps, outside, fault)
@@ -202,6 +202,8 @@ def _missing_codes(values: Array) -> Array:
 
     Any value that dwarfs all others is such a code too.
     """
+    if not np.any(np.abs(values) > SMALLEST_CODE):  # as in most pathways
+        return np.full(len(values), False)
     is_code = np.isin(values.astype("f4"), MISSING_CODES)  # as a file may have rounded them
     sizes = np.unique(np.abs(values[np.abs(values) > 0]))
     if len(sizes) > 2 and sizes[-1] > ABSURD * sizes[-2]:
@@ -307,6 +309,8 @@ def _out_of_line(steps: Steps) -> Array:
     values = steps.values[order]
     gaps = np.diff(times[order]).round()
     changes = np.abs(np.diff(values))
+    if changes.max() <= SPIKE:
+        return wrong
     if not gaps.all():  # months have seasons, so only their own year can judge them
         years = np.split(values, np.flatnonzero(np.diff(_year_of(times[order]))) + 1)
         departures = np.concatenate([year - np.median(year) for year in years])
@@ -320,7 +324,7 @@ def _out_of_line(steps: Steps) -> Array:
 
     # The swings of a regional mean make each step large.
     spike = max(SPIKE, 10 * float(np.median(changes)))
-    if changes.max() > spike and gaps.max() <= SPIKE_YEARS:
+    if gaps.max() <= SPIKE_YEARS:
         around = np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "edge"), 5)
         is_apart = np.abs(values - np.median(around, axis=1)) > spike
         leaps_back = np.convolve(changes > spike, np.ones(4))[1:-1] > 1

@@ -85,7 +85,10 @@ def warn_if_overshoot(header: Header, driver: Driver) -> None:
     """Without the lag, a world that cools retraces the very climates that it warmed through."""
     if header.predictors.has_lag or driver.past is None:
         return
-    slow = smooth(np.concatenate([driver.past, driver.values]), OVERSHOOT_SMOOTHING)
+    known = np.concatenate([driver.past, driver.values])
+    if np.max(np.maximum.accumulate(known) - known) < OVERSHOOT / 2:  # spare the smoothing
+        return
+    slow = smooth(known, OVERSHOOT_SMOOTHING)
     below_peak = (np.maximum.accumulate(slow) - slow)[len(driver.past) :]
     if below_peak.max() > OVERSHOOT:
         warn(
