@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import emulator
 from emulator import EmulatorError
 from emulator.core import threads as resources
+from emulator.core.scratch import cache_folder
 from emulator.core.threads import Pool, serial_blas, thread_limit
-from emulator.kernels.cache import cache_folder
 
 TRAINING = Path(__file__).parents[1] / "data_sample/training"
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from platformdirs import user_cache_path
 
 from emulator.core.arrays import Array, slice_if_possible
 from emulator.core.messages import EmulatorError, byte_size, listing, log
@@ -49,6 +50,12 @@ def scratch_space(size: float, what: str) -> "ScratchSpace":
         f"{what} needs {byte_size(size)} of scratch space on a disk, but "
         f"{found or 'no folder on one is writable'}. {OTHER_FOLDER}"
     )
+
+
+def cache_folder() -> Path:
+    """Return the folder of what is kept between runs: compiled kernels and downloads."""
+    chosen = os.environ.get("EMULATOR_CACHE")
+    return Path(chosen) if chosen else user_cache_path("climate-field-emulator", appauthor=False)
 
 
 def fits_in_memory(size: float) -> bool:

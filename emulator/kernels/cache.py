@@ -25,9 +25,9 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 from numba.core.runtime import rtsys
 from numba.core.types.containers import BaseTuple
-from platformdirs import user_cache_path
 
 from emulator.core.arrays import checksum
+from emulator.core.scratch import cache_folder
 
 
 class KernelCache(NullCache):  # type: ignore[misc]
@@ -61,11 +61,6 @@ class KernelCache(NullCache):  # type: ignore[misc]
 
 SUFFIX = ".emulator-kernel"
 MOST_ENTRIES = 1000  # one version of the package on one kind of processor needs a few dozen
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("EMULATOR_CACHE")
-    return Path(chosen) if chosen else user_cache_path("climate-field-emulator", appauthor=False)
 
 
 def read_entry(name: str) -> bytes | None:
