@@ -1,22 +1,28 @@
-"""The size of a weather, the memory to learn and use it, and the speed of writing days.
+"""The size of a weather, the memory to learn and use it, and the speed of making and writing days.
 
     python benchmarks/days.py FOLDER [PART ...]
 
 The record has 30 years of tas, tasmin, tasmax and pr on 67,420 cells, and takes 12 GB in FOLDER.
 Learning needs as much again of scratch space. The values are made up: use them for nothing else.
+
+The parts `grid`, `site` and `lazy` need neither. They run on one thread, and their yardstick D is
+the time that NumPy takes to draw one normal number.
 """
 
 import shutil
 from contextlib import ExitStack
+from functools import cache
 
 import make_workload
 import measure
 import netCDF4
 import numpy as np
+import pandas as pd
 import xarray as xr
 from measure import GB, report, report_ratio
 
 import emulator
+from emulator.cli.synthetic import daily_record
 
 UNITS = {"tas": "K", "tasmin": "K", "tasmax": "K", "pr": "kg m-2 s-1"}
 FIRST_YEAR = 1981
@@ -184,7 +190,58 @@ def write(bench):
     report_ratio("Making and writing days, against xarray's writing", ours, theirs, most=0.8)
 
 
-PARTS = {"learn": learn, "memory": memory, "write": write}
+@cache
+def study(side, variables):
+    """Return an emulator of tas and pr on side x side cells, and a weather of these variables."""
+    lat = np.linspace(40, 50, side)
+    lon = np.linspace(0, 10, side)
+    years = range(2015, 2051)
+    warming = np.linspace(1, 3, len(years))
+    run = daily_record(lat, lon, years, warming=warming, seed=1)[["tas", "pr"]]
+    emu = emulator.train({"run": run}, global_mean=pd.Series(287 + warming, years))
+    record = daily_record(lat, lon, range(1985, 2015))
+    return emu, emulator.train_weather(record, variables)
+
+
+def time_for_each_value(bench, what, side, variables, most, **request):
+    emu, weather = study(side, variables)
+
+    def days():
+        return emu.generate(run="run", seed=1, weather=weather, threads=1, **request)
+
+    values = sum(field.size for field in days().data_vars.values())
+    random = np.random.default_rng(0)
+    normals = np.empty(10**6)
+    ours, theirs = bench.best(days, lambda: random.standard_normal(out=normals))
+    report_ratio(what, ours / values, theirs / len(normals), "D", most=most)
+
+
+def grid(bench):
+    side = 2 if bench.tiny else 30
+    what = f"Days in memory, {side * side} cells, for each value"
+    time_for_each_value(bench, what, side, tuple(UNITS), 1.2, members=2, years=(2021, 2050))
+
+
+def site(bench):
+    long, short = (2, 10) if bench.tiny else (200, 1000)
+    what = f"One site, seven variables, {long} members of 36 years"
+    time_for_each_value(bench, what, 1, None, 2.5, members=long)
+    what = f"The same, {short:,} members of one year"
+    time_for_each_value(bench, what, 1, None, 30, members=short, years=(2050, 2050))
+
+
+def lazy(bench):
+    emu, weather = study(2 if bench.tiny else 30, tuple(UNITS))
+    request = {"run": "run", "members": 4, "seed": 1, "weather": weather}
+    whole = emu.generate(lazy=True, **request)
+    ours, theirs = bench.best(
+        lambda: whole.sel(time="2040").compute(scheduler="synchronous"),
+        lambda: emu.generate(years=(2040, 2040), threads=1, **request),
+    )
+    report_ratio("One year of lazy days, against years=", ours, theirs, most=3)
+
+
+PARTS = {"learn": learn, "memory": memory, "write": write, "grid": grid, "site": site, "lazy": lazy}
 
 if __name__ == "__main__":
     measure.run_parts(PARTS, __doc__)

@@ -6,6 +6,7 @@ cells at a time, and kept for as long as the weather is.
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, wraps
+from math import ceil
 from typing import Any, NamedTuple, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,7 @@ import numpy as np
 from emulator.core.arrays import Array, divide
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, SUNLIGHT, Kind
 from emulator.days import kernels, nature
-from emulator.days.kernels import ROW, Series, Stretches
+from emulator.days.kernels import CELLS_AT_A_TIME, ROW, Series, Stretches
 from emulator.days.scores import KNOTS, SPAN
 from emulator.days.weather import WeatherStore
 
@@ -114,8 +115,16 @@ class Tile:
 
     def days(self, role: str, rows: Array) -> Array:
         """Return a variable's days (cells, record's days) as it is stored."""
-        rowed = real_days(self.series(role, rows), self._own_months)[:, 0]
+        rowed = self._in_months(role, rows)[0]
         return np.asarray(rowed[:, np.arange(ROW) < self._own_months.lengths[1:-1, None]])
+
+    def _in_months(self, role: str, rows: Array) -> tuple[Array, Array]:
+        """Return the record's own days (cells, months, ROW), and their means (cells, months)."""
+        months = len(self._own_months.lengths)
+        days = np.empty((len(rows), 1, months - 2, ROW), "f4")
+        means = np.empty((len(rows), 1, months))
+        kernels.read(self.series(role, rows), self._own_months, days, means)
+        return days[:, 0], means[:, 0, 1:-1]
 
     def monthly(self, role: str) -> Array:
         """Return monthly means (cells, years, 12). A humidity's are relative to saturation."""
@@ -125,7 +134,8 @@ class Tile:
                 sums = np.add.reduceat(self._shares(role), edges[:-1], 1, "f8")
                 means = sums / np.diff(edges)
             else:
-                means = real_means(self.series(role, self.rows), self._own_months)[..., 1:-1]
+                pieces = np.array_split(self.rows, ceil(len(self.rows) / CELLS_AT_A_TIME))
+                means = np.concatenate([self._in_months(role, rows)[1] for rows in pieces])
             self._monthly[role] = means.reshape(len(means), -1, 12)
         return self._monthly[role]
 
@@ -213,20 +223,6 @@ def at_cells(store: WeatherStore, cells: Array, of_tile: Callable[[Tile], Array]
         of_tile(Tile(store, index))[rows[tiles == index]] for index in np.unique(tiles).tolist()
     ]
     return np.concatenate(parts)[np.argsort(np.argsort(tiles, kind="stable"))].T
-
-
-def real_means(series: Series, stretches: Stretches) -> Array:
-    means = np.empty((len(series.rows), *stretches.starts.shape))
-    kernels.real_means(series, stretches, means)
-    return means
-
-
-def real_days(series: Series, stretches: Stretches) -> Array:
-    members, months = stretches.starts.shape
-    days = np.empty((len(series.rows), members, months - 2, ROW), "f4")
-    unmoved = np.zeros((len(series.rows), members, months))
-    kernels.shift(series, stretches, unmoved, unmoved, days)
-    return days
 
 
 def driest_normal(normal: Array) -> Array:

@@ -17,6 +17,7 @@ from emulator.core.arrays import Array
 from emulator.days.scores import KNOTS, LEVELS_PER_KNOT, SPAN
 from emulator.kernels import lanes
 from emulator.kernels.compiling import kernel, lean_kernel
+from emulator.kernels.lanes import COUNT, Lanes, if_greater, load, store
 
 ROW = 32
 MIDDLES = np.arange(ROW, dtype="f4") + np.float32(0.5)  # of a month's days
@@ -64,39 +65,37 @@ class _Month(NamedTuple):
 
     places: Array  # (ROW,) float32: each day's place in its table, in knots
     shifts: Array  # (ROW,) float32: what is added to that
-    knots: Array  # (lanes.COUNT,) int32
+    knots: Array  # (COUNT,) int32
 
 
 @kernel
-def real_means(series: Series, stretches: Stretches, means: Array) -> None:
-    """Write the means of the real days."""
+def read(series: Series, stretches: Stretches, out: Array, means: Array) -> None:
+    """Write the real days, and their means."""
     room = _room()
-    days = np.empty(ROW, np.float32)
+    spare = np.empty(ROW, np.float32)
+    last = len(stretches.lengths) - 1
     for cell, row in enumerate(series.rows):
-        for member in range(len(stretches.starts)):
-            for month, length in enumerate(stretches.lengths):
-                start = stretches.starts[member, month]
+        for member, starts in enumerate(stretches.starts):
+            for month, start in enumerate(starts):
+                days = out[cell, member, month - 1] if 0 < month < last else spare
                 _load(series, row, start, room)
                 _look_up(series, row, start, room, days)
-                means[cell, member, month] = _mean(days, length)
+                means[cell, member, month] = _mean(days, stretches.lengths[month])
 
 
 @kernel
-def shift(series: Series, stretches: Stretches, real: Array, goals: Array, out: Array) -> None:
-    """Write the real days, with each month's scores shifted until its mean is near the goal."""
+def shift(series: Series, stretches: Stretches, real: Array, goals: Array, days: Array) -> None:
+    """Shift the scores of the real `days`, in place, until each month's mean is near its goal."""
     room = _room()
     for cell, row in enumerate(series.rows):
-        for member in range(len(stretches.starts)):
-            for month in range(1, len(stretches.lengths) - 1):
-                start = stretches.starts[member, month]
-                days = out[cell, member, month - 1]
-                mean = real[cell, member, month]
-                goal = goals[cell, member, month]
-                _load(series, row, start, room)
+        for member, starts in enumerate(stretches.starts):
+            for month in range(1, len(starts) - 1):
+                mean, goal = real[cell, member, month], goals[cell, member, month]
                 if goal > series.lowest and goal != mean:
-                    _shift_to(series, row, start, stretches.lengths[month], room, mean, goal, days)
-                else:
-                    _look_up(series, row, start, room, days)
+                    length = stretches.lengths[month]
+                    own = days[cell, member, month - 1]
+                    _load(series, row, starts[month], room)
+                    _shift_to(series, row, starts[month], length, room, mean, goal, own)
 
 
 @lean_kernel
@@ -142,19 +141,21 @@ def scale(days: Array, lengths: Array, wanted: Array, lowest: np.float32, ceilin
 @lean_kernel
 def _scale(days: Array, length: int, target: float, lowest: np.float32, ceiling: Array) -> None:
     """Scale the days' distances from the limit that they move towards, or else from the lowest."""
-    for day in range(ROW):
-        days[day] = min(days[day], ceiling[day])
+    for day in range(0, ROW, COUNT):
+        store(days, day, _lesser(load(days, day), load(ceiling, day)))
     mean = _mean(days, length)
     if target > mean and not isinf(ceiling[0]):
         share = np.float32((target - mean) / max(_mean(ceiling, length) - mean, target - mean))
-        for day in range(ROW):
-            days[day] = min(days[day] + share * (ceiling[day] - days[day]), ceiling[day])
+        for day in range(0, ROW, COUNT):
+            value, most = load(days, day), load(ceiling, day)
+            store(days, day, _lesser(value + share * (most - value), most))
     elif mean <= lowest or isnan(target):
         days[:] = target
     else:
         factor = np.float32(max(target - float(lowest), 0.0) / (mean - float(lowest)))
-        for day in range(ROW):
-            days[day] = min(lowest + factor * (days[day] - lowest), ceiling[day])
+        for day in range(0, ROW, COUNT):
+            value = lowest + factor * (load(days, day) - lowest)
+            store(days, day, _lesser(value, load(ceiling, day)))
 
 
 @kernel
@@ -188,18 +189,18 @@ def follow(series: Series, stretches: Stretches, course: Course, out: Array) -> 
                     series, row, stretches, member, month, drift, course.normal[cell, member], days
                 )
                 _draw_curve(added, month, length, curve)
-                for day in range(ROW):
-                    days[day] += curve[day] - np.float32(drift[month])
+                for day in range(0, ROW, COUNT):
+                    store(days, day, load(days, day) + (load(curve, day) - np.float32(drift[month])))
 
                 _draw_curve(wanted, month, length, curve)
                 above = np.float32(course.above[cell, member, month] - 1)
                 below = np.float32(course.below[cell, member, month] - 1)
-                for day in range(ROW):
-                    departure = days[day] - curve[day]
-                    days[day] += departure * (above if departure > 0 else below)
+                for day in range(0, ROW, COUNT):
+                    value, usual = load(days, day), load(curve, day)
+                    store(days, day, value + (value - usual) * if_greater(value, usual, above, below))
                 rest = np.float32(wanted[month] - _mean(days, length))
-                for day in range(ROW):
-                    days[day] += rest
+                for day in range(0, ROW, COUNT):
+                    store(days, day, load(days, day) + rest)
 
 
 @lean_kernel
@@ -243,9 +244,9 @@ def _draw_curve(means: Array, month: int, length: int, curve: Array) -> None:
     mean_arch = 1 / 6 + step * step / 12  # of x (1 - x) over the middles of the days
     height = np.float32((own - (start + end) / 2) / mean_arch)
     rise = np.float32(end - start)
-    for day in range(ROW):
-        x = MIDDLES[day] * np.float32(step)
-        curve[day] = np.float32(start) + x * (rise + height * (np.float32(1) - x))
+    for day in range(0, ROW, COUNT):
+        x = load(MIDDLES, day) * np.float32(step)
+        store(curve, day, np.float32(start) + x * (rise + height * (np.float32(1) - x)))
 
 
 @lean_kernel
@@ -281,38 +282,47 @@ def _fade(
 
 @kernel
 def _room() -> _Month:
-    knots = np.empty(lanes.COUNT, np.int32)
+    knots = np.empty(COUNT, np.int32)
     return _Month(np.empty(ROW, np.float32), np.empty(ROW, np.float32), knots)
 
 
 @lean_kernel
 def _load(series: Series, row: int, start: int, room: _Month) -> None:
     """Read the scores of the days from `start` on, and clear the shifts."""
-    span, first = divmod(start, SPAN)
-    if first + ROW <= SPAN:
-        scores = series.scores[span, row, first:]
-        for day in range(ROW):
-            room.places[day] = np.float32(scores[day]) / np.float32(LEVELS_PER_KNOT)
-    else:
-        last = len(series.scores) * SPAN - 1
-        for day in range(ROW):
-            room.places[day] = _place(series, row, min(start + day, last))
-    for day in range(ROW):
-        room.shifts[day] = 0
+    span, first = start // SPAN, start % SPAN
+    count = min(ROW, SPAN - first)
+    _widen(series.scores[span, row, first:], room.places[:count])
+    if count < ROW:
+        _widen(series.scores[min(span + 1, len(series.scores) - 1), row], room.places[count:])
+    _shift_all(room, 0.0)
+    lanes.prefetch(series.scores[span, row], SPAN + first)  # the next cell's
 
 
 @lean_kernel
-def _place(series: Series, row: int, day: int) -> np.float32:
-    return np.float32(series.scores[day // SPAN, row, day % SPAN]) / np.float32(LEVELS_PER_KNOT)
+def _widen(scores: Array, places: Array) -> None:
+    for day in range(len(places)):
+        places[day] = np.float32(scores[day]) / np.float32(LEVELS_PER_KNOT)
+
+
+@lean_kernel
+def _shift_all(room: _Month, knots: float) -> None:
+    for day in range(0, ROW, COUNT):
+        store(room.shifts, day, lanes.every(np.float32(knots)))
+
+
+@lean_kernel
+def _lesser(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a` where it is NaN."""
+    return if_greater(a, b, b, a)
 
 
 @lean_kernel
 def _value(series: Series, row: int, day: int) -> float:
     """Look up a single day of the record."""
-    place = _place(series, row, day)
-    knot = int(series.first_knot[day]) + int(place)
-    below = float(series.tables[row, knot])
-    return below + (float(place) - int(place)) * (float(series.tables[row, knot + 1]) - below)
+    level = int(series.scores[day // SPAN, row, day % SPAN])
+    knot = int(series.first_knot[day]) + level // LEVELS_PER_KNOT
+    below, above = float(series.tables[row, knot]), float(series.tables[row, knot + 1])
+    return below + level % LEVELS_PER_KNOT / LEVELS_PER_KNOT * (above - below)
 
 
 @lean_kernel
@@ -320,23 +330,22 @@ def _look_up(series: Series, row: int, start: int, room: _Month, days: Array) ->
     """Look up the loaded days with their scores shifted. A table's end segments go on."""
     zero = np.float32(0)
     last = np.float32(KNOTS - 2)
-    for day in range(0, ROW, lanes.COUNT):
-        place = lanes.load(room.places, day) + lanes.load(room.shifts, day)
-        inside = lanes.if_greater(place, zero, lanes.if_greater(place, last, last, place), zero)
-        first_knot = lanes.load(series.first_knot, start + day)
+    for day in range(0, ROW, COUNT):
+        place = load(room.places, day) + load(room.shifts, day)
+        inside = if_greater(place, zero, _lesser(place, last), zero)
+        first_knot = load(series.first_knot, start + day)
         knot = lanes.store_whole_part(room.knots, first_knot + inside, 0) - first_knot
         below, above = lanes.neighbours(series.tables[row], room.knots)
         value = below + (place - knot) * (above - below)
-        value = lanes.if_greater(series.lowest, value, series.lowest, value)
-        lanes.store(days, day, lanes.if_greater(value, series.highest, series.highest, value))
+        value = if_greater(series.lowest, value, series.lowest, value)
+        store(days, day, _lesser(value, series.highest))
 
 
 @lean_kernel
 def _shifted_mean(
     series: Series, row: int, start: int, length: int, room: _Month, knots: float, days: Array
 ) -> float:
-    for day in range(ROW):
-        room.shifts[day] = knots
+    _shift_all(room, knots)
     _look_up(series, row, start, room, days)
     return _mean(days, length)
 
@@ -345,13 +354,15 @@ def _shifted_mean(
 def _mean(days: Array, length: int) -> float:
     """Keep four sums, so that no addition waits for the one before it."""
     a = b = c = d = np.float64(0)
-    for four in range(length // 4):
-        a += days[4 * four]
-        b += days[4 * four + 1]
-        c += days[4 * four + 2]
-        d += days[4 * four + 3]
-    for day in range(length % 4):
-        a += days[length // 4 * 4 + day]
+    for day in range(0, ROW, 4):
+        if day + 4 > length:
+            break
+        a += days[day]
+        b += days[day + 1]
+        c += days[day + 2]
+        d += days[day + 3]
+    for day in range(length // 4 * 4, length):
+        a += days[day]
     return float((a + b) + (c + d)) / length
 
 

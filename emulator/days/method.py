@@ -44,7 +44,7 @@ OF_FORCED_CHANGE = 5 / 8
 OF_MISFIT = (0.0, 2.0), (0.15, 0.75)
 SMALLEST_SHARE = 0.05  # a stretch drier than this share of the wanted mean counts as that share
 BLOCK_VALUES = 2**19  # days of all its cells and members
-BLOCK_YEARS = 40
+BLOCK_YEARS = 10
 ROUNDING = 1e-4  # of a mean's size: what float32 and a change of units may leave
 
 
@@ -295,14 +295,12 @@ class Block:
         series = self._series(role)
         wanted = self._whole(np.clip(self._wanted(role), series.lowest, series.highest))
         real = self.real(role)
-        if self.header.is_distance(role):
-            goal = real
-        elif np.isfinite(series.highest):
+        days = self._room(role)  # `real` has left them there
+        if not self.header.is_distance(role):
             goal = wanted
-        else:
-            goal = series.lowest + self._goal(role, real - series.lowest, wanted - series.lowest)
-        days = self._room(role)
-        kernels.shift(series, self.stretches, real, self._whole(goal), days)
+            if np.isinf(series.highest):
+                goal = series.lowest + self._goal(role, real - series.lowest, wanted - series.lowest)
+            kernels.shift(series, self.stretches, real, self._whole(goal), days)
         ceilings = np.full((1, 1, 1, ROW), series.highest)
         if nature.is_sunlight(self.header, role):
             ceilings = self._clear_sky(role, wanted)
@@ -442,9 +440,10 @@ class Block:
     # What the record says.
 
     def real(self, role: str) -> Array:
-        """Return the means of the stretches."""
+        """Return the means of the stretches, and leave their days in the variable's room."""
         if role not in self._real:
-            self._real[role] = climate.real_means(self._series(role), self.stretches)
+            self._real[role] = np.empty(self.shape)
+            kernels.read(self._series(role), self.stretches, self._room(role), self._real[role])
         return self._real[role]
 
     def normal(self, role: str) -> Array:
@@ -481,7 +480,10 @@ class Block:
         return self.tile.temperature(self.leaders, stored)
 
     def _real_days(self, role: str) -> Array:
-        return climate.real_days(self._series(role), self.stretches)
+        """Return the stretches' days, as they are before any change."""
+        days = np.empty_like(self._room(role))
+        kernels.read(self._series(role), self.stretches, days, np.empty(self.shape))
+        return days
 
     def _series(self, role: str) -> Series:
         return self.tile.series(role, self.rows, self.maker.kinds[role], self._spans)
