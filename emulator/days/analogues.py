@@ -12,16 +12,19 @@ Each December is chosen freely, and the November before it must lead into it. So
 no more than a month of those beside it, and a window has the days of a longer run.
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from emulator.core.arrays import Array, divide
-from emulator.core.variables import RAIN
+from emulator.core.threads import Pool
+from emulator.core.variables import RAIN, Kind
+from emulator.days import kernels
 from emulator.days.climate import Leaders, Tile, driest_normal, kept_for, wetness
-from emulator.days.kernels import FADED, ROW, Stretches
+from emulator.days.kernels import FADED, ROW, Series, Stretches
+from emulator.days.scores import SPAN
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.kernels.compiling import kernel, lean_kernel
 
@@ -47,19 +50,6 @@ class Candidates(NamedTuple):
     after_november: Array  # (anchors, candidates) of `days`
 
 
-class Analogues(NamedTuple):
-    """The choice for some members' months (members, months), from a December to a January."""
-
-    starts: Array  # the first day in the record
-    likeness: Array  # the correlation of the weather across the seam before, from 0 to 1
-
-    def part(self, members: slice, months: slice) -> "Analogues":
-        return Analogues(*(np.ascontiguousarray(values[members, months]) for values in self))
-
-    def stretches(self, lengths: Array) -> Stretches:
-        return Stretches(self.starts, lengths, self.likeness)
-
-
 def anchors_among(cells: Array) -> Array:
     """Return the positions of the anchors among some cells of a weather, in the weather's order."""
     order = np.argsort(cells, kind="stable")
@@ -80,7 +70,7 @@ def keys_of(seeds: Sequence[int], members: Sequence[int]) -> Array:
 
 def choose(
     candidates: Candidates, anomalies: Array, keys: Array, first_year: int, lengths: Array
-) -> Analogues:
+) -> Stretches:
     """Choose the months from the December before `first_year` to the January after the last year.
 
     anomalies: (members, months, leaders * anchors), NaN if unknown.
@@ -94,8 +84,8 @@ def choose(
     # A hash of the member and the date, so that no draw depends on which others are made.
     bits = _scrambled(keys[:, None] ^ _scrambled(month.astype("u8")))
     turns = (bits % np.uint64(LOTS)).astype("i8")
-    chosen = Analogues(np.empty(bits.shape, "i8"), np.zeros(bits.shape))
-    _choose(candidates, np.ascontiguousarray(targets, "f4"), waits(), turns, lengths, chosen)
+    chosen = Stretches(np.empty(bits.shape, "i8"), lengths, np.zeros(bits.shape))
+    _choose(candidates, np.ascontiguousarray(targets, "f4"), waits(), turns, chosen)
     return chosen
 
 
@@ -119,11 +109,11 @@ def _choose(
     targets: Array,
     waits: Array,
     turns: Array,
-    lengths: Array,
-    chosen: Analogues,
+    chosen: Stretches,
 ) -> None:
     members, months, _ = targets.shape
     days = candidates.days
+    lengths = chosen.lengths
     distances = np.empty(candidates.starts.shape[1], np.float32)
     best = np.empty(len(distances) // len(LAGS), np.float32)
     order = np.argsort(np.arange(months) % 12 != 0, kind="mergesort")  # the Decembers first
@@ -265,8 +255,8 @@ def _anomalous_days(tile: Tile, rows: Array, leaders: Leaders) -> Array:
         if role == RAIN:
             return wetness(days, normal[:, header.month], driest_normal(normal))
         return np.asarray(days - normal[:, header.month])
-    days = tile.temperature(leaders, lambda role: tile.days(role, rows).astype("f8"))
-    normal = tile.temperature(leaders, tile.normal)[rows]
+    days = tile.leading(leaders, lambda role: tile.days(role, rows).astype("f8"))
+    normal = tile.leading(leaders, tile.normal)[rows]
     trend = np.repeat(tile.trend()[rows], np.diff(header.month_edges[::12]), 1)
     return np.asarray(days - trend - _through_seasons(normal, header))
 
@@ -282,3 +272,91 @@ def _through_seasons(normal: Array, header: WeatherHeader) -> Array:
     start = (before + own) / 2
     end = (own + after) / 2
     return np.asarray(start + (end - start) * x + (6 * own - 3 * (start + end)) * x * (1 - x))
+
+
+class Analogues:
+    """What the record says of some members' stretches, at some `rows` of a tile.
+
+    Days are (cells, members, months, ROW), and monthly numbers (cells, members, months + 2). Both
+    are of a variable as it is stored.
+    """
+
+    def __init__(
+        self, pool: Pool, tile: Tile, rows: Array, stretches: Stretches, kinds: Mapping[str, Kind]
+    ) -> None:
+        self.pool = pool
+        self.tile = tile
+        self.rows = rows
+        self.stretches = stretches
+        self.kinds = kinds
+        self.shape = (len(rows), *stretches.starts.shape)
+        self.month = (np.arange(len(stretches.lengths)) + DECEMBER) % 12
+        self._means: dict[str, Array] = {}
+        self._usual: dict[str, Array] = {}
+
+    def kind(self, role: str) -> Kind:
+        return self.kinds.get(role) or self.tile.header.stored_kind(role)
+
+    def series(self, role: str) -> Series:
+        return self.tile.series(role, self.rows, self.kind(role), self._spans)
+
+    def means(self, role: str) -> Array:
+        if role not in self._means:
+            self._means[role] = np.empty(self.shape)
+            kernels.read(self.series(role), self.stretches, self.room(role), self._means[role])
+        return self._means[role]
+
+    def take(self, role: str) -> Array:
+        """Hand over the days that were read for `means`, to be changed in place. Ask only once."""
+        self.means(role)
+        return self.room(role)
+
+    def days(self, role: str) -> Array:
+        days = np.empty_like(self.room(role))
+        kernels.read(self.series(role), self.stretches, days, np.empty(self.shape))
+        return days
+
+    def normal(self, role: str) -> Array:
+        return self.by_month(self.tile.normal(role))
+
+    def usual(self, role: str) -> Array:
+        """Return the record's climate in each stretch's own year, and at its own dates."""
+        if role not in self._usual:
+            normal = self.tile.normal(role)
+            before, after = (np.roll(normal, step, 1) for step in (1, -1))
+            slope, bend = map(self.by_month, ((after - before) / 2, (after + before) / 2 - normal))
+            year, lag = self._dates
+            self._usual[role] = self.by_month(normal) + lag * (slope + lag * bend)
+            if role == self.tile.header.temperature:
+                self._usual[role] += self.tile.trend()[self.rows].take(year, 1)
+        return self._usual[role]
+
+    @cached_property
+    def driest(self) -> Array:
+        """See `driest_normal`."""
+        if RAIN not in self.tile.header.roles:
+            return np.zeros(1)
+        return driest_normal(self.tile.normal(RAIN)[self.rows])[:, None]
+
+    def by_month(self, table: Array) -> Array:
+        """Turn a table (tile's cells, 12) into monthly numbers that all members share."""
+        return table[self.rows, None].take(self.month, 2)
+
+    def room(self, name: str) -> Array:
+        """Return this thread's array for one variable's days."""
+        cells, members, months = self.shape
+        return self.pool.scratch(f"days of {name}", (cells, members, months - 2, ROW))
+
+    @cached_property
+    def _dates(self) -> tuple[Array, Array]:
+        """Each stretch's year in the record, and by what part of a month it begins late."""
+        starts = self.stretches.starts
+        edges = self.tile.header.month_edges
+        month = np.searchsorted(edges, starts + ROW // 2) - 1
+        return month // 12, (starts - edges[month]) / self.stretches.lengths
+
+    @cached_property
+    def _spans(self) -> list[int]:
+        """The parts of the record that hold the stretches, and the days that their seams read."""
+        ends = self.stretches.starts[..., None] + np.array([-len(FADED), ROW + len(FADED) - 1])
+        return np.flatnonzero(np.bincount((ends // SPAN).ravel())).tolist()

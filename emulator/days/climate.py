@@ -153,20 +153,26 @@ class Tile:
         smooth = np.ascontiguousarray(local_line(annual.T).T)
         return np.asarray(smooth - smooth.mean(1, keepdims=True))
 
-    def temperature(self, leaders: Leaders, stored: Stored) -> Array:
-        """Return the leading temperature, given the values of each variable as it is stored."""
-        assert self.header.temperature is not None
-        total = stored(self.header.temperature)
-        for role in filter(self.header.is_distance, leaders.temperatures):
-            total = total + SIDES[role] / len(leaders.temperatures) * stored(role)
-        return total
+    def whole(self, role: str, stored: Stored) -> Array:
+        """Return some values of a variable itself, even if it is stored as a distance."""
+        if self.header.is_distance(role):
+            return np.asarray(stored(MEAN) + SIDES[role] * stored(role))
+        return stored(role)
+
+    def leading(self, leaders: Leaders, stored: Stored) -> Array:
+        """Return the leaders' temperature or, if they have none, the weather's own."""
+        if not leaders.temperatures:
+            return stored(self.header.roles[0])
+        return leaders.temperature(
+            {role: self.whole(role, stored) for role in leaders.temperatures}
+        )
 
     def anomalies(self, leaders: Leaders) -> list[Array]:
         """Return the anomalies (cells, years, 12) of the leaders that there are."""
         found = []
         if leaders.temperatures:
-            usual = self.temperature(leaders, self.normal)[:, None] + self.trend()[..., None]
-            found.append(self.temperature(leaders, self.monthly) - usual)
+            usual = self.leading(leaders, self.normal)[:, None] + self.trend()[..., None]
+            found.append(self.leading(leaders, self.monthly) - usual)
         if leaders.rain:
             normal = self.normal(RAIN)[:, None]
             found.append(wetness(self.monthly(RAIN), normal, driest_normal(normal)))

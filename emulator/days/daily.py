@@ -19,10 +19,10 @@ from emulator.core.samples import Variable
 from emulator.core.threads import Pool, check_memory
 from emulator.core.units import cf_units, conversion, daily_units, degrees_per_kelvin, is_difference
 from emulator.core.variables import ADDITIVE, RAIN
-from emulator.days import matching, nature
+from emulator.days import matching, method, nature
 from emulator.days.analogues import anchors_among, keys_of
 from emulator.days.climate import Leaders, Tile, at_cells, driest_normal, local_line, nearby_sums
-from emulator.days.method import DayMaker, Months, Output
+from emulator.days.method import Months, Output
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import own_seed
 from emulator.generate.request import check_has_days, day_edges, day_method
@@ -89,13 +89,12 @@ def fill_in(
         change = matching.daily_change(header.variable(role), daily_units(variable.units))
         outputs.append(Output(role, *change, np.full(shape, np.nan, "f4")))
     means = {role: values[..., places] for role, values in means.items()}
-    months = _with_climate(store, cells, layout.years, means, intensification)
-    maker = DayMaker(store, layout.calendar, Leaders.among(means), {})
+    months = _with_climate(store, cells, layout, means, intensification)
     keys = keys_of(_seeds(data, layout, seed), _members(data, layout))
     anchors = anchors_among(cells)
-    chosen = maker.choose(months, anchors, cells[anchors], keys)
+    chosen = method.choose(store, months.part(layout.years, cells=anchors), cells[anchors], keys)
     with Pool(threads) as pool:
-        maker.fill(pool, months, chosen, outputs, cells, places)
+        method.fill(pool, store, months, chosen, cells, outputs, places)
 
     month_of_day = np.repeat(np.arange(len(lengths)), lengths)
     wanted_days = np.isin(month_of_day, layout.slots)
@@ -110,12 +109,13 @@ def fill_in(
 def _with_climate(
     store: WeatherStore,
     cells: Array,
-    years: range,
+    layout: Layout,
     means: Mapping[str, Array],
     intensification: float | None,
 ) -> Months:
     """Estimate what an emulator would know: the means' forced climate, and its warming."""
     header = store.header
+    years = layout.years
     leaders = Leaders.among(means)
     forced = {}
     rises = {}
@@ -137,12 +137,13 @@ def _with_climate(
         warming = warming / degrees_per_kelvin(units)
         kelvins = nature.in_units(leaders.temperature(normals), units, "K")
     change = DayChange.default(kelvins).with_intensity(intensification)
-    return Months(years, means, forced, warming.swapaxes(0, 1), change)
+    return Months(
+        years, layout.calendar, leaders, {}, means, forced, warming.swapaxes(0, 1), change
+    )
 
 
 def _normal(role: str, tile: Tile) -> Array:
-    is_extreme = tile.header.is_distance(role)
-    return tile.temperature(Leaders.among([role]), tile.normal) if is_extreme else tile.normal(role)
+    return tile.whole(role, tile.normal)
 
 
 def _forced(means: Array, normal: Array, is_ratio: bool) -> tuple[Array, Array]:
@@ -236,7 +237,7 @@ def _variable(array: xr.DataArray) -> Variable:
 
 
 def _means(array: xr.DataArray, layout: Layout, header: WeatherHeader, role: str) -> Array:
-    """Return means (members, months, points) in the weather's units, as DayMaker takes them."""
+    """Return means (members, months, points) in the weather's units, as in Months."""
     own = header.variable(role)
     units = _variable(array).units
     if own.units and not units:

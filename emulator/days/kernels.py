@@ -47,6 +47,12 @@ class Stretches(NamedTuple):
     lengths: Array  # (months + 2,) in days
     likeness: Array  # (members, months + 2) the correlation of the weather across the seam before
 
+    def part(self, members: slice, months: slice = slice(None)) -> "Stretches":
+        starts, likeness = (
+            np.ascontiguousarray(values[members, months]) for values in (self.starts, self.likeness)
+        )
+        return Stretches(starts, self.lengths[months], likeness)
+
 
 class Course(NamedTuple):
     """What becomes of the real days of a variable without limits, month by month."""
@@ -190,14 +196,18 @@ def follow(series: Series, stretches: Stretches, course: Course, out: Array) -> 
                 )
                 _draw_curve(added, month, length, curve)
                 for day in range(0, ROW, COUNT):
-                    store(days, day, load(days, day) + (load(curve, day) - np.float32(drift[month])))
+                    store(
+                        days, day, load(days, day) + (load(curve, day) - np.float32(drift[month]))
+                    )
 
                 _draw_curve(wanted, month, length, curve)
                 above = np.float32(course.above[cell, member, month] - 1)
                 below = np.float32(course.below[cell, member, month] - 1)
                 for day in range(0, ROW, COUNT):
                     value, usual = load(days, day), load(curve, day)
-                    store(days, day, value + (value - usual) * if_greater(value, usual, above, below))
+                    store(
+                        days, day, value + (value - usual) * if_greater(value, usual, above, below)
+                    )
                 rest = np.float32(wanted[month] - _mean(days, length))
                 for day in range(0, ROW, COUNT):
                     store(days, day, load(days, day) + rest)

@@ -17,10 +17,11 @@ from emulator.core.calendars import step_days
 from emulator.core.threads import Pool
 from emulator.core.units import conversion, is_difference
 from emulator.core.variables import TEMPERATURES
-from emulator.days import matching, nature
-from emulator.days.analogues import Analogues, anchors_among, keys_of
+from emulator.days import matching, method, nature
+from emulator.days.analogues import anchors_among, keys_of
 from emulator.days.climate import Leaders
-from emulator.days.method import DayMaker, Months, Output
+from emulator.days.kernels import Stretches
+from emulator.days.method import Months, Output
 from emulator.days.weather import WeatherStore
 from emulator.generate.monthly import MonthlySource
 from emulator.generate.request import OutputField, Request, Stage
@@ -80,7 +81,7 @@ class Draw:
 
     key: int  # see `keys_of`
     monthly: Any  # the monthly source's own draw
-    chosen: dict[range, Analogues] = field(default_factory=dict)  # for the years last filled
+    chosen: dict[range, Stretches] = field(default_factory=dict)  # for the years last filled
     ahead: list[Months] | None = None  # on a walk by years: months made before they are needed
 
 
@@ -97,12 +98,11 @@ class DaySource(Source):
         matched = matching.match_roles(header, self.variables)
         self.given = {role: names.index(name) for role, name in matched.items()}
         self.leaders = Leaders.among(self.given)
-        kinds = {
+        self.kinds = {
             role: matching.common_limits(header.variable(role), self.variables[index])
             for role, index in self.given.items()
             if role not in TEMPERATURES
         }
-        self.maker = DayMaker(days.weather, request.calendar, self.leaders, kinds)
 
         self.model_cells = np.arange(len(days.cells)) if request.cells is None else request.cells
         self.cells = len(self.model_cells)
@@ -136,7 +136,7 @@ class DaySource(Source):
         months = self._months_ahead(pool, draws, roles, span, cells)
         chosen = self._chosen(pool, draws, months, self.model_cells[cells])
         weather_cells = self.days.cells[self.model_cells[cells]]
-        self.maker.fill(pool, months, chosen, outputs, weather_cells, places)
+        method.fill(pool, self.days.weather, months, chosen, weather_cells, outputs, places)
 
     def by_years(
         self, pool: Pool, draw: Draw, field: int, multiple: int = 1
@@ -178,12 +178,13 @@ class DaySource(Source):
     def _at_anchors(self) -> MonthlySource:
         return self._monthly_source(self.leaders.roles, self.days.anchors)
 
-    def _chosen(self, pool: Pool, draws: Sequence[Draw], months: Months, cells: Array) -> Analogues:
+    def _chosen(self, pool: Pool, draws: Sequence[Draw], months: Months, cells: Array) -> Stretches:
         """Return the analogues in the years of `months`, which are at the model's `cells`."""
         years = months.years
-        known = [draw.chosen.get(years) for draw in draws]
-        if all(known):
-            return Analogues(*map(np.concatenate, zip(*known, strict=True)))
+        known = [own for draw in draws if (own := draw.chosen.get(years))]
+        if len(known) == len(draws):
+            starts, lengths, likeness = zip(*known, strict=True)
+            return Stretches(np.concatenate(starts), lengths[0], np.concatenate(likeness))
         anchors = self.days.anchors
         order = np.argsort(cells)
         columns = order[np.searchsorted(cells, anchors, sorter=order).clip(max=len(cells) - 1)]
@@ -193,10 +194,12 @@ class DaySource(Source):
                 pool, self._at_anchors, draws, self.leaders.roles, years, slice(0, len(anchors))
             )
         keys = np.array([draw.key for draw in draws], "u8")
-        chosen = self.maker.choose(months, columns, self.days.cells[anchors], keys)
+        chosen = method.choose(
+            self.days.weather, months.part(years, cells=columns), self.days.cells[anchors], keys
+        )
         for member, draw in enumerate(draws):
             draw.chosen.clear()
-            draw.chosen[years] = chosen.part(slice(member, member + 1), slice(None))
+            draw.chosen[years] = chosen.part(slice(member, member + 1))
         return chosen
 
     def _months_ahead(
@@ -210,7 +213,7 @@ class DaySource(Source):
             span = range(years.start, min(years.start + count, self.request.years.stop))
             ahead.clear()
             ahead.append(self._months(pool, self.monthly, draws, roles, span, cells))
-        return ahead[0].during(years)
+        return ahead[0].part(years)
 
     def _months(
         self,
@@ -271,7 +274,16 @@ class DaySource(Source):
             warming = np.repeat(globe[:, None], count, 1)
             normal = np.zeros((12, count))
         change = DayChange.default(normal).with_intensity(self.days.intensification)
-        return Months(years, means, forced, warming[None], change)
+        return Months(
+            years,
+            self.request.calendar,
+            self.leaders,
+            self.kinds,
+            means,
+            forced,
+            warming[None],
+            change,
+        )
 
     def _around(self, role: str, values: Array, made: range, years: range) -> Array:
         """Convert a model's values (members, months, cells) of the years `made` for Months."""
