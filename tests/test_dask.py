@@ -134,11 +134,13 @@ def test_only_what_is_selected_is_generated(annual, monkeypatch):
     assert sum(blocks) == 560
 
 
-@pytest.mark.parametrize("layout", ["grid", "mean"])
+@pytest.mark.parametrize(
+    "places", [{}, {"layout": "mean"}, {"regions": {"north": (0, 90, 0, 360)}}]
+)
 @pytest.mark.parametrize(
     "selection",
     [
-        {"time": slice(5, 30, 7), "member": 2},
+        {"time": slice(15, 40, 7), "member": 2},
         {"time": slice(None, None, -5), "warming": 1},
         {"time": -1, "member": [3, 0], "lat": 2},
         {"time": slice(4, 4)},
@@ -146,8 +148,8 @@ def test_only_what_is_selected_is_generated(annual, monkeypatch):
     ],
     ids=str,
 )
-def test_a_lazy_selection_equals_an_eager_one(monthly, layout, selection):
-    keywords = {"years": 4, "reference": 287, "layout": layout}
+def test_a_lazy_selection_equals_an_eager_one(monthly, places, selection):
+    keywords = {"years": 4, "reference": 287, **places}
     eager = monthly.at_warming([1, 2], 4, 1, **keywords).isel(selection, missing_dims="ignore")
     found = monthly.at_warming([1, 2], 4, 1, lazy=True, **keywords)
     xr.testing.assert_identical(found.isel(selection, missing_dims="ignore").compute(), eager)

@@ -23,7 +23,7 @@ from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool
 from emulator.generate.monthly import source_for
 from emulator.generate.request import Part, Request, recipe
-from emulator.generate.source import Source
+from emulator.generate.source import ALL_YEARS, Source
 
 CHUNK_BYTES = 32e6
 ALL_MEMBERS_BYTES = 128e6  # of one block of cells, which a quantile over members holds at once
@@ -148,8 +148,12 @@ class _Ensemble:
     ) -> None:
         _, store, request = self.parts[position]
         source = source_for(store, replace(request, fields=(request.fields[field],)))
-        (means,) = source.ensemble(pool, request.members[members])
-        out[...] = means[slice(None), steps, *space]
+        years = request.years_of(steps)
+        if 4 * (steps.stop - steps.start) * source.cells > ALL_MEMBERS_BYTES:
+            years = ALL_YEARS  # which the source walks through in bounded memory
+        first = request.steps_of(years).start
+        (means,) = source.ensemble(pool, request.members[members], years)
+        out[...] = means[slice(None), slice(steps.start - first, steps.stop - first), *space]
 
     def _fill_cells(
         self,

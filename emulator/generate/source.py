@@ -17,129 +17,6 @@ from emulator.generate.request import OutputField, Request
 from emulator.kernels.compiling import kernel
 from emulator.model.store import Store
 
-# --- Means over many regions at once, in memory that does not grow with the number of cells.
-#
-# A few members are generated one tile of cells at a time. Each tile is summed into the regions that
-# it touches while it is still in the processor's cache. The tiles' sums are added in their order,
-# so the bits do not depend on the threads.
-
-CELLS = 512  # in a tile. It decides the order of the sums, so changing it moves their last bits.
-MEMBERS = 8  # that share the cost of unpacking a tile
-TILE_BYTES = 32e6  # of values that one thread holds
-STEPS = 8  # that are summed side by side, so that no addition waits for the one before it
-
-
-class Tile(NamedTuple):
-    """The overlaps of some consecutive cells with the regions."""
-
-    first_cell: int
-    cells: int
-    regions: Array  # those that it touches
-    region: Array  # (overlaps,) positions in `regions`
-    cell: Array  # (overlaps,) counted from `first_cell`
-    weight: Array  # (overlaps,) in the region's mean
-
-
-class Job(NamedTuple):
-    """Members and years whose tiles add up to finished means."""
-
-    members: slice
-    years: slice
-
-
-def fill_means(
-    request: Request,
-    fill: Callable[..., None],
-    pool: Pool,
-    draws: Sequence[Any],
-    outs: Sequence[Array],
-) -> None:
-    """Write one member for each of `draws` into outs[field] (members, steps, regions).
-
-    fill: the method of that name of the request's `Source`.
-    """
-    assert request.regions is not None
-    tiles = _tiles(request.regions, request.grid.area)
-    jobs = _jobs(request, len(draws))
-    empty = request.regions.without_data()
-
-    def sum_tile(task: tuple[Job, Tile]) -> Array:
-        job, tile = task
-        some = draws[job.members]
-        steps = request.steps_of(job.years)
-        shape = (len(outs), len(some), steps.stop - steps.start)
-        values = pool.scratch("regional values", (*shape, tile.cells))
-        fields = dict(enumerate(values))
-        fill(alone, some, fields, np.arange(tile.cells), job.years, tile.first_cell)
-        return _sums(values, tile)
-
-    with Pool(1) as alone:  # The threads are spread over the tiles already.
-        sums = pool.map(sum_tile, product(jobs, tiles))
-        for job in jobs:
-            targets = [out[job.members, request.steps_of(job.years)] for out in outs]
-            totals = np.zeros((len(empty), len(outs), *targets[0].shape[:2]))
-            for tile in tiles:
-                totals[tile.regions] += next(sums)
-            totals[empty] = np.nan
-            for field, target in enumerate(targets):
-                target[...] = np.moveaxis(totals[:, field], 0, -1)
-
-
-def means_of(values: Array, regions: Regions, area: Array) -> Array:
-    """Average float32 values (steps, cells) that are at hand, and return (steps, regions)."""
-    totals = np.zeros((len(regions.names), len(values)))
-    for tile in _tiles(regions, area):
-        block = np.ascontiguousarray(values[:, tile.first_cell : tile.first_cell + tile.cells])
-        totals[tile.regions] += _sums(block, tile)
-    totals[regions.without_data()] = np.nan
-    return np.ascontiguousarray(totals.T, "f4")
-
-
-def _tiles(regions: Regions, area: Array) -> list[Tile]:
-    weights = regions.weights(area)
-    tiles = []
-    for first in range(0, len(area), CELLS):
-        overlaps = slice(*np.searchsorted(regions.cell, [first, first + CELLS]))
-        touched, region = np.unique(regions.region[overlaps], return_inverse=True)
-        cell = regions.cell[overlaps] - first
-        cells = min(CELLS, len(area) - first)
-        tiles.append(Tile(first, cells, touched, region, cell, weights[overlaps]))
-    return tiles
-
-
-def _jobs(request: Request, members: int) -> list[Job]:
-    years = len(request.years)
-    member_bytes = 4 * len(request.fields) * request.steps * min(CELLS, request.grid.size)
-    group = min(members, MEMBERS)
-    span = max(1, int(years * TILE_BYTES / (group * member_bytes)))
-    return [
-        Job(slice(member, member + group), slice(year, min(year + span, years)))
-        for member in range(0, members, group)
-        for year in range(0, years, span)
-    ]
-
-
-def _sums(values: Array, tile: Tile) -> Array:
-    """Turn values (..., cells) into weighted sums (the tile's regions, ...), in float64."""
-    rows = values.reshape(-1, tile.cells)
-    sums = np.zeros((len(tile.regions), len(rows)))
-    _add_overlaps(rows, tile.region, tile.cell, tile.weight, sums)
-    return sums.reshape(len(sums), *values.shape[:-1])
-
-
-@kernel
-def _add_overlaps(rows: Array, region: Array, cell: Array, weight: Array, sums: Array) -> None:
-    for first in range(0, len(rows), STEPS):
-        block = rows[first : first + STEPS]
-        for overlap in range(len(cell)):
-            totals = sums[region[overlap], first:]
-            column = np.uint64(cell[overlap])  # unsigned, so that numba need not check its sign
-            for row in range(len(block)):
-                totals[row] += weight[overlap] * block[row, column]
-
-
-# --- A source of generated values, and the ways to walk through it in bounded memory.
-
 ALL_YEARS = slice(None)
 PAGE = 1024  # values in a page of memory
 BLOCK_BYTES = 128e6  # of values that a writer or a regional mean holds at a time
@@ -192,20 +69,26 @@ class Source(ABC):
         """The size of one member's values in all the cells."""
         return 4 * len(self.request.fields) * self.request.steps * self.cells
 
-    def ensemble(self, pool: Pool, members: Sequence[int]) -> list[Array]:
-        """Return each field as a new array (members, steps, *request.space_shape)."""
+    def ensemble(self, pool: Pool, members: Sequence[int], years: slice = ALL_YEARS) -> list[Array]:
+        """Return each field as a new array (members, steps, *request.space_shape).
+
+        years: a span of positions in `request.years`, of which one member must fit in memory.
+        """
         request = self.request
         space = request.space_shape
-        results = [np.empty((len(members), request.steps, *space), "f4") for _ in request.fields]
+        steps = len(range(request.steps)[request.steps_of(years)])
+        results = [np.empty((len(members), steps, *space), "f4") for _ in request.fields]
         for batch in self.batches(len(members)):
-            outs = [result[batch].reshape(-1, request.steps, prod(space)) for result in results]
+            outs = [result[batch].reshape(-1, steps, prod(space)) for result in results]
             draws = self._draw_and_blank(pool, members[batch], outs)
             if request.regions is not None:
-                fill_means(request, self.fill, pool, draws, outs)
-            elif request.averaged:
-                self._fill_means(pool, draws, outs)
+                fill_means(request, self.fill, pool, draws, outs, years)
+            elif not request.averaged:
+                self.fill(pool, draws, dict(enumerate(outs)), request.grid.index, years)
+            elif steps == request.steps and self.member_bytes > BLOCK_BYTES / 2:
+                self._fill_means_by_years(pool, draws, outs)
             else:
-                self.fill(pool, draws, dict(enumerate(outs)), request.grid.index)
+                self._fill_means(pool, draws, outs, years)
         return results
 
     def ensembles(self, pool: Pool, requests: Sequence[Request]) -> list[Array]:
@@ -248,22 +131,26 @@ class Source(ABC):
         results = list(pool.map(lambda task: task(), tasks))
         return [draw for group in results[: len(groups)] for draw in group]
 
-    def _fill_means(self, pool: Pool, draws: Sequence[Any], outs: list[Array]) -> None:
-        """Average whole members, several at a time. Walk through those that are too large."""
-        request = self.request
-        size = int(BLOCK_BYTES / 2 / self.member_bytes)
-        if not size:
-            for field, member in product(range(len(outs)), range(len(draws))):
-                for years, block in self.by_years(pool, draws[member], field):
-                    outs[field][member, request.steps_of(years), 0] = request.grid.mean(block)
-            return
+    def _fill_means(
+        self, pool: Pool, draws: Sequence[Any], outs: list[Array], years: slice
+    ) -> None:
+        """Average all the fields of several members at a time."""
+        steps = outs[0].shape[1]
+        size = max(1, int(BLOCK_BYTES / 2 / (4 * len(outs) * steps * self.cells)))
         for first in range(0, len(draws), size):
             group = draws[first : first + size]
-            values = pool.scratch("cells", (len(outs), len(group), request.steps, self.cells))
-            self.fill(pool, group, dict(enumerate(values)), np.arange(self.cells))
+            values = pool.scratch("cells", (len(outs), len(group), steps, self.cells))
+            self.fill(pool, group, dict(enumerate(values)), np.arange(self.cells), years)
             for out, field_values in zip(outs, values, strict=True):
                 for member, block in enumerate(field_values, first):
-                    out[member, :, 0] = request.grid.mean(block)
+                    out[member, :, 0] = self.request.grid.mean(block)
+
+    def _fill_means_by_years(self, pool: Pool, draws: Sequence[Any], outs: list[Array]) -> None:
+        """Average members that are too large to hold."""
+        for field, member in product(range(len(outs)), range(len(draws))):
+            for years, block in self.by_years(pool, draws[member], field):
+                steps = self.request.steps_of(years)
+                outs[field][member, steps, 0] = self.request.grid.mean(block)
 
     def by_years(
         self, pool: Pool, draw: Any, field: int, multiple: int = 1
@@ -296,12 +183,135 @@ class Source(ABC):
             yield block[0]
 
 
-# --- Put generated values in the units that were asked for.
-
-
 def convert(values: Array, field: OutputField, years: slice = ALL_YEARS) -> None:
     """Change values (..., years, months, points) to the field's units, in place."""
     if field.scale is not None:
         # NumPy works in float64 through a small buffer here, so each step rounds once.
         np.multiply(values, field.scale[years, :, None], out=values, casting="same_kind")
         np.add(values, np.float64(field.offset), out=values, casting="same_kind")
+
+
+# Means over many regions at once, in memory that does not grow with the number of cells.
+#
+# A few members are generated one tile of cells at a time. Each tile is summed into the regions that
+# it touches while it is still in the processor's cache. The tiles' sums are added in their order,
+# so the bits do not depend on the threads.
+
+CELLS = 512  # in a tile. It decides the order of the sums, so changing it moves their last bits.
+MEMBERS = 8  # that share the cost of unpacking a tile, or more if they are small
+TILE_BYTES = 32e6  # of values that one thread holds
+STEPS = 8  # that are summed side by side, so that no addition waits for the one before it
+
+
+class Tile(NamedTuple):
+    """The overlaps of some consecutive cells with the regions."""
+
+    first_cell: int
+    cells: int
+    regions: Array  # those that it touches
+    region: Array  # (overlaps,) positions in `regions`
+    cell: Array  # (overlaps,) counted from `first_cell`
+    weight: Array  # (overlaps,) in the region's mean
+
+
+class Job(NamedTuple):
+    """Members and years whose tiles add up to finished means."""
+
+    members: slice
+    years: slice
+
+
+def fill_means(
+    request: Request,
+    fill: Callable[..., None],
+    pool: Pool,
+    draws: Sequence[Any],
+    outs: Sequence[Array],
+    years: slice,
+) -> None:
+    """Write each of `draws` in some years into outs[field] (members, steps, regions).
+
+    fill: the method of that name of the request's `Source`.
+    """
+    assert request.regions is not None
+    tiles = _tiles(request.regions, request.grid.area)
+    jobs = _jobs(request, len(draws), years)
+    first_step = request.steps_of(years).start
+    empty = request.regions.without_data()
+
+    def sum_tile(task: tuple[Job, Tile]) -> Array:
+        job, tile = task
+        some = draws[job.members]
+        steps = request.steps_of(job.years)
+        shape = (len(outs), len(some), steps.stop - steps.start)
+        values = pool.scratch("regional values", (*shape, tile.cells))
+        fields = dict(enumerate(values))
+        fill(alone, some, fields, np.arange(tile.cells), job.years, tile.first_cell)
+        return _sums(values, tile)
+
+    with Pool(1) as alone:  # The threads are spread over the tiles already.
+        sums = pool.map(sum_tile, product(jobs, tiles))
+        for job in jobs:
+            steps = request.steps_of(job.years)
+            rows = slice(steps.start - first_step, steps.stop - first_step)
+            targets = [out[job.members, rows] for out in outs]
+            totals = np.zeros((len(empty), len(outs), *targets[0].shape[:2]))
+            for tile in tiles:
+                totals[tile.regions] += next(sums)
+            totals[empty] = np.nan
+            for field, target in enumerate(targets):
+                target[...] = np.moveaxis(totals[:, field], 0, -1)
+
+
+def means_of(values: Array, regions: Regions, area: Array) -> Array:
+    """Average float32 values (steps, cells) that are at hand, and return (steps, regions)."""
+    totals = np.zeros((len(regions.names), len(values)))
+    for tile in _tiles(regions, area):
+        block = np.ascontiguousarray(values[:, tile.first_cell : tile.first_cell + tile.cells])
+        totals[tile.regions] += _sums(block, tile)
+    totals[regions.without_data()] = np.nan
+    return np.ascontiguousarray(totals.T, "f4")
+
+
+def _tiles(regions: Regions, area: Array) -> list[Tile]:
+    weights = regions.weights(area)
+    tiles = []
+    for first in range(0, len(area), CELLS):
+        overlaps = slice(*np.searchsorted(regions.cell, [first, first + CELLS]))
+        touched, region = np.unique(regions.region[overlaps], return_inverse=True)
+        cell = regions.cell[overlaps] - first
+        cells = min(CELLS, len(area) - first)
+        tiles.append(Tile(first, cells, touched, region, cell, weights[overlaps]))
+    return tiles
+
+
+def _jobs(request: Request, members: int, years: slice) -> list[Job]:
+    first, stop, _ = years.indices(len(request.years))
+    member_bytes = 4 * len(request.fields) * request.steps * min(CELLS, request.grid.size)
+    fitting = TILE_BYTES / member_bytes
+    group = min(members, max(MEMBERS, int(fitting / 8)))
+    span = max(1, int(len(request.years) * fitting / group))
+    return [
+        Job(slice(member, member + group), slice(year, min(year + span, stop)))
+        for member in range(0, members, group)
+        for year in range(first, stop, span)
+    ]
+
+
+def _sums(values: Array, tile: Tile) -> Array:
+    """Turn values (..., cells) into weighted sums (the tile's regions, ...), in float64."""
+    rows = values.reshape(-1, tile.cells)
+    sums = np.zeros((len(tile.regions), len(rows)))
+    _add_overlaps(rows, tile.region, tile.cell, tile.weight, sums)
+    return sums.reshape(len(sums), *values.shape[:-1])
+
+
+@kernel
+def _add_overlaps(rows: Array, region: Array, cell: Array, weight: Array, sums: Array) -> None:
+    for first in range(0, len(rows), STEPS):
+        block = rows[first : first + STEPS]
+        for overlap in range(len(cell)):
+            totals = sums[region[overlap], first:]
+            column = np.uint64(cell[overlap])  # unsigned, so that numba need not check its sign
+            for row in range(len(block)):
+                totals[row] += weight[overlap] * block[row, column]
