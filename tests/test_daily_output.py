@@ -239,3 +239,15 @@ def test_annual_emulators_and_residuals_have_no_days(annual, tmp_path):
         annual.generate(run="high", seed=1, weather=weather())
     with pytest.raises(EmulatorError, match="Residuals have no days"):
         model().write(tmp_path / "out", years=WINDOW, seed=1, weather=weather())
+
+
+@pytest.mark.parametrize("ahead", [0, 2.5])
+def test_days_that_are_made_ahead_go_to_their_own_members(ahead, tmp_path, monkeypatch):
+    asked = {"members": [4, 0, 7, 2, 9], "seed": 1, "years": WINDOW, "weather": weather()}
+    expected = model().generate(DRIVER, layout="cells", **asked)
+    size = ahead * sum(field[0].nbytes for field in expected.values())
+    monkeypatch.setattr("emulator.generate.writers.target.AHEAD_BYTES", size)
+    model().write(tmp_path, DRIVER, format="npy", **asked)
+    for member in asked["members"]:
+        found = np.load(tmp_path / f"member_{member:04d}_pr.npy")
+        np.testing.assert_array_equal(found.T, expected.pr.sel(member=member))

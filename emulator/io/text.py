@@ -30,6 +30,7 @@ LONGEST_NUMBER = 21  # characters
 LARGEST = 1e18  # of a number times 10**decimals, which must fit in an int64
 LOWEST_POWER = -60
 POWERS = np.array([float(f"1e{power}") for power in range(LOWEST_POWER, 1 - LOWEST_POWER)])
+TEN = np.uint64(10)  # unsigned, as that divides faster
 TENS = 10 ** np.arange(19, dtype=np.int64)
 BLANK, ZERO, POINT, MINUS, PLUS, E = b" 0.-+e"
 NAN, INF = (np.frombuffer(word, np.uint8) for word in (b"nan", b"inf"))
@@ -153,13 +154,13 @@ def _decimal(out: Array, at: int, digits: int, decimals: int) -> int:
         count += 1
     stop = at + count + (1 if decimals else 0)
     point = stop - 1 - decimals if decimals else -1
-    rest, ten = np.uint64(digits), np.uint64(10)  # unsigned, as that divides faster
+    rest = np.uint64(digits)
     for position in range(stop - 1, at - 1, -1):
         if position == point:
             out[position] = POINT
         else:
-            out[position] = np.uint64(ZERO) + rest % ten
-            rest //= ten
+            out[position] = np.uint64(ZERO) + rest % TEN
+            rest //= TEN
     return stop
 
 
@@ -195,12 +196,12 @@ def _fewest_digits(size: float) -> tuple[int, int]:
     power = math.floor((exponent - 1) * math.log10(2)) - 9
     scale = POWERS[-power - LOWEST_POWER]
     margin = 1e-15  # more than the rounding of the products, so that both ends lie inside
-    below = int((size - half_step_down) * scale * (1 + margin))  # the interval is (below, last]
-    last = int((size + half_step) * scale * (1 - margin))
+    below = np.uint64((size - half_step_down) * scale * (1 + margin))  # just outside the interval
+    last = np.uint64((size + half_step) * scale * (1 - margin))
     dropped = 0
-    while below // 10 < last // 10:
-        below //= 10
-        last //= 10
+    while below // TEN < last // TEN:
+        below //= TEN
+        last //= TEN
         dropped += 1
     nearest = int(np.rint(size * scale / TENS[dropped]))
-    return min(max(nearest, below + 1), last), power + dropped
+    return min(max(nearest, int(np.int64(below)) + 1), int(np.int64(last))), power + dropped

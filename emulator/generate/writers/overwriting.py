@@ -8,7 +8,7 @@ it writes: jobs that each write one ESM or level leave the others alone. Whateve
 behind, and could pass for a part of the new output, is refused and never deleted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,6 +48,9 @@ class OldPart:
         """Its attributes, or none if we did not write it."""
         found = map(read_attrs, self._descriptions())
         return next((attrs for attrs in found if "recipe" in attrs), {})
+
+    def has_any(self, attrs: Iterable[tuple[str, Any]]) -> bool:
+        return any(self.attrs.get(key) == value for key, value in attrs)
 
     def is_as_we_left_it(self) -> bool:
         return self.attrs.get("part") == self.name and not is_edited_table(self.path, self.attrs)
@@ -121,12 +124,12 @@ class Overwrite:
         stale = []
         for part in self._old_parts():
             is_beside = any(part.labels.get(key, labels[key]) != labels[key] for key in fixed)
-            if part.name in names or (is_beside and not replaced) or not part.attrs:
+            if part.name in names or (is_beside and not part.has_any(replaced)):
                 continue
-            if part.attrs.get("part", part.name if labels else "") != part.name:
-                continue  # the user has copied or written it there
-            if is_beside and not any((key, part.attrs.get(key)) in replaced for key in OF_ONE_CALL):
-                continue
+            # The parts of 0.2 do not record their names, and nor does output without labels.
+            recorded_name = part.attrs.get("part", part.name if labels else "")
+            if not part.attrs or recorded_name != part.name:
+                continue  # the user has put it there
             if is_beside or list(part.labels) != list(labels) or not part.is_as_we_left_it():
                 raise EmulatorError(
                     f"{part.path} is old output that {OVERWRITE} would leave beside the new one. "

@@ -7,10 +7,11 @@ that is the job of `overwriting`, which lets the target run in a hidden folder.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any, Self
@@ -36,7 +37,7 @@ from emulator.generate import record
 from emulator.generate.monthly import source_for
 from emulator.generate.record import Storage
 from emulator.generate.request import Part, Request, recipe
-from emulator.generate.source import Source
+from emulator.generate.source import ALL_YEARS, Source
 from emulator.generate.writers.swaps import Claim, claimed
 from emulator.io import hdf5
 from emulator.io.files import Workspace
@@ -44,6 +45,7 @@ from emulator.model.header import Header
 
 OVERWRITE = switch("overwrite")
 RESUME = switch("resume")
+AHEAD_BYTES = 16e6  # of days that are made before they are written
 
 
 @dataclass(frozen=True)
@@ -212,12 +214,51 @@ class MemberTarget(Target):
 def write_here(target: MemberTarget, members: Sequence[int]) -> None:
     source = source_for(target.store, target.request)
     pool = Pool(target.running.threads)
+    # Making a few sites' days takes less time than setting out to, so members share that.
+    together = int(AHEAD_BYTES / source.member_bytes) if target.request.daily else 0
+
+    def write(group: Sequence[int]) -> Iterator[None]:
+        ready = _MadeAhead(source, group, pool) if together > 1 else source
+        return under_way.map(lambda member: target.write(ready, member, pool), group)
+
+    size = together if together > 1 else len(members)
+    groups = (members[first : first + size] for first in range(0, len(members), size))
     # Two members are under way, so that one's writing and flushing overlaps the other's arithmetic.
     # On Ctrl-C `pool` closes first, which makes both give up and remove what they had written.
     with Pool(min(2, pool.threads)) as under_way, pool:
-        finished = under_way.map(lambda member: target.write(source, member, pool), members)
-        for _ in track(finished, "Members", len(members)):
+        for _ in track(chain.from_iterable(map(write, groups)), "Members", len(members)):
             pass
+
+
+class _MadeAhead(Source):
+    """Some members of another source, which are made together and then handed out from memory."""
+
+    def __init__(self, source: Source, members: Sequence[int], pool: Pool) -> None:
+        super().__init__(source.store, source.request)
+        self.cells = source.cells
+        self.noise_bytes = source.noise_bytes
+        self._members = members
+        shape = (len(self.request.fields), len(members), self.request.steps, self.cells)
+        self._values = np.empty(shape, "f4")
+        outs = dict(enumerate(self._values))
+        source.fill(pool, source.draws(members), outs, np.arange(self.cells))
+
+    def noise(self, member: int) -> int:
+        return self._members.index(member)
+
+    def fill(
+        self,
+        pool: Pool,
+        draws: Sequence[int],
+        outs: Mapping[int, Array],
+        places: Array,
+        years: slice = ALL_YEARS,
+        first_cell: int = 0,
+    ) -> None:
+        steps = self.request.steps_of(years)
+        cells = slice(first_cell, first_cell + len(places))
+        for field, out in outs.items():
+            out[..., places] = self._values[field][list(draws), steps, cells]
 
 
 def write_on_cluster(target: MemberTarget, members: Sequence[int]) -> None:
