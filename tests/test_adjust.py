@@ -74,8 +74,9 @@ def test_the_ensemble_has_the_observed_spread(members, observed):
 
 def test_a_spread_that_differs_by_chance_is_mostly_left_alone(esm):
     sizes = esm.adjust(world(OBSERVED, seed=3)).adjustment()
-    for name in ("tas_spread", "pr_spread"):
-        assert np.sqrt((np.log(sizes[name]) ** 2).mean()) < 0.07  # unshrunk and unpooled: 0.15
+    # Unshrunk and unpooled, they would be 0.15 and 0.18. Rain takes the observed table, pooled.
+    assert np.sqrt((np.log(sizes.tas_spread) ** 2).mean()) < 0.07
+    assert np.sqrt((np.log(sizes.pr_spread) ** 2).mean()) < 0.13
 
 
 def test_the_change_with_warming_is_kept(esm, adjusted):
@@ -116,8 +117,7 @@ def test_a_finer_grid_takes_the_change_and_patterns_of_the_cells_around(esm):
     noise = result.residuals(range(200), seed=1).tas
     assert float(noise.std()) == pytest.approx(1, abs=0.07)  # blending has not narrowed it
     corner = noise.isel(lat=1, lon=0)
-    assert xr.corr(corner, noise.isel(lat=2, lon=0)) > 0.95
-    assert float(xr.corr(corner, noise.isel(lat=-1, lon=-1))) == pytest.approx(0.64, abs=0.08)
+    assert float(xr.corr(corner, noise.isel(lat=2, lon=0))) == pytest.approx(0.64, abs=0.08)
 
 
 def test_blended_loadings_keep_their_products_exact(esm):

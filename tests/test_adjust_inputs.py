@@ -144,9 +144,36 @@ def test_bad_keywords(esm, observed):
         esm.adjustment()
 
 
-def test_mislabelled_units_draw_a_warning(esm, observed):
-    with pytest.warns(EmulatorWarning, match="pr averages.*--units pr="):
-        esm.adjust(observed.assign(pr=observed.pr.assign_attrs(units="mm/month")))
+@pytest.mark.parametrize(
+    ("name", "factor", "shift"), [("pr", 10, 0), ("pr", 1 / 25, 0), ("tas", 1, -20)]
+)
+def test_a_bias_that_no_esm_has_is_refused_unless_it_is_meant(esm, observed, name, factor, shift):
+    far = observed[[name]].copy(data={name: observed[name].values * factor + shift})
+    with pytest.raises(
+        EmulatorError, match=f"{name} averages.*--units {name}=.*--accept large-bias"
+    ):
+        esm.adjust(far)
+    adjusted = esm.adjust(far, accept="large-bias")
+    assert_same_climate(forced_climate(adjusted), by_month(far), 1e-3, 1e-3)
+    assert "large-bias" in repr(adjusted.adjust(far))
+    assert "large-bias" not in repr(esm.adjust(observed, accept="large-bias"))
+
+
+@pytest.mark.parametrize("name", ["piControl", "hist-nat"])
+def test_an_idealised_run_does_not_say_how_warm_the_observed_years_were(observed, name):
+    history = esm_run()[["tas"]]
+    warming = (DRIVER.values - DRIVER.values[0]).repeat(12)[:, None, None]
+    control = history.copy(data={"tas": history.tas.values - 1.2 * warming})
+    steady = DRIVER.copy(data=np.full(len(DRIVER), DRIVER[0]))
+    both = emulator.train(
+        {"ssp585": history, name: control},
+        global_mean={"ssp585": DRIVER, name: steady},
+        smoothing=0,
+    )
+    found = forced_climate(both.adjust(observed))
+    assert_same_climate(found, by_month(observed[["tas"]]), 1e-3)
+    with pytest.raises(EmulatorError, match=r"idealised.*--global-mean"):
+        emulator.train({name: control}, global_mean=steady).adjust(observed)
 
 
 def test_dropping_cells_keeps_the_grid(esm, observed):

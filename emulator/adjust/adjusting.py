@@ -1,5 +1,6 @@
 """From an emulator and observations to the adjusted emulator."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,15 +10,17 @@ import numpy as np
 from emulator.adjust import summary
 from emulator.adjust.fitting import adjusted_store, inferred_anchors
 from emulator.adjust.observations import Observations, plan_observations, read_observations
-from emulator.adjust.surroundings import surroundings, within_reach
+from emulator.adjust.surroundings import within_reach
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, listing, log, option
+from emulator.core.samples import Run
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, span_text, year_range
 from emulator.generate.call import Call, OwnPredictors
 from emulator.generate.call import Reading as DriverReading
 from emulator.generate.drivers import labelled_drivers
+from emulator.io.runs.names import IDEALISED
 from emulator.io.runs.plan import Plan
 from emulator.io.runs.reading import Reading
 from emulator.model import file as model_file
@@ -33,7 +36,7 @@ class AdjustOptions(ReadingOptions, DriverReading, OwnPredictors, total=False):
     """The keywords of `adjust`: how the observations are read, and how their global mean is."""
 
 
-class _Period(NamedTuple):
+class Period(NamedTuple):
     """The state of the world in the observed years."""
 
     terms: Terms
@@ -59,7 +62,7 @@ def adjust(
     with thread_limit(threads):
         plan, variables = plan_observations(sources, header, wanted, reading)
         call = Call(global_mean, years=plan.years, accepted=reading.accepted, **of_driver)
-        period = _period(header, plan, call, reading)
+        period = observed_period(header, plan, call, reading)
         observations = read_observations(plan, variables, header, reading)
         observations = _within_reach(header.grid, observations, plan, reading)
 
@@ -74,11 +77,13 @@ def adjust(
         origin = {"files": list(plan.files), "global_mean": period.source}
         grid = observations.grid
         new_header = _with_record(header, grid, record, origin, reading.notes())
-        blend = surroundings(header.grid, grid.lat, grid.lon)
-        adjusted = adjusted_store(store, new_header, observations, blend, period.terms)
+        adjusted = adjusted_store(store, new_header, observations, period.terms)
+    summary.refuse_large_bias(adjusted, plan.described, reading.accepted)
+    if accepted := {*header.provenance.get("accepted", []), *reading.accepted.used}:
+        provenance = adjusted.header.provenance | {"accepted": sorted(accepted)}
+        adjusted.header = replace(adjusted.header, provenance=provenance)
     for note in (*reading.notes(), *summary.not_observed(new_header)):
         log.warning("%s", note)
-    summary.warn_if_implausible(adjusted, plan.described)
     return adjusted
 
 
@@ -121,10 +126,11 @@ def _within_reach(
     )
 
 
-def _period(header: Header, plan: Plan, call: Call, reading: Reading) -> _Period:
+def observed_period(header: Header, plan: Plan, call: Call, reading: Reading) -> Period:
+    """Find how warm the observed years were: by the call's driver, or else by the runs."""
     if call.has_driver:
         ((_, driver),) = labelled_drivers(header, call)
-        return _Period(header.terms(driver), float(driver.values.mean()), driver.source)
+        return Period(header.terms(driver), float(driver.values.mean()), driver.source)
     if unused := call.stated(
         "baseline", "reference", "select", "smoothing", "first_year", "predictors"
     ):
@@ -132,14 +138,21 @@ def _period(header: Header, plan: Plan, call: Call, reading: Reading) -> _Period
     return _period_of_runs(header, plan, reading)
 
 
-def _period_of_runs(header: Header, plan: Plan, reading: Reading) -> _Period:
+def _period_of_runs(header: Header, plan: Plan, reading: Reading) -> Period:
     """Take each observed year to be the mean of the training years with its number."""
+    runs = [run for run in header.runs if _may_be_history(run.name)]
+    if not runs:
+        raise EmulatorError(
+            f"The training runs ({listing(run.name for run in header.runs)}) are idealised, so "
+            "their years are not those of the real world. Give the global mean temperature of "
+            f"{span_text(plan.years)} with {option('global_mean')}."
+        )
     samples = [
-        np.unique(np.concatenate([run.samples[run.years == year] for run in header.runs]))
+        np.unique(np.concatenate([run.samples[run.years == year] for run in runs]))
         for year in plan.years
     ]
     if not all(map(len, samples)):
-        raise _not_covered(header, plan, [len(found) > 0 for found in samples])
+        raise _not_covered(runs, plan, [len(found) > 0 for found in samples])
 
     def by_year(series: Array) -> Array:
         return np.array([series[found].mean(0) for found in samples])
@@ -158,11 +171,17 @@ def _period_of_runs(header: Header, plan: Plan, reading: Reading) -> _Period:
         warming=by_year(trained.warming),
         beyond=by_year(trained.beyond),
     )
-    return _Period(terms, float(by_year(means).mean()), "the training runs")
+    return Period(terms, float(by_year(means).mean()), "the training runs")
 
 
-def _not_covered(header: Header, plan: Plan, is_covered: list[bool]) -> EmulatorError:
-    spans = dict.fromkeys(span_text(run.years.tolist()) for run in header.runs)
+def _may_be_history(run: str) -> bool:
+    """A control run or one without greenhouse gases has a year 2000, but not its warming."""
+    found = re.search(IDEALISED, run.lower())
+    return found is None or found[0] == "amip"
+
+
+def _not_covered(runs: list[Run], plan: Plan, is_covered: list[bool]) -> EmulatorError:
+    spans = dict.fromkeys(span_text(run.years.tolist()) for run in runs)
     remedy = "Train with the historical run too"
     if any(is_covered):
         remedy = f"Choose years that they cover with {option('years')}"

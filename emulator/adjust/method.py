@@ -2,76 +2,58 @@
 
 An ESM is too cold here and too wet there. Adjusting the emulator, and not its output, mends every
 member at no cost. Over the observed years, each column's response is moved to the observed mean,
-and its table is stretched to the observed spread. The slopes of the response stay.
+and its table to the observed distribution. The slopes of the response stay.
 
-Each kind of variable does so in its own way: see `Method` and its three subclasses.
+Each kind of variable has its own `Method`: `Offsets` for temperature, `Scaling` for rain, and
+`QuantileMapping` for what has limits. How the columns vary together is the matter of `local`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from emulator.adjust.surroundings import Blend
 from emulator.core.arrays import Array, divide
-from emulator.core.smoothing import with_neighbours
+from emulator.core.threads import serial_blas
 from emulator.interp import interpolate, tables
-from emulator.interp.tables import Packed
+from emulator.interp.tables import Packed, Tables
+from emulator.kernels.compiling import kernel
 from emulator.model import spread
 from emulator.model.bounded import BoundedValues
-from emulator.model.marginals import Columns, Differences, Factors, Marginal, SometimesDry
+from emulator.model.marginals import Columns, Differences, Factors, Marginal
 from emulator.model.predictors import Terms
 from emulator.model.response import JamesStein, Response
 from emulator.model.spread import Spread
 
-FEWEST_FOR_SPREAD = 5  # observed years; with fewer, the ESM's spread stays
+FEWEST_FOR_SPREAD = 5  # observed values; fewer say nothing of the spread
 # Observations that vary less than this share of the ESM's spread are a repeated climatology, as
-# gridded records hold where they lack stations. They say nothing about the spread.
+# gridded records hold where they lack stations. They say nothing about the spread either.
 REPEATED = 0.01
-WIDEST_STRETCH = 10.0
-SCORES = np.linspace(-4.5, 4.5, 73)  # at which a table is read for its mean and spread
-DENSITY = np.exp(-0.5 * SCORES**2) / np.exp(-0.5 * SCORES**2).sum()
+UNLIKE = 3.5  # standard errors: a month whose spread differs by more lends less than half as much
+
 # Where the ESM has a desert and the world has none, a doubling of its traces says nothing about
 # real rain. So its change is multiplied by this at most, and the rest of the bias is an offset.
 LARGEST_FACTOR = 10.0
 LEAST_MEAN = 0.1  # of the observed climate: the least mean that slopes are made relative to
-DRIEST_TABLE = 0.9  # a table that is dry more often has too few wet samples to lend its shape
-CONSTANT = 1e-6  # factors that vary by less do so through rounding
-ROUNDS = 6
-REACH = 3.5  # of the new table on each side of the observed years, in standard deviations
+# The spread of cube roots over their mean, in an exponential distribution. It stands in where rain
+# is too rare to be measured.
+USUAL_VARIATION = 0.36
+SHAPE_SCORES = np.linspace(-4, 4, 25, dtype="f4")  # at which the observed shape is kept
+IMAGINED_WEIGHT = 32  # of normal cube roots, which steady the shape: as much as ten years have
+
+REACH = 3.5  # of a bounded table on each side of the observed years, in standard deviations
 FIRST_NUDGE = 0.05  # standard deviations
 LARGEST_NUDGE = 1.0
 NUDGES = 2
 
 
-class Blend(NamedTuple):
-    """Which of the model's cells lie around each observed place. Both are (places, neighbours)."""
-
-    sources: Array  # the weightiest first
-    weights: Array  # they add up to 1
-
-    @property
-    def nearest(self) -> Array:
-        return self.sources[:, 0]
-
-    def mean(self, values: Array) -> Array:
-        """Turn values (..., sources) into (..., places)."""
-        return np.asarray((values[..., self.sources] * self.weights).sum(-1))
-
-    def weighted(self, importance: Array) -> "Blend":
-        """Let each source count by its `importance` (sources,) too."""
-        weights = self.weights * importance[self.sources]
-        return self._replace(weights=divide(weights, weights.sum(1, keepdims=True)))
-
-    def in_each_month(self, months: int, cells: int) -> "Blend":
-        """Return the same for columns, which run over the months and then the model's `cells`."""
-        sources = np.concatenate([self.sources + month * cells for month in range(months)])
-        return Blend(sources, np.tile(self.weights, (months, 1)))
-
-
-class Observed(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Observed:
     """The observations of some columns, which run over the months and then the places."""
 
     values: Array  # (years, columns), NaN where missing
@@ -81,10 +63,14 @@ class Observed(NamedTuple):
     trained: Terms  # of the training years
     is_gap: bool = False  # they are the gaps of an ordered temperature, whose change is in K
 
+    @cached_property
+    def _weights(self) -> Array:
+        present = ~np.isnan(self.values)
+        return divide(present, present.sum(0))
+
     def mean_of(self, series: Array) -> Array:
         """Average a series (years, columns) over the years in which each column was observed."""
-        present = ~np.isnan(self.values)
-        return divide((series * present).sum(0), present.sum(0))
+        return _dot(series, self._weights)
 
     def spread_factor(self, slope: Array) -> Array:
         """Return how much wider the residuals are in these years than at the training mean."""
@@ -102,18 +88,22 @@ class Method(ABC):
 
     marginal: Marginal
     knot_scores: Array
+    sources: Columns  # the model's, around the places
+    blend: Blend  # from those to the places' columns
 
     @staticmethod
-    def of(marginal: Marginal, knot_scores: Array) -> "Method":
-        return METHODS[type(marginal)](marginal, knot_scores)
+    def of(marginal: Marginal, knot_scores: Array, sources: Columns, blend: Blend) -> "Method":
+        return METHODS[type(marginal)](marginal, knot_scores, sources, blend)
 
-    def blend(self, columns: Columns, blend: Blend) -> Columns:
-        """Make columns for places between these. Spread and table are those of the nearest."""
-        nearest = blend.nearest
+    @cached_property
+    def before(self) -> Columns:
+        """The ESM's climate at the places. Spread and table are those of the nearest source."""
+        nearest = self.blend.nearest
+        _, old_spread, old_tables = self.sources
         return Columns(
-            self._blended_response(columns, blend).rounded(),
-            Spread(columns.spread.size[nearest], columns.spread.slope[nearest]),
-            Packed(*(part[nearest] for part in columns.tables)),
+            self._blended_response().rounded(),
+            Spread(old_spread.size[nearest], old_spread.slope[nearest]),
+            Packed(*(part[nearest] for part in old_tables)),
         )
 
     def forced(self, columns: Columns, terms: Terms) -> Array:
@@ -121,60 +111,132 @@ class Method(ABC):
         return self.marginal.forced(columns, self.knot_scores, terms)
 
     @abstractmethod
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response: ...
+    def _blended_response(self) -> Response: ...
 
     @abstractmethod
-    def adjust(self, columns: Columns, observed: Observed) -> Adjusted:
-        """Give the columns the observed climate."""
+    def adjust(self, observed: Observed) -> Adjusted:
+        """Return the places' columns with the observed climate."""
 
 
 class Offsets(Method):
-    """For temperature: the response gets an offset, so its change in K stays."""
+    """For temperature: the response gets an offset, so its change in K stays.
+
+    The table keeps the ESM's shape, and is stretched to the observed spread, as far as that differs
+    from the ESM's beyond chance.
+    """
 
     marginal: Differences
 
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
+    def _blended_response(self) -> Response:
+        columns, blend = self.sources, self.blend
         return Response(blend.mean(columns.response.mean), blend.mean(columns.response.slopes))
 
-    def adjust(self, columns: Columns, observed: Observed) -> Adjusted:
+    def adjust(self, observed: Observed) -> Adjusted:
+        columns = self.before
         simulated = self.forced(columns, observed.terms)
         mean = columns.response.mean + (observed.climate - observed.mean_of(simulated))
-        x = columns.tables.knots(cubed=False)
-        new = stretched(x, self.knot_scores, columns.spread.slope, simulated, observed)
-        new_spread = Spread(spread.rounded_size(new.sd), columns.spread.slope)
         response = Response(mean, columns.response.slopes).rounded()
-        return Adjusted(Columns(response, new_spread, self.marginal.pack(new.knots)), new.widening)
+
+        # Only a table's levels hold its shape. Where the ESM never varies, they become a normal's.
+        levels = self.sources.tables.levels
+        levels = np.where(levels[:, -1:] > 0, levels, np.arange(levels.shape[1], dtype="u2"))
+        of_sources = (levels, *Tables(levels, self.knot_scores).moments())
+        levels, centre, width = (part[self.blend.nearest] for part in of_sources)
+        old_sd = width * columns.tables.scale[:, 1] * (columns.tables.levels[:, -1] > 0)
+
+        scatter = Scatter.of(observed.values - simulated)
+        # A record that repeats one value would seem to vary by the response's curvature.
+        varies = np.fmax.reduce(observed.values) > np.fmin.reduce(observed.values)
+        seen = scatter.sd / observed.spread_factor(columns.spread.slope) * varies
+        ratio = ObservedSpread.of(divide(seen, old_sd), scatter.years, REPEATED, observed.months)
+        sd = np.where(old_sd > 0, old_sd * ratio.beyond_chance(), seen)
+        scale = np.stack([-centre * sd / width, sd / width], 1).astype("f4")
+        levels[sd == 0] = 0
+        new_spread = Spread(spread.rounded_size(sd), columns.spread.slope)
+        new = Columns(response, new_spread, Packed(levels, scale, columns.tables.dry))
+        return Adjusted(new, widening(old_sd, sd))
 
 
 class Scaling(Method):
-    """For rain: the response is multiplied, so its relative change stays."""
+    """For rain: the response is multiplied, so its relative change stays.
+
+    The table is the observed one, since an ESM's shape cannot be bent into that of a dry place.
+    It is made of cube roots, which are nearly normal: their spread is well measured by a few
+    years, and their tails go on as rain's do.
+    """
 
     marginal: Factors
 
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
+    def _blended_response(self) -> Response:
         """A relative change counts by its rain, so that a desert's does not leak next door."""
+        columns, blend = self.sources, self.blend
         mean = columns.response.mean
         return Response(blend.mean(mean), blend.weighted(mean).mean(columns.response.slopes))
 
-    def adjust(self, columns: Columns, observed: Observed) -> Adjusted:
+    def adjust(self, observed: Observed) -> Adjusted:
+        columns = self.before
         marginal = self.marginal
-        simulated = observed.mean_of(self.forced(columns, observed.terms))
-        slopes = moved_slopes(columns.response, simulated, observed)
-        unit = Response(np.ones(len(simulated)), slopes).rounded()
+        unit = Response(np.ones(len(observed.climate)), self._slopes(columns, observed)).rounded()
         relative = self.forced(columns._replace(response=unit), observed.terms)
         response = Response(observed.climate / observed.mean_of(relative), unit.slopes).rounded()
-
-        old = marginal.distribution(columns.tables, self.knot_scores)
-        wider = observed.spread_factor(columns.spread.slope)
-        old_tables = OldTables(old, wider, self.knot_scores, marginal.samples)
+        _, old_sd = marginal.distribution(self.sources.tables, self.knot_scores).moments()
+        old_sd = old_sd[self.blend.nearest] * (columns.tables.levels[:, -1] > 0)
         factors = divide(observed.values, relative * response.mean)
-        packed = marginal.pack(*reshaped(old_tables, factors, observed.months))
+        packed = self._tables(factors, columns, old_sd, observed)
+
         new = marginal.distribution(packed, self.knot_scores)
-        least = new.quantile(np.full((1, len(simulated)), 0.5 / marginal.samples))
+        _, sd = new.moments()
+        least = new.quantile(np.full((1, len(sd)), 0.5 / marginal.samples))
         slope = marginal.allowed_slope(columns.spread.slope, least, observed.trained)
-        size = sd_of(new)
-        new_spread = Spread(spread.rounded_size(size), spread.rounded_slope(slope))
-        return Adjusted(Columns(response, new_spread, packed), widening(sd_of(old), size))
+        new_spread = Spread(spread.rounded_size(sd), spread.rounded_slope(slope))
+        return Adjusted(Columns(response, new_spread, packed), widening(old_sd, sd))
+
+    def _slopes(self, columns: Columns, observed: Observed) -> Array:
+        """Return the new relative slopes (terms, columns): the old ones, unless they are capped."""
+        response = columns.response
+        factor = divide(observed.climate, observed.mean_of(self.forced(columns, observed.terms)))
+        on_change = np.ones_like(factor) if observed.is_gap else np.minimum(factor, LARGEST_FACTOR)
+        absolute = Response(response.mean, on_change * response.mean * response.slopes)
+        mean = observed.climate - observed.mean_of(absolute.change(observed.terms.values))
+        slopes = divide(absolute.slopes, np.maximum(mean, LEAST_MEAN * observed.climate))
+        return np.where(on_change == factor, response.slopes, slopes)
+
+    def _tables(self, factors: Array, old: Columns, old_sd: Array, observed: Observed) -> Packed:
+        """Tabulate the observed factors (years, columns), which are NaN where missing."""
+        samples = self.marginal.samples
+        roots = np.cbrt(factors.astype("f4"))
+        years = np.count_nonzero(~np.isnan(roots), 0)
+        roots[roots == 0] = np.nan
+        wet = Scatter.of(roots)
+        seen = divide(wet.sd, wet.mean) / observed.spread_factor(old.spread.slope)
+        variation = ObservedSpread.of(seen, wet.years, REPEATED * old_sd / 3, observed.months)
+        is_repeated = (wet.years == years) & (variation.weights == 0)
+
+        shape = _standardised(_at_scores(roots, SHAPE_SCORES))
+        shape = variation.pooled(shape) + IMAGINED_WEIGHT * SHAPE_SCORES[:, None]
+        usual = np.where(is_repeated, 0, USUAL_VARIATION)
+        table = (1 + variation.estimate(usual) * _standardised(shape)).T.astype("f4", order="C")
+        least_root = np.nan_to_num(divide(np.fmin.reduce(roots), wet.mean)) / 2
+
+        def wet_value(scores: Array) -> Array:
+            root = interpolate(SHAPE_SCORES, table, scores)
+            root = np.maximum(root, least_root.astype("f4"))
+            return np.asarray(root * root * root)
+
+        dry = np.rint(samples * (1 - wet.years / years))
+        dry = np.where(wet.years > 0, np.minimum(dry, samples - 1), samples)
+        # Columns with as many dry samples have their knots at the same scores among the wet ones.
+        counts, which = np.unique(dry, return_inverse=True)
+        wet_counts = np.maximum(samples - counts, 1)
+        among_wet = (samples * ndtr(self.knot_scores.astype("f8"))[:, None] - counts) / wet_counts
+        scores = ndtri(among_wet.clip(1e-9)).astype("f4")
+        knots = wet_value(scores[:, which]) * (among_wet > 0)[:, which]
+        least_wet = wet_value(ndtri(0.5 / wet_counts)[which]) * ((dry > 0) & (dry < samples))
+        knots = np.ascontiguousarray(knots.T)
+        packed = self.marginal.pack(knots, np.stack([dry, least_wet], 1).astype("f4"))
+        for new, of_esm in zip(packed, old.tables, strict=True):
+            new[is_repeated & (old_sd > 0)] = of_esm[is_repeated & (old_sd > 0)]
+        return packed
 
 
 class QuantileMapping(Method):
@@ -187,13 +249,15 @@ class QuantileMapping(Method):
 
     marginal: BoundedValues
 
-    def _blended_response(self, columns: Columns, blend: Blend) -> Response:
+    def _blended_response(self) -> Response:
         """Each table has its own scale of scores, so slopes are blended in standard deviations."""
+        columns, blend = self.sources, self.blend
         size = columns.spread.size.astype("f8")
         slopes = blend.weighted(size > 0).mean(divide(columns.response.slopes, size))
         return Response(columns.response.mean[blend.nearest], slopes * size[blend.nearest])
 
-    def adjust(self, columns: Columns, observed: Observed) -> Adjusted:
+    def adjust(self, observed: Observed) -> Adjusted:
+        columns = self.before
         marginal = self.marginal
         new = mapped(columns, self.knot_scores, observed, marginal.lowest, marginal.highest)
         x = new.knots
@@ -219,81 +283,108 @@ METHODS: dict[type[Marginal], type[Method]] = {
 
 
 class Scatter(NamedTuple):
-    """How some series vary. Each is (columns,)."""
+    """How some series vary around a straight line: a trend unlike the ESM's is no variability."""
 
-    years: Array  # how many values there are
-    mean: Array
-    sd: Array  # around a straight line: a trend unlike the ESM's is no variability
+    years: Array  # (columns,): how many values there are
+    mean: Array  # (columns,)
+    sd: Array  # (columns,)
+    anomalies: Array  # (years, columns): the departures from the line, or NaN where missing
 
     @classmethod
     def of(cls, values: Array) -> "Scatter":
         """Measure values (years, columns), of which NaN are left out."""
-        present = ~np.isnan(values)
-        count = present.sum(0)
-
-        def centred(series: Array) -> Array:
-            known = np.where(present, series, 0)
-            return np.where(present, known - divide(known.sum(0), count), 0)
-
-        anomaly = centred(values)
-        time = centred(np.arange(len(values), dtype="f8")[:, None])
-        anomaly -= time * divide((anomaly * time).sum(0), (time**2).sum(0))
-        sd = np.sqrt((anomaly**2).sum(0) / np.maximum(count - 2, 1))
-        return cls(count, divide(np.nansum(values, 0), count), sd)
+        columns = values.shape[1]
+        found = cls(
+            np.zeros(columns), np.zeros(columns), np.zeros(columns), np.empty(values.shape, "f4")
+        )
+        _scatter(np.ascontiguousarray(values, "f4"), *found)
+        return found
 
 
-def moments(values: Array) -> tuple[Array, Array]:
-    """Return the mean and standard deviation of tables read at SCORES (scores, columns)."""
-    mean = np.einsum("s,sc->c", DENSITY, values)
-    return mean, np.sqrt(np.einsum("s,sc->c", DENSITY, (values - mean) ** 2))
+@kernel
+def _scatter(values: Array, count: Array, mean: Array, sd: Array, anomalies: Array) -> None:
+    years, columns = values.shape
+    middle, squares, slope = np.zeros(columns), np.zeros(columns), np.zeros(columns)
+    for year in range(years):
+        for c in range(columns):
+            is_there = not np.isnan(values[year, c])
+            count[c] += is_there
+            mean[c] += values[year, c] if is_there else 0.0
+            middle[c] += year * is_there
+    for c in range(columns):
+        mean[c] /= max(count[c], 1.0)
+        middle[c] /= max(count[c], 1.0)
+    for year in range(years):
+        for c in range(columns):
+            is_there = not np.isnan(values[year, c])
+            time = year - middle[c]
+            squares[c] += time * time if is_there else 0.0
+            slope[c] += time * (values[year, c] - mean[c]) if is_there else 0.0
+    for c in range(columns):
+        slope[c] /= max(squares[c], 0.5)  # what two years give
+    for year in range(years):
+        for c in range(columns):
+            anomaly = values[year, c] - mean[c] - slope[c] * (year - middle[c])
+            anomalies[year, c] = anomaly
+            sd[c] += 0.0 if np.isnan(anomaly) else anomaly * anomaly
+    for c in range(columns):
+        sd[c] = np.sqrt(sd[c] / max(count[c] - 2, 1.0))
 
 
-def believed_spread(
-    simulated: Array, seen: Array, count: Array, months: int, noisiness: Array | float = 1.0
-) -> Array:
-    """Return the spread to adjust to, from the ESM's and that seen in `count` observations.
+class ObservedSpread(NamedTuple):
+    """What a short record says about the spread of some columns.
 
-    Thirty years give a standard deviation only to 13%. So its ratio to the ESM's is pooled over
-    neighbouring months, and then kept only as far as it exceeds chance. `noisiness` multiplies the
-    variance of that ratio's logarithm, where the values are not normal. All are (columns,).
+    Thirty years give a standard deviation only to 13%. So it is pooled 1-2-1 over neighbouring
+    months, unless they plainly differ, as at the start of a monsoon.
     """
-    is_known = (count >= FEWEST_FOR_SPREAD) & (seen > REPEATED * simulated)
-    is_compared = is_known & (simulated > 0)
-    freedom = np.maximum(count - 2, 1)
-    ratio = np.where(is_compared, divide(seen, simulated), 1)
-    log_ratio = np.log(ratio) + 0.5 / freedom  # the logarithm of a sample's spread runs low
-    precision = is_compared * 2 * freedom / noisiness
 
-    total = with_neighbours(precision, months, own=2)
-    pooled = divide(with_neighbours(precision * log_ratio, months, own=2), total)
-    variance = divide(with_neighbours(precision, months, own=2**2), total**2)
-    stretch = np.exp(pooled * JamesStein().share(pooled, variance))
-    stretch = stretch.clip(1 / WIDEST_STRETCH, WIDEST_STRETCH)
-    return np.where(simulated > 0, simulated * stretch, seen * is_known)
+    logarithm: Array  # (columns,): of each one's own spread
+    weights: Array  # (columns,): 1 / the variance of that, or 0 where nothing is known
+    shares: Array  # (3, months, cells): of the month before, the month itself, and the one after
 
+    @classmethod
+    def of(cls, seen: Array, years: Array, least: Array | float, months: int) -> "ObservedSpread":
+        """Take the spread `seen` in so many `years` (columns,). One below `least` is no spread."""
+        is_known = (years >= FEWEST_FOR_SPREAD) & (seen > least)
+        weights = 2.0 * np.maximum(years - 2, 1)
+        logarithm = np.log(np.where(is_known, seen, 1)) + 1 / weights  # a sample's runs low
+        weights *= is_known
 
-class Stretched(NamedTuple):
-    knots: Array  # (columns, knots)
-    sd: Array  # (columns,)
-    widening: Array
+        own, own_weight = logarithm.reshape(months, -1), weights.reshape(months, -1)
+        last, last_weight = np.roll(own, 1, 0), np.roll(own_weight, 1, 0)
+        squared_t = (own - last) ** 2 * divide(own_weight * last_weight, own_weight + last_weight)
+        before = (months > 1) / (1 + (squared_t / UNLIKE**2) ** 3)
+        shares = np.stack([before, np.full_like(before, 2), np.roll(before, -1, 0)])
+        return cls(logarithm, weights, shares)
 
+    def pooled(self, values: Array | float, power: int = 1) -> Array:
+        """Return the weighted sum of values (..., columns) over each month and its neighbours."""
+        weighted = values * self.weights
+        by_month = weighted.reshape(*weighted.shape[:-1], *self.shares.shape[1:])
+        before, own, after = self.shares**power
+        total = (
+            before * np.roll(by_month, 1, -2) + own * by_month + after * np.roll(by_month, -1, -2)
+        )
+        return np.asarray(total.reshape(weighted.shape))
 
-def stretched(
-    knots: Array, knot_scores: Array, slope: Array, simulated: Array, observed: Observed
-) -> Stretched:
-    """Scale tables of differences (columns, knots) to the observed spread, and centre them on 0.
+    def estimate(self, unknown: Array) -> Array:
+        """Return the pooled spread, or `unknown` where not even a neighbour shows one."""
+        total = self.pooled(1)
+        return np.where(total > 0, np.exp(divide(self.pooled(self.logarithm), total)), unknown)
 
-    `slope` is that of their spread, and `simulated` (years, columns) is the ESM's response.
-    """
-    centre, sd = moments(tables.at_scores(knot_scores, knots, SCORES))
-    varies = knots[:, -1] > knots[:, 0]
-    sd *= varies
-    scatter = Scatter.of(observed.values - simulated)
-    # A record that repeats one value would seem to vary by the response's curvature.
-    seen = scatter.sd / observed.spread_factor(slope) * (Scatter.of(observed.values).sd > 0)
-    wanted = believed_spread(sd, seen, scatter.years, observed.months)
-    standard = np.where(varies[:, None], divide(knots - centre[:, None], sd[:, None]), knot_scores)
-    return Stretched(standard * wanted[:, None], wanted, widening(sd, wanted))
+    def beyond_chance(self) -> Array:
+        """For a ratio to the ESM's spread: return it as far as it differs from 1 beyond chance.
+
+        What a cell's months have in common is better known than any of them, and is judged first.
+        """
+        months = self.shares.shape[1]
+        total = self.pooled(1).reshape(months, -1)
+        logarithm = divide(self.pooled(self.logarithm).reshape(months, -1), total)
+        variance = divide(self.pooled(1, power=2).reshape(months, -1), total**2)
+        common = np.median(logarithm, 0) * (months > 1)
+        common *= JamesStein().share(common, divide(1, self.weights.reshape(months, -1).sum(0)))
+        own = logarithm - common
+        return np.asarray(np.exp(common + own * JamesStein().share(own, variance)).ravel())
 
 
 def widening(before: Array, after: Array) -> Array:
@@ -301,92 +392,38 @@ def widening(before: Array, after: Array) -> Array:
     return np.where(before > 0, divide(after, before), 1)
 
 
-def moved_slopes(response: Response, simulated: Array, observed: Observed) -> Array:
-    """Return the relative slopes (terms, columns), given the ESM's observed-year means."""
-    factor = divide(observed.climate, simulated)
-    on_change = np.ones_like(factor) if observed.is_gap else np.minimum(factor, LARGEST_FACTOR)
-    absolute = Response(response.mean, on_change * response.mean * response.slopes)
-    mean = observed.climate - observed.mean_of(absolute.change(observed.terms.values))
-    slopes = divide(absolute.slopes, np.maximum(mean, LEAST_MEAN * observed.climate))
-    return np.where(on_change == factor, response.slopes, slopes)
+def _dot(a: Array, b: Array) -> Array:
+    return np.asarray(np.einsum("yc,yc->c", a, b))
 
 
-class WetAndDry(NamedTuple):
-    """New tables, before they are packed and made to average 1."""
+def _at_scores(values: Array, scores: Array) -> Array:
+    """Read the distribution of values (years, columns), without their NaN, at normal scores.
 
-    knots: Array  # (columns, knots)
-    dry: Array  # (columns, 2): the count of dry samples, and the least wet value
-
-
-def sd_of(tables: SometimesDry) -> Array:
-    """Return the standard deviation (columns,) of the factors, dry ones included."""
-    everywhere = np.broadcast_to(ndtr(SCORES)[:, None], (len(SCORES), len(tables.dry_share)))
-    sd = moments(tables.quantile(everywhere))[1]
-    return np.asarray(sd * (sd > CONSTANT))
-
-
-class OldTables(NamedTuple):
-    tables: SometimesDry
-    spread_factor: Array  # (columns,): how much wider they are in the observed years
-    knot_scores: Array
-    samples: int
-
-    def wet_quantile(self, p: Array) -> Array:
-        """Return the factors at probabilities (..., columns) among the wet ones."""
-        dry_share = np.minimum(self.tables.dry_share, DRIEST_TABLE)
-        return np.maximum(self.tables.quantile(dry_share + (1 - dry_share) * p), 0)
+    Beyond the samples it goes on along the slope of their outer half, as the model's tables do.
+    """
+    ordered = np.sort(values, 0)
+    counts = np.count_nonzero(~np.isnan(values), 0)
+    found = np.zeros((len(scores), len(counts)), "f4")
+    for count in np.unique(counts[counts > 1]):
+        own = ndtri(tables.plotting_positions(count))
+        end = own[-1]
+        inside = scores.clip(-end, end)
+        beyond = (np.abs(scores) - end).clip(0)[:, None] / (end / 2)
+        at_inside, at_half = (tables.at_scores(own, np.eye(count), z) for z in (inside, inside / 2))
+        weights = at_inside + beyond * (at_inside - at_half)
+        columns = np.flatnonzero(counts == count)
+        with serial_blas():
+            found[:, columns] = weights.astype("f4") @ ordered[:count].take(columns, 1)
+    return found
 
 
-def reshaped(old: OldTables, factors: Array, months: int) -> WetAndDry:
-    """Fit tables to the observed factors (years, columns), which are NaN where missing."""
-    everywhere = ndtr(SCORES)[:, None]
-    variation = _variation(old.wet_quantile(everywhere))
-    has_shape = (old.tables.dry_share <= DRIEST_TABLE) & (variation > CONSTANT)
-    variation = variation * has_shape
-
-    def wet_quantile(p: Array) -> Array:
-        return np.where(has_shape, old.wet_quantile(p), np.exp(ndtri(p)))
-
-    wet = Scatter.of(np.where(factors > 0, factors, np.nan))
-    seen = divide(wet.sd, wet.mean) / old.spread_factor
-    wanted = believed_spread(variation, seen, wet.years, months, 1 + variation**2)
-    power = _power_for(wet_quantile(everywhere), wanted)
-
-    dry_count = _dry_count(old, has_shape, wet.years, np.count_nonzero(~np.isnan(factors), 0))
-    wet_count = np.maximum(old.samples - dry_count, 1)
-    among_wet = (old.samples * ndtr(old.knot_scores.astype("f8"))[:, None] - dry_count) / wet_count
-    knots = np.where(among_wet > 0, wet_quantile(among_wet.clip(1e-9)) ** power, 0)
-    least_wet = wet_quantile(0.5 / wet_count) ** power
-    least_wet *= (dry_count > 0) & (dry_count < old.samples)
-    return WetAndDry(knots.T, np.stack([dry_count, least_wet], 1).astype("f4"))
-
-
-def _variation(values: Array) -> Array:
-    """Return the standard deviation over the mean, of tables read at SCORES."""
-    mean, sd = moments(values)
-    return divide(sd, mean)
-
-
-def _power_for(values: Array, wanted: Array) -> Array:
-    """Find the power that gives tables the `wanted` variation. One round suits a lognormal."""
-    power = np.ones(len(wanted))
-    for _ in range(ROUNDS):
-        found = _variation(values**power)
-        power *= np.sqrt(divide(np.log1p(wanted**2), np.log1p(found**2)))
-        power = np.minimum(power, WIDEST_STRETCH)
-    return power
-
-
-def _dry_count(old: OldTables, has_shape: Array, wet: Array, years: Array) -> Array:
-    """Move the share of dry samples to the observed one, as far as they differ beyond chance."""
-    seen = 1 - wet / years
-    simulated = old.tables.dry_share
-    difference = seen - simulated
-    between = (seen + simulated) / 2
-    believed = JamesStein().share(difference, between * (1 - between) / years)
-    share = simulated + difference * np.where(has_shape, believed, 1)
-    count = np.minimum(np.rint(share * old.samples), old.samples - 1)
-    return np.where(wet > 0, count, old.samples)
+def _standardised(shape: Array) -> Array:
+    """Give distributions at SHAPE_SCORES (scores, columns) mean 0 and variance 1, if they vary."""
+    density = np.exp(-0.5 * SHAPE_SCORES**2)
+    density /= density.sum()
+    centred = shape - np.einsum("s,sc->c", density, shape)
+    sd = np.sqrt(np.einsum("s,sc->c", density, centred * centred))
+    return np.asarray(centred * divide(1, sd))
 
 
 class Mapped(NamedTuple):

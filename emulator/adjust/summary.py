@@ -7,7 +7,8 @@ import xarray as xr
 
 from emulator.adjust.method import LARGEST_FACTOR
 from emulator.core.arrays import Array, divide
-from emulator.core.messages import EmulatorError, listing, option, warn
+from emulator.core.doubts import Accepted
+from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.units import degrees_per_kelvin
 from emulator.core.variables import RATIO
 from emulator.io.cf import labels
@@ -100,7 +101,7 @@ def measures(store: Store, name: str) -> dict[str, Any]:
     return measures
 
 
-def warn_if_implausible(store: Store, observations: str) -> None:
+def refuse_large_bias(store: Store, observations: str, accepted: Accepted) -> None:
     """No ESM is this wrong everywhere, but mislabelled observations are."""
     header = store.header
     for name in header.adjustments[-1].observed:
@@ -117,8 +118,9 @@ def warn_if_implausible(store: Store, observations: str) -> None:
             is_size = variable.kind.lowest == 0 and before > 0
             is_far = is_size and not 1 / IMPLAUSIBLE_FACTOR < factor < IMPLAUSIBLE_FACTOR
         if is_far:
-            warn(
+            accepted.refuse_unless(
+                "large-bias",
                 f"{name} averages {after:.4g} {variable.units} in {observations}, but {before:.4g} "
                 "in the emulator. Check the observations' fill value, and their units: "
-                f"{option('units', f'{name}=UNITS')}."
+                f"{option('units', f'{name}=UNITS')}.",
             )

@@ -1,8 +1,9 @@
 """Find the model's cells around any place, and how much each of them counts there."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from emulator.adjust.method import Blend
 from emulator.core.arrays import Array, divide
 from emulator.core.geometry import (
     NEXT_CELL,
@@ -21,6 +22,47 @@ from emulator.core.grid import Grid, nearest_places, unbroken, unit_vectors
 CORNERS = 4
 LONE_RADIUS = 0.5  # degrees: how far a station reaches, or a cell whose size is unknown
 LEAST_WEIGHT = 0.01  # of the corners that have data. With less, distance decides.
+
+
+class Blend(NamedTuple):
+    """Which of the model's cells lie around each observed place. Both are (places, neighbours)."""
+
+    sources: Array  # the weightiest first
+    weights: Array  # they add up to 1
+
+    @property
+    def nearest(self) -> Array:
+        return self.sources[:, 0]
+
+    def mean(self, values: Array) -> Array:
+        """Turn values (..., sources) into (..., places)."""
+        corners = zip(self.sources.T, self.weights.T, strict=True)
+        return np.asarray(sum(values[..., source] * weight for source, weight in corners))
+
+    def at(self, places: slice) -> tuple[Array, "Blend"]:
+        """Return the ascending sources that some places need, and their blend of only those."""
+        needed, positions = np.unique(self.sources[places], return_inverse=True)
+        weights = self.weights[places]
+        return needed, Blend(positions.reshape(weights.shape), weights)
+
+    def matrix(self) -> Any:
+        """Return the weights as a sparse float32 matrix (places, sources)."""
+        from scipy.sparse import csr_array
+
+        starts = np.arange(0, self.sources.size + 1, self.sources.shape[1])
+        matrix = csr_array((self.weights.astype("f4").ravel(), self.sources.flatten(), starts))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def weighted(self, importance: Array) -> "Blend":
+        """Let each source count by its `importance` (sources,) too."""
+        weights = self.weights * importance[self.sources]
+        return self._replace(weights=divide(weights, weights.sum(1, keepdims=True)))
+
+    def in_each_month(self, months: int, cells: int) -> "Blend":
+        """Return the same for columns, which run over the months and then the model's `cells`."""
+        sources = np.concatenate([self.sources + month * cells for month in range(months)])
+        return Blend(sources, np.tile(self.weights, (months, 1)))
 
 
 def within_reach(grid: Grid, lat: Array, lon: Array) -> Array:
