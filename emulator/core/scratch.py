@@ -14,6 +14,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import pairwise
 from math import ceil, prod
 from pathlib import Path
@@ -200,6 +201,20 @@ class _Route(NamedTuple):
     columns: Array | slice
 
 
+@lru_cache(maxsize=4)  # the same cells are often taken for one step after another
+def _routes(held_cells: bytes, wanted_cells: bytes, width: int) -> list[_Route]:
+    """Find the wanted cells in a piece that holds these. Both are the bytes of int32 numbers."""
+    held, wanted = np.frombuffer(held_cells, "i4"), np.frombuffer(wanted_cells, "i4")
+    places = np.searchsorted(held, wanted).clip(max=len(held) - 1)
+    columns = np.flatnonzero(held[places] == wanted)
+    blocks, within = np.divmod(places[columns], width)
+    edges = [*np.flatnonzero(np.diff(blocks, prepend=-1)), len(blocks)]
+    return [
+        _Route(blocks[a], slice_if_possible(within[a:b]), slice_if_possible(columns[a:b]))
+        for a, b in pairwise(edges)
+    ]
+
+
 class ScratchArray:
     """Float32 values (steps, variables, months, cells): put as they are read, taken by cell.
 
@@ -264,17 +279,10 @@ class ScratchArray:
 
     def _pieces_with(self, variable: int, wanted: Array) -> Iterator[tuple[_Piece, list[_Route]]]:
         """Yield each piece that has some of the wanted cells, and where it has them."""
-        for numbers, pieces in self._pieces[variable].items():
+        for numbers, pieces in self._pieces[variable].items() if len(wanted) else []:
             held = np.frombuffer(numbers, "i4")
-            places = np.searchsorted(held, wanted).clip(max=len(held) - 1)
-            columns = np.flatnonzero(held[places] == wanted)
-            blocks, within = np.divmod(places[columns], self._width)
-            edges = [*np.flatnonzero(np.diff(blocks, prepend=-1)), len(blocks)]
-            routes = [
-                _Route(blocks[a], slice_if_possible(within[a:b]), slice_if_possible(columns[a:b]))
-                for a, b in pairwise(edges)
-            ]
-            if routes:
+            may_overlap = held[0] <= wanted[-1] and held[-1] >= wanted[0]
+            if may_overlap and (routes := _routes(numbers, wanted.tobytes(), self._width)):
                 yield from ((piece, routes) for piece in pieces)
 
     def _copy(self, piece: _Piece, routes: list[_Route], span: range, out: Array) -> None:

@@ -47,7 +47,7 @@ from emulator.io.runs.variables import (
 )
 
 FLOAT32_ROUNDING = np.float32(3e-7)  # relative, of a value that was converted once or twice
-GROUP_BYTES = 2**25  # of the years that are handled together
+GROUP_BYTES = 2**24  # of the years that are handled together
 FEWEST_IN_GROUP = 4  # years: with fewer, the pieces would be too small for a disk
 SHARED_YEARS = range(1850, 2006)  # in which the scenarios of one member are likely to be one run
 # What training puts on disk: each value and its rank, and each column's tables.
