@@ -11,7 +11,7 @@ the time that NumPy takes to draw one normal number.
 
 import shutil
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 
 import make_workload
 import measure
@@ -29,6 +29,8 @@ FIRST_YEAR = 1981
 MONTHLY_YEARS = 60  # that the emulator is trained on
 BLOCK = 73  # days that are made at a time: a fifth of a year
 MAPS = 400  # of noise, from which the days are put together
+# The days in a chunk, and the cells along its side. None is all.
+LAYOUTS = {"day": (1, None), "cell": (None, 1), "tile": (None, 10), "decade and tile": (3650, 16)}
 
 
 def world_of(bench):
@@ -148,6 +150,45 @@ def learn(bench):
     report("emulator weather", cost.peak / GB, "GB", most=2, detail=f"{cost.seconds:.0f} s")
 
 
+def write_chunked(bench, folder):
+    """Write one record of tas and pr on a grid in each layout, and a run to adjust to it."""
+    side, years = (4, 10) if bench.tiny else (40, 30)
+    time = xr.date_range(
+        f"{FIRST_YEAR}-01-01", periods=365 * years, calendar="noleap", use_cftime=True
+    )
+    noise = np.random.default_rng(0).standard_normal((2, len(time), side, side), "f4")
+    winter = np.cos(2 * np.pi * np.arange(len(time), dtype="f4") / 365)[:, None, None]
+    values = {"tas": 283 - 9 * winter + 3 * noise[0], "pr": 5e-5 * noise[1].clip(0) ** 2}
+    dims = ("time", "lat", "lon")
+    record = xr.Dataset(
+        {name: (dims, one, {"units": UNITS[name]}) for name, one in values.items()},
+        {"time": time, "lat": 40 + np.arange(side) / 4, "lon": np.arange(side) / 4},
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    for layout, (days, cells) in LAYOUTS.items():
+        chunks = (days or len(time), *[min(cells or side, side)] * 2)
+        storage = {"zlib": True, "complevel": 1, "chunksizes": chunks}
+        record.to_netcdf(folder / f"{layout}.nc", encoding=dict.fromkeys(values, storage))
+    coarse = record.isel(lat=[0, -1], lon=[0, -1])
+    warming = dict(enumerate(np.linspace(287, 288, years), FIRST_YEAR))
+    emulator.train(coarse, global_mean=warming).save(folder / "model.h5")
+
+
+def chunks(bench):
+    """Time reading a record that is chunked by place, against one that is chunked by time."""
+    name = "tiny-chunked" if bench.tiny else "chunked"
+    folder = bench.made(name, lambda to: write_chunked(bench, to))
+    tasks = {
+        "Learning a weather": emulator.train_weather,
+        "Adjusting": emulator.load(folder / "model.h5").adjust,
+    }
+    for what, task in tasks.items():
+        calls = [partial(task, folder / f"{layout}.nc", threads=1) for layout in LAYOUTS]
+        by_time, *others = bench.best(*calls, repeats=3)
+        for layout, seconds in zip(list(LAYOUTS)[1:], others, strict=True):
+            report_ratio(f"{what}, chunked by {layout}, against by day", seconds, by_time, most=1.3)
+
+
 def inputs(bench):
     if not weather_file(bench).exists():
         run_learning(bench)
@@ -241,7 +282,15 @@ def lazy(bench):
     report_ratio("One year of lazy days, against years=", ours, theirs, most=3)
 
 
-PARTS = {"learn": learn, "memory": memory, "write": write, "grid": grid, "site": site, "lazy": lazy}
+PARTS = {
+    "learn": learn,
+    "chunks": chunks,
+    "memory": memory,
+    "write": write,
+    "grid": grid,
+    "site": site,
+    "lazy": lazy,
+}
 
 if __name__ == "__main__":
     measure.run_parts(PARTS, __doc__)
