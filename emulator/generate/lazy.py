@@ -23,7 +23,7 @@ from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool
 from emulator.generate.monthly import source_for
 from emulator.generate.request import Part, Request, recipe
-from emulator.generate.source import ALL_YEARS, Source
+from emulator.generate.source import Source
 
 CHUNK_BYTES = 32e6
 ALL_MEMBERS_BYTES = 128e6  # of one block of cells, which a quantile over members holds at once
@@ -126,47 +126,33 @@ class _Ensemble:
         shape = (*self.label_shape, len(first.members), first.steps, *first.space_shape)
         box, within = _bounding_box(selection, shape)
         of_labels = box[: len(self.label_shape)]
-        members, steps, *space = box[len(self.label_shape) :]
+        of_values = box[len(self.label_shape) :]
         positions = np.arange(len(self.parts)).reshape(self.label_shape)[tuple(of_labels)]
         out = np.full([part.stop - part.start for part in box], np.nan, "f4")
         fill = self._fill_means if first.averaged else self._fill_cells
         if out.size:
             with Pool(1) as pool:  # Dask has the threads
                 for where, position in np.ndenumerate(positions):
-                    fill(pool, int(position), field, members, steps, tuple(space), out[where])
+                    fill(pool, int(position), field, of_values, out[where])
         return np.asarray(out[within])
 
     def _fill_means(
-        self,
-        pool: Pool,
-        position: int,
-        field: int,
-        members: slice,
-        steps: slice,
-        space: tuple[slice, ...],
-        out: Array,
+        self, pool: Pool, position: int, field: int, box: list[slice], out: Array
     ) -> None:
+        members, steps, *space = box
         _, store, request = self.parts[position]
         source = source_for(store, replace(request, fields=(request.fields[field],)))
         years = request.years_of(steps)
-        if 4 * (steps.stop - steps.start) * source.cells > ALL_MEMBERS_BYTES:
-            years = ALL_YEARS  # which the source walks through in bounded memory
         first = request.steps_of(years).start
         (means,) = source.ensemble(pool, request.members[members], years)
         out[...] = means[slice(None), slice(steps.start - first, steps.stop - first), *space]
 
     def _fill_cells(
-        self,
-        pool: Pool,
-        position: int,
-        field: int,
-        members: slice,
-        steps: slice,
-        space: tuple[slice, ...],
-        out: Array,
+        self, pool: Pool, position: int, field: int, box: list[slice], out: Array
     ) -> None:
+        members, steps, *space = box
         _, store, request = self.parts[position]
-        cell_at = request.grid.cell_at().reshape(request.grid.shape)[space].ravel()
+        cell_at = request.grid.cell_at().reshape(request.grid.shape)[tuple(space)].ravel()
         places = np.flatnonzero(cell_at >= 0)
         if not len(places):
             return

@@ -96,10 +96,13 @@ class Request:
     def steps_in_each_year(self) -> Array:
         return np.diff(self._first_steps)
 
-    def steps_of(self, years: slice) -> slice:
-        """Turn a span of positions in `years` into the span of its steps."""
+    def steps_of(self, years: slice, since: int = 0) -> slice:
+        """Turn a span of positions in `years` into that of its steps, counted from year `since`."""
         first, stop, _ = years.indices(len(self.years))
-        return slice(int(self._first_steps[first]), int(self._first_steps[stop]))
+        return slice(*(self._first_steps[[first, stop]] - self._first_steps[since]).tolist())
+
+    def steps_in(self, years: slice) -> int:
+        return int(self.steps_in_each_year[years].sum())
 
     def years_of(self, steps: slice) -> slice:
         """Return the span of positions in `years` that holds a span of steps."""

@@ -15,6 +15,7 @@ from emulator.core.messages import track
 from emulator.core.threads import Pool
 from emulator.generate.request import OutputField, Request
 from emulator.kernels.compiling import kernel
+from emulator.model.layout import tiles
 from emulator.model.store import Store
 
 ALL_YEARS = slice(None)
@@ -72,11 +73,11 @@ class Source(ABC):
     def ensemble(self, pool: Pool, members: Sequence[int], years: slice = ALL_YEARS) -> list[Array]:
         """Return each field as a new array (members, steps, *request.space_shape).
 
-        years: a span of positions in `request.years`, of which one member must fit in memory.
+        years: the span of positions in `request.years` that is made.
         """
         request = self.request
         space = request.space_shape
-        steps = len(range(request.steps)[request.steps_of(years)])
+        steps = request.steps_in(years)
         results = [np.empty((len(members), steps, *space), "f4") for _ in request.fields]
         for batch in self.batches(len(members)):
             outs = [result[batch].reshape(-1, steps, prod(space)) for result in results]
@@ -85,8 +86,8 @@ class Source(ABC):
                 fill_means(request, self.fill, pool, draws, outs, years)
             elif not request.averaged:
                 self.fill(pool, draws, dict(enumerate(outs)), request.grid.index, years)
-            elif steps == request.steps and self.member_bytes > BLOCK_BYTES / 2:
-                self._fill_means_by_years(pool, draws, outs)
+            elif steps == request.steps and self._years_in_block < min(len(request.years), 4):
+                self._fill_means_by_field(pool, draws, outs)
             else:
                 self._fill_means(pool, draws, outs, years)
         return results
@@ -131,22 +132,31 @@ class Source(ABC):
         results = list(pool.map(lambda task: task(), tasks))
         return [draw for group in results[: len(groups)] for draw in group]
 
+    @property
+    def _years_in_block(self) -> float:
+        """How many years of one member fit in a block, with all their fields."""
+        return BLOCK_BYTES / self.member_bytes * len(self.request.years)
+
     def _fill_means(
         self, pool: Pool, draws: Sequence[Any], outs: list[Array], years: slice
     ) -> None:
-        """Average all the fields of several members at a time."""
-        steps = outs[0].shape[1]
-        size = max(1, int(BLOCK_BYTES / 2 / (4 * len(outs) * steps * self.cells)))
-        for first in range(0, len(draws), size):
-            group = draws[first : first + size]
-            values = pool.scratch("cells", (len(outs), len(group), steps, self.cells))
-            self.fill(pool, group, dict(enumerate(values)), np.arange(self.cells), years)
+        """Average all the fields together, for several members or for some years of one."""
+        request = self.request
+        first, stop, _ = years.indices(len(request.years))
+        span = int(np.clip(self._years_in_block, 1, stop - first))
+        size = max(1, int(self._years_in_block / 2 / span))
+        for members, year in product(tiles(len(draws), size), range(first, stop, span)):
+            own = slice(year, min(year + span, stop))
+            shape = (len(outs), len(draws[members]), request.steps_in(own), self.cells)
+            values = pool.scratch("cells", shape)
+            self.fill(pool, draws[members], dict(enumerate(values)), np.arange(self.cells), own)
+            rows = request.steps_of(own, since=first)
             for out, field_values in zip(outs, values, strict=True):
-                for member, block in enumerate(field_values, first):
-                    out[member, :, 0] = self.request.grid.mean(block)
+                for member, block in enumerate(field_values, members.start):
+                    out[member, rows, 0] = request.grid.mean(block)
 
-    def _fill_means_by_years(self, pool: Pool, draws: Sequence[Any], outs: list[Array]) -> None:
-        """Average members that are too large to hold."""
+    def _fill_means_by_field(self, pool: Pool, draws: Sequence[Any], outs: list[Array]) -> None:
+        """Average one field at a time, where so few years of them all fit that it is quicker."""
         for field, member in product(range(len(outs)), range(len(draws))):
             for years, block in self.by_years(pool, draws[member], field):
                 steps = self.request.steps_of(years)
@@ -234,29 +244,26 @@ def fill_means(
     fill: the method of that name of the request's `Source`.
     """
     assert request.regions is not None
-    tiles = _tiles(request.regions, request.grid.area)
+    all_tiles = _tiles(request.regions, request.grid.area)
     jobs = _jobs(request, len(draws), years)
-    first_step = request.steps_of(years).start
     empty = request.regions.without_data()
 
     def sum_tile(task: tuple[Job, Tile]) -> Array:
         job, tile = task
         some = draws[job.members]
-        steps = request.steps_of(job.years)
-        shape = (len(outs), len(some), steps.stop - steps.start)
+        shape = (len(outs), len(some), request.steps_in(job.years))
         values = pool.scratch("regional values", (*shape, tile.cells))
         fields = dict(enumerate(values))
         fill(alone, some, fields, np.arange(tile.cells), job.years, tile.first_cell)
         return _sums(values, tile)
 
     with Pool(1) as alone:  # The threads are spread over the tiles already.
-        sums = pool.map(sum_tile, product(jobs, tiles))
+        sums = pool.map(sum_tile, product(jobs, all_tiles))
         for job in jobs:
-            steps = request.steps_of(job.years)
-            rows = slice(steps.start - first_step, steps.stop - first_step)
+            rows = request.steps_of(job.years, since=jobs[0].years.start)
             targets = [out[job.members, rows] for out in outs]
             totals = np.zeros((len(empty), len(outs), *targets[0].shape[:2]))
-            for tile in tiles:
+            for tile in all_tiles:
                 totals[tile.regions] += next(sums)
             totals[empty] = np.nan
             for field, target in enumerate(targets):
@@ -275,14 +282,14 @@ def means_of(values: Array, regions: Regions, area: Array) -> Array:
 
 def _tiles(regions: Regions, area: Array) -> list[Tile]:
     weights = regions.weights(area)
-    tiles = []
+    found = []
     for first in range(0, len(area), CELLS):
         overlaps = slice(*np.searchsorted(regions.cell, [first, first + CELLS]))
         touched, region = np.unique(regions.region[overlaps], return_inverse=True)
         cell = regions.cell[overlaps] - first
         cells = min(CELLS, len(area) - first)
-        tiles.append(Tile(first, cells, touched, region, cell, weights[overlaps]))
-    return tiles
+        found.append(Tile(first, cells, touched, region, cell, weights[overlaps]))
+    return found
 
 
 def _jobs(request: Request, members: int, years: slice) -> list[Job]:
