@@ -159,13 +159,13 @@ def test_a_calls_threads_bind_the_reading_of_an_opened_model(annual, tmp_path, m
     allowed = []
     with emulator.open(tmp_path / "model.h5") as emu:
         store = type(emu._store)
-        read = store.read
+        read = store.read_for_tiles
 
         def record(*arguments, **options):
             allowed.append(resources.thread_count())
             return read(*arguments, **options)
 
-        monkeypatch.setattr(store, "read", record)
+        monkeypatch.setattr(store, "read_for_tiles", record)
         emu.generate(emu.runs["high"], seed=1, threads=2)
         emu.residuals((2000, 2001), seed=1, threads=2)
         emu.write(tmp_path / "out", emu.runs["high"], seed=1, threads=2)
