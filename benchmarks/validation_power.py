@@ -1,6 +1,7 @@
 """How often validation raises a false alarm, and which faults it catches.
 
     python benchmarks/validation_power.py [FILE ...] [--trials 10]
+    python benchmarks/validation_power.py --days [--trials 10]
 
 An emulator is trained on the FILEs, or on two runs of a made-up climate. Two of its own members
 then stand in for held-out runs: as they are, and with their temperature spoiled in known ways.
@@ -8,6 +9,10 @@ Each trial has new members, and a new ensemble to judge them.
 
 The second test of false alarms needs no trust in the members. Each trial trains anew on two runs
 of the made-up climate, and validates on two more.
+
+With --days it tests the scores of days. Each trial draws a new run and a new record of a made-up
+climate, and learns an adjusted emulator and a weather from them. It scores that record, another
+one, and that record spoiled in known ways.
 """
 
 import argparse
@@ -21,6 +26,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
 import emulator
+from emulator.cli.synthetic import daily_record
 
 YEARS = 85
 RUNS = 2
@@ -102,6 +108,76 @@ def made_up_trial(number):
     return emulator.validate(emu, runs, global_mean=means, seed=number)
 
 
+def about_monthly_means(days, change):
+    """Let `change` make new departures from each month's mean: (days, cells) of that month."""
+    values = days.values.reshape(len(days), -1).copy()
+    starts = np.flatnonzero(days["time"].dt.day == 1)
+    for month in np.split(values, starts[1:]):
+        month[...] = change(month, month.mean(0))
+    return days.copy(data=values.reshape(days.shape))
+
+
+def heavier_rain(record):
+    def heavier(month, mean):
+        return month**1.3 * mean / np.maximum((month**1.3).mean(0), 1e-30)
+
+    return record.assign(pr=about_monthly_means(record["pr"], heavier))
+
+
+def wider_days(record):
+    change = about_monthly_means(record["tas"], lambda month, mean: 0.3 * (month - mean)).values
+    names = ("tas", "tasmin", "tasmax")
+    return record.assign({name: record[name].copy(data=record[name] + change) for name in names})
+
+
+def shuffled_days(record):
+    month = np.cumsum(record["time"].dt.day.values == 1)
+    order = np.argsort(month + np.random.default_rng(0).random(len(month)))
+    return record.isel(time=order).assign_coords(time=record["time"])
+
+
+def unrelated_sunlight(record):
+    return record.assign(rsds=record["rsds"].roll(time=4 * 365 + 1))
+
+
+def same_rain_everywhere(record):
+    rain = record["pr"]
+    return record.assign(pr=rain.copy(data=np.broadcast_to(rain.values[:, :1, :1], rain.shape)))
+
+
+# Each takes a daily record, and returns a spoiled one.
+FAULTS_OF_DAYS = {
+    "Wet days heavier and rarer": heavier_rain,
+    "Days 30% further from their month's mean": wider_days,
+    "Days shuffled within their months": shuffled_days,
+    "Sunlight from other years": unrelated_sunlight,
+    "Sites that move as one": same_rain_everywhere,
+}
+
+
+def trial_of_days(number, with_faults):
+    """Return {what was scored: the result}, for 30 years at two sites."""
+    sites = [45.0], [10.0, 12.0]
+    years = np.arange(1961, 2051)
+    warming = np.linspace(0, 3, len(years))
+    run = daily_record(*sites, range(1961, 2051), warming=warming, seed=3 * number)
+    months = run[["tas", "pr"]].resample(time="MS").mean(keep_attrs=True)
+    mean = xr.DataArray(287 + warming, {"year": years}, attrs={"units": "K"})
+    record, other = (
+        daily_record(*sites, range(1981, 2011), warming=warming[20:50], seed=3 * number + draw)
+        for draw in (1, 2)
+    )
+    emu = emulator.train(months, global_mean=mean).adjust(record)
+    weather = emulator.train_weather(record)
+    records = {"None: the record that was learnt": record, "None: another record": other}
+    if with_faults:
+        records |= {name: fault(record) for name, fault in FAULTS_OF_DAYS.items()}
+    return {
+        name: emulator.validate(emu, days, weather=weather, seed=number)
+        for name, days in records.items()
+    }
+
+
 def print_row(name, results):
     """Count the reports' verdicts, and name the score that objects in the most reports."""
     verdicts = Counter(result.attrs["verdict"] for result in results)
@@ -114,10 +190,15 @@ def print_row(name, results):
     print(f"| {name} | {counts} | {score} |", flush=True)
 
 
-def main(files, trials):
-    emu = emulator.train(files) if files else made_up_emulator(np.random.default_rng(0))
+def main(files, trials, days):
     print("| Fault | Pass | Marginal | Fail | Objects most often |\n|---|---|---|---|---|")
     clean = range(CLEAN_TRIALS * trials)
+    if days:
+        found = [trial_of_days(number, with_faults=number < trials) for number in clean]
+        for name in found[0]:
+            print_row(name, [results[name] for results in found if name in results])
+        return
+    emu = emulator.train(files) if files else made_up_emulator(np.random.default_rng(0))
     print_row("None: the made-up climate", [made_up_trial(number) for number in clean])
     print_row("None: own members", [trial(emu, None, number) for number in clean])
     for name, fault in FAULTS.items():
@@ -128,6 +209,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="*", metavar="FILE", help="training runs, with tas")
     parser.add_argument("--trials", type=int, default=10, help="of each fault")
+    parser.add_argument("--days", action="store_true", help="test the scores of days")
     warnings.simplefilter("ignore", emulator.EmulatorWarning)
     logging.getLogger("emulator").setLevel(logging.ERROR)
     main(**vars(parser.parse_args()))

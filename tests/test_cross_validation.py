@@ -12,7 +12,7 @@ from commands import refused, run
 
 import emulator
 from emulator import EmulatorError
-from emulator.model.reading import read_samples
+from emulator.model.reading import read_for_training, read_samples
 from emulator.validation import as_html, as_json, as_text, cross_validation, page
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*trained range:emulator.EmulatorWarning")
@@ -66,9 +66,9 @@ def test_the_files_are_read_once(data, monkeypatch):
 
     def counted(*arguments, **keywords):
         calls.append(arguments)
-        return read_samples(*arguments, **keywords)
+        return read_for_training(*arguments, **keywords)
 
-    monkeypatch.setattr(cross_validation, "read_samples", counted)
+    monkeypatch.setattr(cross_validation, "read_for_training", counted)
     found = emulator.cross_validate(
         data.runs, "years", global_mean=data.global_mean, variables="tas", region=(0, 90, 0, 360)
     )

@@ -21,13 +21,7 @@ from emulator.io.files import check_target
     type=base.PATH,
     help="The global mean temperature in those years, as a driver. Default: the training runs'.",
 )
-@click.option(
-    "--baseline", type=base.PERIOD, help="Align --global-mean with the ESM in these years."
-)
-@click.option("--reference", type=float, help="The ESM's global mean at zero anomaly, in K.")
-@base.pairs_option("--select", "KEY=VALUE", "Pick one of the series in --global-mean: run_id=0.")
-@click.option("--smoothing", type=int, help="Smooth --global-mean over this many years.")
-@click.option("--first-year", type=int, help="For a --global-mean file that has no years.")
+@flags.observed_driver_options
 @predictors_option
 @base.variables_option
 @flags.overriding_options(

@@ -54,6 +54,18 @@ def overriding_options(
 record_years_option = click.option(
     "--years", type=base.PERIOD, help="Ten or more. Default: all whole years."
 )
+# How to read a --global-mean that says how warm the years of observations were.
+observed_driver_options = base.together(
+    click.option(
+        "--baseline", type=base.PERIOD, help="Align --global-mean with the ESM in these years."
+    ),
+    click.option("--reference", type=float, help="The ESM's global mean at zero anomaly, in K."),
+    base.pairs_option(
+        "--select", "KEY=VALUE", "Pick one of the series in --global-mean: run_id=0."
+    ),
+    click.option("--smoothing", type=int, help="Smooth --global-mean over this many years."),
+    click.option("--first-year", type=int, help="For a --global-mean file that has no years."),
+)
 kinds_option = base.pairs_option(
     "--kinds", "NAME=KIND", "additive, ratio, bounded, or two bounds: pr=ratio, lai=0:8."
 )

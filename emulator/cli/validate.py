@@ -1,4 +1,4 @@
-"""The commands that compare an emulator with runs that it has not seen."""
+"""The commands that compare an emulator with runs that it has not seen, or with a record."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import emulator
-from emulator.cli import base
+from emulator.cli import base, flags
 from emulator.cli.flags import gather_sources, predictors_option, runs_options
 from emulator.cli.train import training_options
 from emulator.core.messages import log
@@ -35,9 +35,14 @@ report_options = base.together(
 
 @click.command(cls=base.Command)
 @click.argument("model", type=base.PATH)
+@click.option(
+    "--weather", type=base.PATH, help="Score the days that this weather gives. FILES are a record."
+)
 @report_options
 @base.variables_option
 @runs_options
+@flags.record_years_option
+@flags.observed_driver_options
 @predictors_option
 @base.threads_option
 @base.overwrite_option
@@ -46,13 +51,18 @@ def validate(
 ) -> None:
     """Score MODEL against held-out runs in netCDF or Zarr FILES, folders or globs.
 
+    With --weather, score its days against the daily record in FILES: return levels, spells and
+    correlations. --years and --global-mean with its flags then work as in `emulator adjust`.
+
     \b
-    Example:
+    Examples:
       emulator validate model.h5 held_out/*.nc -o report.html -o report.json
+      emulator validate adjusted.h5 observed/ --weather weather.h5 -o days.html
     """
     sources = gather_sources(options)
     _check_outputs(output, overwrite)
-    result = emulator.validate(emulator.load(model), sources, **options)
+    with emulator.open(model) as emu:
+        result = emulator.validate(emu, sources, **options)
     _report(result, output, as_json, overwrite)
 
 

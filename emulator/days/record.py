@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -36,10 +36,18 @@ TURNED_DAYS = 32  # transposed at a time, so that they stay in the processor's c
 
 
 def learn_weather(sources: object, years: range | None, reading: Reading) -> WeatherStore:
+    with open_record(sources, years, reading) as (record, header):
+        return WeatherInScratch(header, _Coder(record, header, reading).blocks())
+
+
+@contextmanager
+def open_record(
+    sources: object, years: range | None, reading: Reading
+) -> Iterator[tuple[Record, WeatherHeader]]:
+    """Read a daily record into scratch space, and describe it as a weather."""
     plan, roles = _plan(sources, years, reading)
     with closing(Record(plan, reading, as_days=True)) as record:
-        header = _header(record, roles, reading)
-        return WeatherInScratch(header, _Coder(record, header, reading).blocks())
+        yield record, _header(record, roles, reading)
 
 
 def _plan(sources: object, years: range | None, reading: Reading) -> tuple[Plan, dict[str, str]]:

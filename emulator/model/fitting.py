@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.cluster import ThreadWorkers, Workers
+from emulator.core.cluster import Workers
 from emulator.core.messages import log, track, warn
 from emulator.core.samples import Matrix, Samples, cells_of
 from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks
-from emulator.core.threads import Pool, check_memory, serial_blas, thread_count
+from emulator.core.threads import check_memory, serial_blas, thread_count
 from emulator.core.version import __version__
 from emulator.interp.tables import knot_scores
 from emulator.model import eofs
@@ -28,7 +28,7 @@ from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
 from emulator.model.ordering import find_orderings, find_precipitation
 from emulator.model.predictors import Predictors, forced_means
 from emulator.model.settings import Settings
-from emulator.model.store import InMemory, InScratch
+from emulator.model.store import InScratch
 
 # --- Fit the response, spread and tables of one variable, one tile of its cells at a time.
 
@@ -205,14 +205,6 @@ class _FittedBlock(NamedTuple):
 class _Projection(NamedTuple):
     basis: Array  # (samples, modes): U/√n
     tolerance: float
-
-
-def fit(
-    samples: Samples, settings: Settings, file_format: Format, keep_training_data: bool, pool: Pool
-) -> InMemory:
-    """Train in memory, on this machine's threads."""
-    fitted = fit_blocks(samples, settings, file_format, keep_training_data, ThreadWorkers(pool))
-    return fitted.in_memory()
 
 
 def fit_blocks(

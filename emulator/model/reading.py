@@ -29,6 +29,7 @@ __all__ = [
     "check_keywords",
     "describe",
     "read_for_training",
+    "read_held_out",
     "read_samples",
 ]
 
@@ -40,7 +41,6 @@ def read_samples(
     global_mean: object = None,
     threads: int | None = None,
     held_out: bool = False,
-    emulated: Sequence[Variable] = (),
     **options: Unpack[TrainingReadingOptions],
 ) -> Samples:
     """Read training data into memory. The result does not depend on the order of the inputs.
@@ -50,10 +50,9 @@ def read_samples(
     global_mean: absolute temperatures, as a series or a global field: one for all runs, a list
         of files named after the runs, or {run: series}.
     held_out: the runs are for validation, so a regional mean deserves no warning.
-    emulated: an emulator's variables, to read just those, whatever the files call them.
     """
     reading = Reading.from_keywords(variables, threads, held_out, **options)
-    return cast(Samples, _read(sources, global_mean, reading, None, emulated))
+    return cast(Samples, _read(sources, global_mean, reading, None))
 
 
 def read_for_training(
@@ -68,6 +67,18 @@ def read_for_training(
     """Do as `read_samples` does, but keep large data on disk, until `scratch` closes."""
     reading = Reading.from_keywords(variables, threads, **options)
     return _read(sources, global_mean, reading, scratch)
+
+
+def read_held_out(
+    sources: object,
+    scratch: ExitStack,
+    emulated: Sequence[Variable],
+    global_mean: object,
+    **options: Unpack[TrainingReadingOptions],
+) -> Samples[Matrix]:
+    """Do as `read_for_training` does for an emulator's variables, whatever the files call them."""
+    reading = Reading.from_keywords(held_out=True, **options)
+    return _read(sources, global_mean, reading, scratch, emulated)
 
 
 def _read(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 
 from emulator.core.arrays import Array
@@ -15,31 +16,60 @@ from emulator.model.settings import checked
 from emulator.model.store import InMemory, Store
 
 
+class Cropped(Store):
+    """Some variables of another store, on some cells with their grid. It holds no arrays itself.
+
+    No value changes. A variable that is dropped stays hidden, if one that is kept needs it.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        variables: Sequence[int] | None = None,
+        cells: Array | None = None,
+        grid: Grid | None = None,
+    ) -> None:
+        header = store.header
+        visible = list(range(len(header.variables)) if variables is None else variables)
+        kept = header.needed_for(visible)
+        orderings = filter(None, map(header.ordering, kept))
+        self.header = replace(
+            header,
+            variables=tuple(header.stored_variables[index] for index in visible),
+            hidden=tuple(header.stored_variables[index] for index in kept[len(visible) :]),
+            orderings=tuple(sorted(orderings, key=header.orderings.index)),
+            grid=grid or header.grid,
+        )
+        self.names = tuple(store.essential)
+        is_whole = cells is None and kept == list(range(len(header.stored_variables)))
+        known = store.checksums if is_whole else {}
+        self.checksums = {name: known[name] for name in self.names if name in known}
+        self._store = store
+        self._kept = kept
+        self._cells = cells
+
+    @cached_property
+    def hash(self) -> str:
+        """That of the whole, since its own would take reading every array."""
+        return self._store.hash
+
+    def take(self, name: str, variables: Sequence[int] | None, cells: Array | None) -> Array:
+        kept = self._kept if variables is None else [self._kept[index] for index in variables]
+        if self._cells is not None:
+            cells = self._cells if cells is None else self._cells[cells]
+        return self._store.take(name, kept, cells)
+
+
 def strip(
     store: Store,
     variables: Sequence[int] | None = None,
     cells: Array | None = None,
     grid: Grid | None = None,
 ) -> InMemory:
-    """Keep what lasting operations read, for some variables, and for some cells with their grid.
-
-    No value changes. A variable that is dropped stays hidden, if one that is kept needs it.
-    """
-    header = store.header
-    visible = list(range(len(header.variables)) if variables is None else variables)
-    kept = header.needed_for(visible)
-    arrays = {name: store.take(name, kept, cells) for name in store.essential}
-    is_whole = cells is None and kept == list(range(len(header.stored_variables)))
-    known = {name: store.checksums[name] for name in arrays if name in store.checksums}
-    orderings = filter(None, map(header.ordering, kept))
-    smaller = replace(
-        header,
-        variables=tuple(header.stored_variables[index] for index in visible),
-        hidden=tuple(header.stored_variables[index] for index in kept[len(visible) :]),
-        orderings=tuple(sorted(orderings, key=header.orderings.index)),
-        grid=grid or header.grid,
-    )
-    return InMemory(smaller, arrays, known if is_whole else None)
+    """Keep in memory what lasting operations read, for some variables and cells."""
+    part = Cropped(store, variables, cells, grid)
+    arrays = {name: part.take(name, None, None) for name in part.names}
+    return InMemory(part.header, arrays, part.checksums)
 
 
 def coarsen(store: InMemory, knots: int | None, tolerance: float | None) -> InMemory:

@@ -1,10 +1,14 @@
 """The pictures of a validation: curves beside the members' band, and maps of the differences."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing
@@ -24,46 +28,93 @@ MAPPED = {
     "3-year spread": "log of the ratio",
     "correlation": "correlation",
     "hot and dry": "share of steps",
+    "mean": None,
+    "10-year wettest day": "log of the ratio",
+    "10-year wettest 5 days": "log of the ratio",
+    "10-year hottest day": None,
+    "10-year coldest day": None,
+    "longest dry spell": None,
+    "daily spread": None,
+    "daily correlation": "correlation",
+    "monthly correlation": "correlation",
+    "monthly correlation of sites": "correlation",
 }
 MOST_MAPS = 6  # of the pooled runs, and again of single runs' biases
 MAPS_IN_A_ROW = 3
+CURVES_IN_A_ROW = 4
 ROW_HEIGHT = 3.4  # inches
 # Margins, as shares of a row.
 AROUND_CURVES = {"left": 0.07, "right": 0.99, "bottom": 0.2, "top": 0.9, "wspace": 0.35}
 AROUND_MAPS = {"left": 0.04, "right": 0.99, "bottom": 0.08, "top": 0.82, "wspace": 0.16}
+# The legend's words for the members' line, and for what it is compared with.
+OF_RUNS = ("their median", "held-out")
+OF_DAYS = ("their median", "record")
+OF_DAYS_POOLED = ("all their years", "record")
 FLOORS_IN_SCALE = 4  # a colour scale spans at least this many, so that noise stays pale
 
 
-def validation(result: xr.Dataset, subject: str, figure: Figure | None = None) -> Figure:
+Panel = Callable[[Axes], None]
+
+
+def validation(
+    result: xr.Dataset, subject: str | None = None, figure: Figure | None = None
+) -> Figure:
     """Draw the curves and maps of what `validate` found for a variable, or a pair: "tas-pr".
 
     Maps show emulated minus held-out, with dots where that exceeds what sampling gives.
+    For days, no `subject` draws all the return levels.
     """
     if "fold" in result.dims:
         first = result["fold"].values.tolist()[0]
         raise EmulatorError(f"Choose one fold to draw, as in result.sel(fold={first!r}).")
     subjects = dict.fromkeys(result["subject"].values.tolist())
-    if subject not in subjects:
+    if subject not in subjects and not (subject is None and "return_level" in result):
         raise EmulatorError(f"The result covers {listing(subjects)}, not {subject!r}.")
-    lines = _mapped_lines(result, subject)
-    rows = [lines[first : first + MAPS_IN_A_ROW] for first in range(0, len(lines), MAPS_IN_A_ROW)]
-    has_curves = subject in result["field"].values
-    count = len(rows) + 1 if has_curves else len(rows)
+    is_daily = result.attrs["frequency"] == "daily"
+    curves = _curves_of_days(result, subject) if is_daily else _curves_of_runs(result, subject)
+    has_maps = subject is not None and (result.attrs["cells"] > 1 or not is_daily)
+    lines = _mapped_lines(result, str(subject)) if has_maps else []
+    maps: Sequence[Panel] = [partial(_map, result.sel(line=line, map=line)) for line in lines]
+    rows = [
+        (panels[first : first + across], across, margins)
+        for panels, across, margins in (
+            (curves, CURVES_IN_A_ROW, AROUND_CURVES),
+            (maps, MAPS_IN_A_ROW, AROUND_MAPS),
+        )
+        for first in range(0, len(panels), across)
+    ]
 
     figure = figure or pyplot.figure()
-    figure.set_size_inches(12, ROW_HEIGHT * count)
+    figure.set_size_inches(12, ROW_HEIGHT * len(rows))
     figure.set_layout_engine("none")  # one would take longer than all the rest
-    strips = list(figure.subfigures(count, squeeze=False)[:, 0])
-    if has_curves:
-        curves = result.sel(field=subject)
-        axes = strips.pop(0).subplots(1, 4, gridspec_kw=AROUND_CURVES)
-        for draw, ax in zip((_area_mean, _ranks, _spectrum, _correlation), axes, strict=True):
-            draw(curves, ax)
-    for strip, row in zip(strips, rows, strict=True):
-        places = strip.add_gridspec(1, MAPS_IN_A_ROW, **AROUND_MAPS)
-        for position, line in enumerate(row):
-            _map(result.sel(line=line, map=line), strip.add_subplot(places[position]))
+    strips = figure.subfigures(len(rows), squeeze=False)[:, 0]
+    for strip, (panels, across, margins) in zip(strips, rows, strict=True):
+        places = strip.add_gridspec(1, across, **margins)
+        for position, draw in enumerate(panels):
+            draw(strip.add_subplot(places[position]))
+    if is_daily:
+        figure.axes[0].legend(frameon=False, fontsize="small")
     return figure
+
+
+def _curves_of_runs(result: xr.Dataset, subject: str | None) -> Sequence[Panel]:
+    if subject not in result["field"].values:
+        return []
+    curves = result.sel(field=subject)
+    return [partial(draw, curves) for draw in (_area_mean, _ranks, _spectrum, _correlation)]
+
+
+def _curves_of_days(result: xr.Dataset, subject: str | None) -> Sequence[Panel]:
+    panels = []
+    for extreme in result["extreme"].values if "extreme" in result.coords else []:
+        own = result.sel(extreme=extreme)
+        if subject in (None, own["extreme_subject"].item()):
+            panels.append(partial(_return_levels, own))
+    for line in result["seasonal"].values:
+        own = result.sel(seasonal=line, line=line)
+        if subject == own["subject"].item():
+            panels.append(partial(_seasons, own))
+    return panels
 
 
 def _mapped_lines(result: xr.Dataset, subject: str) -> list[str]:
@@ -84,7 +135,7 @@ def _map(line: xr.Dataset, ax: Axes) -> None:
     difference = line["difference"]
     size = abs(difference)
     marked = size > line["sampling"]
-    reach = max(FLOORS_IN_SCALE * line["floor"].item(), size.quantile(0.98).item(), 1e-30)
+    reach = max(FLOORS_IN_SCALE * line["floor"].item(), np.nanquantile(size.values, 0.98), 1e-30)
     title = f"{score.capitalize()} in {run}" if run else score.capitalize()
     share = marked.sum().item() / difference.count().item()
     field(
@@ -131,9 +182,32 @@ def _correlation(curves: xr.Dataset, ax: Axes) -> None:
         ax.set_xscale("log")
 
 
-def _against_members(ax: Axes, x: Array, curves: Array, style: str = ".-") -> None:
-    held_out, low, median, high = curves
+def _return_levels(curves: xr.Dataset, ax: Axes) -> None:
+    """The record's ranked years, where as many years of a member lie, and all members together."""
+    periods = curves["return_period"].values
+    record, low, _, high = curves["return_level"].values
+    pooled = curves["pooled_return_level"].values
+    _against_members(ax, periods, np.array([record, low, pooled, high]), ".", OF_DAYS_POOLED)
+    name = curves["extreme_subject"].item()
+    title = curves["extreme"].item().removeprefix(name).strip().capitalize()
+    ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200) if tick <= periods[-1]]
+    ax.set(title=title, xscale="log", xlabel="Return period (years)")
+    ax.set_ylabel(with_units(name, curves["extreme_units"].item()))
+    ax.set_xticks(ticks, list(map(str, ticks)))
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
+def _seasons(curves: xr.Dataset, ax: Axes) -> None:
+    _against_members(ax, curves["season"].values, curves["by_season"].values, ".-", OF_DAYS)
+    name = with_units(curves["subject"].item(), curves["units"].item())
+    ax.set(title=curves["score"].item().capitalize(), ylabel=name)
+
+
+def _against_members(
+    ax: Axes, x: Array, curves: Array, style: str = ".-", labels: tuple[str, str] = OF_RUNS
+) -> None:
+    held_out, low, middle, high = curves
     ax.fill_between(x, low, high, color=EMULATED, alpha=0.25, lw=0, label="members, 5-95%")
-    ax.plot(x, median, color=EMULATED, lw=1.2, label="their median")
-    ax.plot(x, held_out, style, color=ESM, lw=1, label="held-out")
+    ax.plot(x, middle, color=EMULATED, lw=1.2, label=labels[0])
+    ax.plot(x, held_out, style, color=ESM, lw=1, label=labels[1])
     ax.spines[["top", "right"]].set_visible(False)

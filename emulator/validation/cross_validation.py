@@ -1,45 +1,123 @@
-"""Validate with no runs to spare: leave out one part of the training data at a time."""
+"""Validate with no runs to spare: leave out one part of the training data at a time.
 
-from collections.abc import Callable, Mapping, Sequence
+Each *fold* leaves out a scenario, a run or a block of years, trains on the rest, and is validated
+on what it left out.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import product
+from math import prod
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import xarray as xr
 
-from emulator.api.emulator import stripped
 from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, listing, log, speaking_of
-from emulator.core.samples import FEWEST_SAMPLES, Run, Samples
+from emulator.core.cluster import ThreadWorkers
+from emulator.core.messages import EmulatorError, choice, listing, log, option, speaking_of
+from emulator.core.samples import FEWEST_SAMPLES, Matrix, Run, Samples
+from emulator.core.scratch import ScratchArray, cell_blocks, scratch_space
 from emulator.core.threads import Pool, thread_limit
 from emulator.core.years import span_text
 from emulator.generate.selection import choose_region
+from emulator.io.runs.matrix import BYTES_PER_COLUMN, BYTES_PER_VALUE
 from emulator.model import file as model_file
 from emulator.model import fitting
 from emulator.model.own_predictors import with_run_predictors
-from emulator.model.reading import TrainingReadingOptions, check_keywords, describe, read_samples
+from emulator.model.reading import (
+    TrainingReadingOptions,
+    check_keywords,
+    describe,
+    read_for_training,
+)
+from emulator.model.reducer import Cropped
 from emulator.model.settings import Settings, checked
 from emulator.model.store import Store
 from emulator.validation.comparison import check_ensemble, compare
 from emulator.validation.held_out import part_of, sample_years, true_spans
 from emulator.validation.report import stack
 
-# --- Split training data into folds: each leaves out one scenario, run or block of years.
-
 MOST_BLOCKS = 5
 SHORTEST_BLOCK = 20  # years, so that each block has a 20-year mean
 Folds = dict[str, Array]  # by name, (samples,) bool: left out
 
 
-def by_scenario(data: Samples) -> Folds:
+def cross_validate(
+    sources: Any,
+    leave_out: Literal["scenario", "run", "years"] = "scenario",
+    members: int = 40,
+    *,
+    seed: int = 0,
+    region: Any = None,
+    variables: str | Sequence[str] | None = None,
+    global_mean: Any = None,
+    predictors: Mapping[str, Any] | None = None,
+    knots: int = Settings.knots,
+    tolerance: float = Settings.tolerance,
+    response: str = Settings.response,
+    spread: str = Settings.spread,
+    smoothing: int = Settings.smoothing,
+    threads: int | None = None,
+    **reading: Unpack[TrainingReadingOptions],
+) -> xr.Dataset:
+    """Train on all but one part of `sources` and validate on that part, for each part in turn.
+
+    leave_out: each "scenario" with all its members, each "run", or each of up to five blocks of
+        "years". A history that the remaining runs share stays in training.
+    members, seed, region: as in `validate`.
+    All other arguments are those of `train`. The files are read once.
+
+    Returns what `validate` does, along `fold`. An attribute in which the folds differ is a
+    coordinate, such as `fold_verdict`, and `attrs["verdict"]` is the worst of all.
+    """
+    check_keywords(reading, TrainingReadingOptions)
+    check_ensemble(members, seed)
+    if leave_out not in tuple(WAYS):
+        raise EmulatorError(f"{option('leave_out')} is one of {listing(WAYS)}, not {leave_out!r}.")
+    settings = checked(
+        Settings(
+            knots=knots, tolerance=tolerance, response=response, smoothing=smoothing, spread=spread
+        )
+    )
+    with thread_limit(threads), ExitStack() as scratch:
+        data = read_for_training(
+            sources, scratch, variables=variables, global_mean=global_mean, **reading
+        )
+        log.info(describe(data))
+        data = with_run_predictors(data, predictors)
+        cells, grid = choose_region(data.grid, region)  # refuses a wrong one before any training
+
+        results = {}
+        for name, left_out in split(data, leave_out).items():
+            log.info(f"Leaving out {name}.")
+            with speaking_of(f"Without {name}"), _trained(without(data, left_out), settings) as fit:
+                store = Cropped(fit, None, cells, grid)
+                runs = part_of(store.header, data, left_out)
+                results[name] = compare(store, runs, int(members), int(seed))
+    return stack(results, leave_out)
+
+
+@contextmanager
+def _trained(data: Samples[Matrix], settings: Settings) -> Iterator[Store]:
+    """Hold a fold's emulator where its data lies, and then give that space back."""
+    with Pool() as pool:
+        store = fitting.fit_blocks(data, settings, model_file.NEWEST, False, ThreadWorkers(pool))
+    del data
+    with closing(store.space):
+        yield store
+
+
+def by_scenario(data: Samples[Matrix]) -> Folds:
     return _by_group(data, data.scenarios)
 
 
-def by_run(data: Samples) -> Folds:
+def by_run(data: Samples[Matrix]) -> Folds:
     return _by_group(data, tuple(run.name for run in data.runs))
 
 
-def by_years(data: Samples) -> Folds:
+def by_years(data: Samples[Matrix]) -> Folds:
     """Cut the calendar years into blocks. A block is left out of all runs at once."""
     years = sample_years(data)
     distinct = np.unique(years)
@@ -48,20 +126,20 @@ def by_years(data: Samples) -> Folds:
     return {span_text(block): np.isin(years, block) for block in blocks if block.size}
 
 
-WAYS: dict[str, Callable[[Samples], Folds]] = {
+WAYS: dict[str, Callable[[Samples[Matrix]], Folds]] = {
     "scenario": by_scenario,
     "run": by_run,
     "years": by_years,
 }
 
 
-def split(data: Samples, leave_out: str) -> Folds:
+def split(data: Samples[Matrix], leave_out: str) -> Folds:
     """Return the folds that have enough years on both sides, and name the others in a note."""
     folds = WAYS[leave_out](data)
     usable = _usable(folds)
     if not usable:
         others = [way for way in WAYS if _usable(WAYS[way](data))]
-        remedy = f"Use --leave-out {others[0]} (leave_out={others[0]!r})." if others else ""
+        remedy = f"Use {choice('leave_out', others[0])}." if others else ""
         raise EmulatorError(
             f"Leaving out {listing(folds)} in turn never gives {FEWEST_SAMPLES} distinct years to "
             f"test and as many to train on. {remedy or 'Add runs or years.'}"
@@ -74,7 +152,7 @@ def split(data: Samples, leave_out: str) -> Folds:
     return usable
 
 
-def without(data: Samples, left_out: Array) -> Samples:
+def without(data: Samples[Matrix], left_out: Array) -> Samples[Matrix]:
     """Return a copy of the other samples, as if only their files had been read.
 
     A run with a gap becomes two. One that keeps only a history which others share is dropped.
@@ -93,13 +171,27 @@ def without(data: Samples, left_out: Array) -> Samples:
     number[kept] = np.arange(len(kept))
     return replace(
         data,
-        values=data.values[kept],
+        values=_copy_of(data.values, kept),
         runs=tuple(replace(run, samples=number[run.samples]) for run, _ in needed),
         scenarios=tuple(scenario for _, scenario in needed),
     )
 
 
-def _by_group(data: Samples, groups: tuple[str, ...]) -> Folds:
+def _copy_of(values: Matrix, samples: Array) -> Matrix:
+    """Copy some samples. Values on disk go to a new scratch space, which has room for their fit."""
+    if not isinstance(values, ScratchArray):
+        return np.asarray(values[samples])
+    _, variables, months, cells = values.shape
+    size = prod(values.shape[1:]) * (BYTES_PER_VALUE * len(samples) + BYTES_PER_COLUMN)
+    blocks = cell_blocks(cells, months)
+    shape = (len(samples), variables, months, cells)
+    copy = ScratchArray(scratch_space(size, "Training"), shape, blocks[0].stop)
+    for variable, block in product(range(variables), blocks):
+        copy.put(variable, 0, np.arange(cells)[block], values.take(variable, block)[samples])
+    return copy
+
+
+def _by_group(data: Samples[Matrix], groups: tuple[str, ...]) -> Folds:
     """Leave out the years that only one group of runs has. A shared history stays in training."""
     folds = {group: np.ones(len(data.values), bool) for group in groups}
     for group, left_out in folds.items():
@@ -137,73 +229,3 @@ def _is_repeat(runs: list[Run], number: int) -> bool:
         if own < other or (own == other and position < number):
             return True
     return False
-
-
-# --- Validate with no runs to spare: leave out one part of the training data at a time.
-
-
-def cross_validate(
-    sources: Any,
-    leave_out: Literal["scenario", "run", "years"] = "scenario",
-    members: int = 40,
-    *,
-    seed: int = 0,
-    region: Any = None,
-    variables: str | Sequence[str] | None = None,
-    global_mean: Any = None,
-    predictors: Mapping[str, Any] | None = None,
-    knots: int = Settings.knots,
-    tolerance: float = Settings.tolerance,
-    response: str = Settings.response,
-    spread: str = Settings.spread,
-    smoothing: int = Settings.smoothing,
-    threads: int | None = None,
-    **reading: Unpack[TrainingReadingOptions],
-) -> xr.Dataset:
-    """Train on all but one part of `sources` and validate on that part, for each part in turn.
-
-    leave_out: each "scenario" with all its members, each "run", or each of up to five blocks of
-        "years". A history that the remaining runs share stays in training.
-    members, seed, region: as in `validate`.
-    All other arguments are those of `train`. The files are read once.
-
-    Returns what `validate` does, along `fold`. An attribute in which the folds differ is a
-    coordinate, such as `fold_verdict`, and `attrs["verdict"]` is the worst of all.
-    """
-    check_keywords(reading, TrainingReadingOptions)
-    check_ensemble(members, seed)
-    if leave_out not in tuple(WAYS):
-        raise EmulatorError(
-            f"--leave-out (leave_out=) is one of {listing(WAYS)}, not {leave_out!r}."
-        )
-    settings = checked(
-        Settings(
-            knots=knots, tolerance=tolerance, response=response, smoothing=smoothing, spread=spread
-        )
-    )
-    with thread_limit(threads):
-        data = read_samples(sources, variables=variables, global_mean=global_mean, **reading)
-        log.info(describe(data))
-        data = with_run_predictors(data, predictors)
-        choose_region(data.grid, region)  # refuses a wrong one before any training
-
-        results = {}
-        for name, left_out in split(data, leave_out).items():
-            log.info(f"Leaving out {name}.")
-            with speaking_of(f"Without {name}"):
-                whole = _train_without(data, left_out, settings)
-                store = stripped(whole, region=region)
-                runs = part_of(store.header, data, left_out)
-                results[name] = compare(store, whole.hash, runs, int(members), int(seed))
-    return stack(results, leave_out)
-
-
-def _train_without(data: Samples, left_out: Array, settings: Settings) -> Store:
-    with Pool() as pool:
-        return fitting.fit(
-            without(data, left_out),
-            settings,
-            model_file.NEWEST,
-            keep_training_data=False,
-            pool=pool,
-        )

@@ -13,63 +13,68 @@ from emulator.core.threads import Pool
 from emulator.core.years import LAST_YEAR
 from emulator.generate.call import Call, Sampling
 from emulator.generate.drivers import as_driver
-from emulator.generate.monthly import forced_cells, source_for
+from emulator.generate.monthly import MonthlySource
 from emulator.generate.planning import plan_parts
-from emulator.generate.request import Request
 from emulator.model.store import Store
 
 
-def request_for(
-    store: Store, run: Run, years: range, members: int, seed: int, draw: int
-) -> Request:
-    """Ask for members in some years of a run's smoothed global mean.
+def driven_by(run: Run, call: Call) -> Call:
+    """Give a call a run's smoothed global mean and its predictors, as they are.
 
-    With `draw` 0 they are those of `generate`. Any other number gives them other variability, but
-    the same error of the fit, which the real emulator too has in all held-out runs alike.
+    What planning says about a driver advises those who chose it, and nobody chose this one. So
+    plan the call while holding messages.
     """
     predictors = {
         name: xr.DataArray(values, {"year": run.years}, name=name)
         for name, values in run.predictors.items()
     }
-    sampling = Sampling.checked(members, seed)
-    # What is said about a driver advises those who chose it, and here nobody did.
-    call = Call(
-        as_driver(run),
-        years=years,
-        smoothing=0,
-        predictors=predictors,
-        accepted=Accepted.from_keyword(DOUBTS),
-        sampling=sampling,
+    accepted = Accepted.from_keyword(DOUBTS)
+    return replace(
+        call, driver=as_driver(run), smoothing=0, predictors=predictors, accepted=accepted
     )
-    with holding_messages():
-        (part,) = plan_parts(store, call)
-    # Variability belongs to the calendar year, and the response to the driver alone. So other
-    # years, beyond any that a user can ask for, give the same climate with other variability.
-    later = draw * (LAST_YEAR + 1)
-    return replace(part.request, years=range(years.start + later, years.stop + later))
+
+
+class Ensemble:
+    """Members for some years of a held-out run. Their noise is drawn once, for all cells."""
+
+    def __init__(
+        self, store: Store, run: Run, years: range, sampling: Sampling, draw: int, pool: Pool
+    ) -> None:
+        """With `draw` 0 they are those of `generate`.
+
+        Any other number gives them other variability, but the same error of the fit, which the
+        real emulator too has in all held-out runs alike.
+        """
+        with holding_messages():
+            (part,) = plan_parts(store, driven_by(run, Call(years=years, sampling=sampling)))
+        # Variability belongs to the calendar year, and the response to the driver alone. So other
+        # years, beyond any that a user can ask for, give the same climate with other variability.
+        later = draw * (LAST_YEAR + 1)
+        self.request = replace(part.request, years=range(years.start + later, years.stop + later))
+        at_one_cell = MonthlySource(store, replace(self.request, cells=np.arange(1)))
+        self.draws = list(pool.map(at_one_cell.noise, sampling.members))
 
 
 class TiledEnsemble:
-    """Members whose noise is drawn once. Any thread can then ask for their values in any cells."""
+    """An ensemble on the cells that a store holds. Any thread can ask for any tile of them."""
 
-    def __init__(self, store: Store, request: Request, pool: Pool) -> None:
-        self._store = store
-        self._request = request
-        self._source = source_for(store, request)
-        self._draws = list(pool.map(self._source.noise, request.members))
+    def __init__(self, store: Store, ensemble: Ensemble) -> None:
+        request = replace(ensemble.request, grid=store.header.grid)
+        assert request.driver is not None
+        self._source = MonthlySource(store, request)
+        self._terms = store.header.terms(request.driver)
+        self._draws = ensemble.draws
         self._calling_thread = Pool(1)
 
     def members(self, variable: int, tile: slice) -> Array:
         """Return (members, steps, cells) in the variable's own units."""
         places = np.arange(tile.stop - tile.start)
-        values = np.empty((len(self._draws), self._request.steps, len(places)), "f4")
+        values = np.empty((len(self._draws), self._source.request.steps, len(places)), "f4")
         self._source.fill(
             self._calling_thread, self._draws, {variable: values}, places, first_cell=tile.start
         )
         return values
 
     def forced(self, variable: int, tile: slice) -> Array:
-        """Return the forced response (steps, cells)."""
-        field = self._request.fields[variable]
-        request = replace(self._request, fields=(field,), cells=np.arange(tile.start, tile.stop))
-        return forced_cells(self._store, request)[0]
+        """Return the forced response (years, months, cells)."""
+        return self._source.forced(variable, self._terms, tile)

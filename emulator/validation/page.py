@@ -10,12 +10,31 @@ from string import Template
 
 import xarray as xr
 
-from emulator.core.messages import install_command
-from emulator.validation.report import COLUMNS, Row, cells_of, rows_of, single, summary, unstack
+from emulator.core.messages import counted, install_command
+from emulator.validation.report import (
+    Row,
+    cells_of,
+    columns_of,
+    is_daily,
+    rows_of,
+    single,
+    summary,
+    unstack,
+)
 from emulator.validation.verdicts import JURY
 
 NO_PICTURES = f"For pictures, install matplotlib: {install_command('plot')}"
 FULL_GAUGE = 3  # the excess that fills a line's gauge
+OF_RUNS = f"""The emulator was driven with the held-out runs' own smoothed global mean temperature.
+Every statistic was then measured in the same way on those runs and on each of {JURY} members. An
+anomaly is a departure from a run's own quadratic fit to the global mean, and sd is a standard
+deviation. What sampling allows comes from the scatter among members, widened for the finite
+training set and for the number of scores."""
+OF_DAYS = f"""{JURY} members were made for the record's years and cells, and were given its gaps.
+Every statistic was then measured in the same way on them and on the record, which takes the place
+of held-out data. What sampling allows is the record's own error: the larger of the scatter when
+its years are drawn again at random, and that among members. It is widened where the emulator or
+the weather learnt from other years, and for the number of scores."""
 
 
 def as_html(result: xr.Dataset) -> str:
@@ -24,7 +43,7 @@ def as_html(result: xr.Dataset) -> str:
         kind = "Cross-validation"
         body = _folds(result)
     else:
-        kind = "Validation"
+        kind = "Validation of the days" if is_daily(result) else "Validation"
         result = single(result)
         body = _doubts(result) + _details(result)
     esm = result.attrs["emulated_model"] or "a climate model"
@@ -33,7 +52,7 @@ def as_html(result: xr.Dataset) -> str:
         title=escape(f"{kind} of an emulator of {esm}"),
         summary=escape(summary(result)),
         body=body,
-        jury=JURY,
+        method=OF_DAYS if is_daily(result) else OF_RUNS,
     )
 
 
@@ -60,34 +79,42 @@ def _doubts(result: xr.Dataset) -> str:
 
 
 def _details(result: xr.Dataset) -> str:
+    """Days have many subjects, so after their return levels only the doubtful are drawn."""
     parts = [_facts(result)]
-    for subject, rows in groupby(rows_of(result), lambda row: str(row["subject"])):
-        parts += [f"<h2>{escape(subject)}</h2>", _table(list(rows)), _picture(result, subject)]
+    if "return_level" in result:
+        parts += ["<h2>Return levels</h2>", _picture(result, None)]
+    for subject, lines in groupby(rows_of(result), lambda row: str(row["subject"])):
+        rows = list(lines)
+        parts += [f"<h2>{escape(subject)}</h2>", _table(rows, columns_of(result))]
+        if not is_daily(result) or any(row["verdict"] != "pass" for row in rows):
+            parts.append(_picture(result, subject))
     return "\n".join(parts)
 
 
 def _facts(result: xr.Dataset) -> str:
     attrs = result.attrs
     facts = {
-        "Held out": attrs["held_out"],
+        "Record" if is_daily(result) else "Held out": attrs["held_out"],
         "Read from": attrs["held_out_files"] or "memory",
         "Trained on": f"{attrs['training']}: {attrs['training_years']} distinct years",
         "Ensemble": (
             f"{attrs['members']} members with seed {attrs['seed']}, {attrs['frequency']}, "
-            f"on {attrs['cells']:,} cells"
+            f"on {counted(attrs['cells'], 'cell')}"
         ),
         "Emulator": f"{attrs['model_hash']}, climate-field-emulator {attrs['emulator_version']}",
     }
+    if is_daily(result):
+        facts["Weather"] = f"{attrs['weather_hash']}, learnt from {attrs['weather_years']}"
     entries = "".join(f"<dt>{name}</dt><dd>{escape(text)}</dd>\n" for name, text in facts.items())
     return f"<dl>{entries}</dl>"
 
 
-def _table(rows: list[Row]) -> str:
-    titles = "".join(f"<th>{title}</th>" for title in ("Score", *COLUMNS, "Excess"))
+def _table(rows: list[Row], columns: tuple[str, ...]) -> str:
+    titles = "".join(f"<th>{title}</th>" for title in ("Score", *columns, "Excess"))
     parts = [f"<tr>{titles}</tr>"]
     for run, own in groupby(rows, lambda row: str(row["of_run"])):
         if run:
-            parts.append(f"<tr><th colspan={len(COLUMNS) + 2}>{escape(run)} alone</th></tr>")
+            parts.append(f"<tr><th colspan={len(columns) + 2}>{escape(run)} alone</th></tr>")
         parts += map(_row, own)
     body = "\n".join(parts)
     return f"<div class=wide><table>{body}</table></div>"
@@ -115,7 +142,7 @@ def _note(text: str) -> str:
     return f"<p class=note>{escape(text)}</p>"
 
 
-def _picture(result: xr.Dataset, subject: str) -> str:
+def _picture(result: xr.Dataset, subject: str | None) -> str:
     if not can_draw():
         return _note(NO_PICTURES)
     from matplotlib.figure import Figure
@@ -126,4 +153,5 @@ def _picture(result: xr.Dataset, subject: str) -> str:
     png = BytesIO()
     figure.savefig(png, format="png", dpi=130)
     source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
-    return f'<img alt="Curves and maps for {escape(subject)}" src="{source}">'
+    text = f"Curves and maps for {subject}" if subject else "Return levels"
+    return f'<img alt="{escape(text)}" src="{source}">'

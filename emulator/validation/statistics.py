@@ -1,5 +1,6 @@
-"""What is measured on each run in each cell.
+"""What is measured on the held-out runs and on each member, in each cell.
 
+The first axis of every array holds runs: the held-out one, then the members, all treated alike.
 A statistic is (runs, cells), or (runs, months, cells) where each month has its own. Functions
 return them under their names in `SCORES`.
 """
@@ -15,10 +16,6 @@ from emulator.core.arrays import Array
 from emulator.core.grid import Grid, nearest_places, unit_vectors
 from emulator.validation import kernels
 from emulator.validation.verdicts import JURY
-
-# --- The held-out run and the members side by side: one variable, on one tile of cells.
-#
-# The first axis of every array holds runs: the held-out one, then the members, all treated alike.
 
 PERIOD = 20  # years in the means that users quote
 LEAST_WARMING = 0.5  # K among the years, below which a change of spread means nothing
@@ -158,7 +155,7 @@ def annual_means(field: Array) -> Array:
     return field[:, :, 0] if field.shape[2] == 1 else np.asarray(field.mean(2))
 
 
-# --- What is measured on each run in each cell.
+# Statistics of one cell.
 
 RANK_BINS = 10
 BAND_EDGES = np.array([2, 3, 4, 6, 8, 12, 20, 40, np.inf])  # periods in years, for the spectrum
@@ -327,7 +324,7 @@ def _count(marked: Array) -> Array:
     return np.asarray(marked.sum(1, dtype="i4"))
 
 
-# --- Statistics that join cells far apart: those of regional means, and of pairs of probe cells.
+# Statistics that join cells far apart: those of regional means, and of pairs of probe cells.
 
 REGIONS = 24
 PROBES = 128

@@ -1,10 +1,13 @@
 """Measure the held-out runs and all members, one tile of cells at a time.
 
-A member has the same bits in any region, so no member is ever whole in memory.
+A member has the same bits in any region, so no member is ever whole in memory. Nor are the model
+and the held-out runs, which are read in blocks of some tiles.
 """
 
-from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, groupby
 from typing import NamedTuple
 
@@ -13,27 +16,28 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.messages import track
 from emulator.core.samples import FEWEST_SAMPLES, Variable
+from emulator.core.scratch import scratch_space
 from emulator.core.threads import Pool, serial_blas
 from emulator.core.units import is_temperature
 from emulator.core.variables import ADDITIVE, RATIO
+from emulator.generate.call import Sampling
 from emulator.io.runs.variables import is_like_rain
-from emulator.model.header import Header
+from emulator.model import reducer
+from emulator.model.layout import tiles
 from emulator.model.ordering import find_orderings
+from emulator.model.store import Store
 from emulator.validation import statistics
-from emulator.validation import statistics as space
 from emulator.validation.held_out import HeldOut, Stretch
-from emulator.validation.members import TiledEnsemble
+from emulator.validation.members import Ensemble, TiledEnsemble
+from emulator.validation.result import Measurements
+from emulator.validation.scores import Key, bounds_of, is_relative
 from emulator.validation.statistics import JURORS, Runs, Timeline, annual_means, by_step
-from emulator.validation.verdicts import JURY, Key, Tally, bounds_of, is_relative
+from emulator.validation.verdicts import JURY, Tally
 
-# --- What is kept of each tile of cells, in a form that adds up over the tiles.
-
-
-class Patch(NamedTuple):
-    """One tile of a map. Both are (cells,), and NaN where the emulator does not vary."""
-
-    difference: Array  # emulated minus held-out
-    scatter: Array  # the members' standard deviation
+BLOCK_COLUMNS = 24_576  # cells times months, of which the model and the runs are read at a time
+TILE_VALUES = 2**17  # of one variable in one run
+NARROWEST_TILE = 64  # cells. Fewer would not fill the processor's vectors.
+WIDEST_TILE = 512
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,6 @@ class Totals:
     ranks: Array  # (runs, bins)
     regions: Array  # (runs, steps, regions): anomalies
     region_areas: Array  # (regions,): of the cells that vary
-    probes: list[Array]  # listed, not summed: (runs, years, months, probes), of unit variance
     lowest: float  # of all members' values
     highest: float
 
@@ -59,49 +62,9 @@ class Totals:
             ranks=self.ranks + other.ranks,
             regions=self.regions + other.regions,
             region_areas=self.region_areas + other.region_areas,
-            probes=self.probes + other.probes,
             lowest=min(self.lowest, other.lowest),
             highest=max(self.highest, other.highest),
         )
-
-
-class Ledger:
-    def __init__(self, members: int) -> None:
-        self.members = members  # how many make the maps
-        self.tallies: dict[Key, Tally] = {}
-        self.patches: dict[Key, list[Patch]] = defaultdict(list)
-        self.totals: dict[str, Totals] = {}  # by variable
-
-    def record(self, key: Key, statistic: Array, weights: Array) -> None:
-        """Enter a statistic (runs, [months,] cells) with its weights ([months,] cells)."""
-        by_month = statistic.reshape(len(statistic), -1, statistic.shape[-1])
-        weights = np.broadcast_to(weights, by_month.shape[1:])
-        self.tallies[key] = Tally.of(by_month, weights)
-
-        total = weights.sum(0)
-        shares = (weights / np.where(total > 0, total, np.nan)).astype("f4")
-        by_cell = np.einsum("rmc,mc->rc", by_month[: self.members + 1], shares)
-        members = by_cell[1:]
-        self.patches[key].append(Patch(members.mean(0) - by_cell[0], members.std(0, ddof=1)))
-
-    def extend(self, later: "Ledger") -> None:
-        """Add the ledger of the next tile."""
-        for key, tally in later.tallies.items():
-            self.tallies[key] = self.tallies[key] + tally if key in self.tallies else tally
-            self.patches[key] += later.patches[key]
-        for name, totals in later.totals.items():
-            self.totals[name] = self.totals[name] + totals if name in self.totals else totals
-
-    def map(self, key: Key) -> Patch:
-        difference, scatter = np.concatenate(self.patches[key], axis=-1, dtype="f4")
-        return Patch(difference, scatter)
-
-
-# --- Measure the held-out runs and all members, one tile of cells at a time.
-
-TILE_VALUES = 2**17  # of one variable in one run
-NARROWEST_TILE = 64  # cells. Fewer would not fill the processor's vectors.
-WIDEST_TILE = 512
 
 
 class Single(NamedTuple):
@@ -113,10 +76,19 @@ class Single(NamedTuple):
 
 
 class Findings(NamedTuple):
-    ledger: Ledger
+    measured: Measurements
+    totals: dict[str, Totals]  # by variable
     spectra: dict[str, Array]  # by variable: (runs, bands)
     correlations: dict[str, Array]  # by variable: (runs, distances)
     distances: Array  # km
+
+
+class Block(NamedTuple):
+    """Consecutive cells of the held-out runs and of the members."""
+
+    first_cell: int
+    held_out: list[Array]  # for each variable, (years, months, cells)
+    ensembles: list[TiledEnsemble]  # one for each stretch
 
 
 def is_rain(variable: Variable) -> bool:
@@ -124,143 +96,172 @@ def is_rain(variable: Variable) -> bool:
 
 
 class Survey:
-    def __init__(
-        self,
-        model: Header,
-        held_out: HeldOut,
-        ensembles: list[TiledEnsemble],  # one for each stretch, with at least JURY members
-        members: int,
-        seed: int,
-    ) -> None:
-        self.model = model
+    def __init__(self, store: Store, held_out: HeldOut, members: int, seed: int) -> None:
+        self.store = store
+        self.model = model = store.header
         self.held_out = held_out
-        self.ensembles = ensembles
         self.members = members
+        self.sampling = Sampling.checked(max(members, JURY), seed)
         self.timeline = _timeline(held_out.stretches, model.months, seed)
         self.singles = _singles(held_out.stretches, model.months, seed)
         self.area = model.grid.area / model.grid.area.sum()
-        self.region = space.regions(model.grid)
-        self.probes = space.Probes(model.grid)
+        self.region = statistics.regions(model.grid)
+        self.probes = statistics.Probes(model.grid)
+        self.runs = 1 + len(self.sampling.members)
+        steps = self.timeline.years * model.months
+        width = TILE_VALUES // steps // NARROWEST_TILE * NARROWEST_TILE
+        self.tile_width = min(max(width, NARROWEST_TILE), WIDEST_TILE)
+        # By variable and tile, anomalies (runs, years, months, probes) of unit variance.
+        size = 4 * len(model.variables) * self.runs * steps * len(self.probes.cells)
+        self.at_probes = scratch_space(size, "Validating")
 
-    def run(self, pool: Pool) -> Findings:
-        tiles = self._tiles()
-        ledger = Ledger(self.members)
+    def run(self) -> Findings:
+        measured = Measurements(self.members)
+        totals: dict[str, Totals] = {}
         spectra = {}
         correlations = {}
-        with serial_blas():
-            for part in track(pool.map(self._measure, tiles), "Validating", len(tiles)):
-                ledger.extend(part)
-            for name, totals in ledger.totals.items():
-                at_probes = np.concatenate(totals.probes, -1)
-                spectra[name] = self._spectrum(at_probes)
-                between = space.correlations(by_step(at_probes))
+        starts = range(0, self.model.grid.size, self.tile_width)
+        with Pool() as pool, serial_blas(), closing(self.at_probes):
+            for more, sums in track(self._measure_tiles(pool), "Validating", len(starts)):
+                measured.extend(more)
+                totals = {name: totals[name] + sums[name] for name in totals} or sums
+            for name in totals:
+                spectra[name], between = self._of_probes(name)
                 correlations[name] = self.probes.by_distance(between)
-                ledger.tallies |= self._of_neighbours(name, between, ledger)
-                ledger.tallies |= _of_regions(name, totals)
-        return Findings(ledger, spectra, correlations, self.probes.distances)
+                measured.tallies |= self._of_neighbours(name, between, measured)
+                measured.tallies |= _of_regions(name, totals[name])
+        return Findings(measured, totals, spectra, correlations, self.probes.distances)
 
-    def _tiles(self) -> list[slice]:
-        steps = self.timeline.years * self.model.months
-        width = TILE_VALUES // steps // NARROWEST_TILE * NARROWEST_TILE
-        width = min(max(width, NARROWEST_TILE), WIDEST_TILE)
-        cells = self.model.grid.size
-        return [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
+    def _measure_tiles(self, pool: Pool) -> Iterator[tuple[Measurements, dict[str, Totals]]]:
+        ensembles = [
+            Ensemble(self.store, stretch.run, stretch.years, self.sampling, number, pool)
+            for number, stretch in enumerate(self.held_out.stretches)
+        ]
+        tiles_in_block = max(1, BLOCK_COLUMNS // self.model.months // self.tile_width)
+        for cells in tiles(self.model.grid.size, tiles_in_block * self.tile_width):
+            spans = tiles(cells.stop - cells.start, self.tile_width)
+            yield from pool.map(partial(self._measure, self._block(cells, ensembles)), spans)
 
-    def _measure(self, tile: slice) -> Ledger:
-        ledger = Ledger(self.members)
-        measured = {}
-        for index, variable in enumerate(self.model.variables):
-            runs = measured[variable] = self._side_by_side(index, tile)
-            self._of_variable(variable, runs, tile, ledger)
-            for single in self.singles:
-                alone = Runs(
-                    runs.values[:, single.years], runs.forced[single.years], single.timeline
-                )
-                _of_single_run(variable, single.name, alone, self.area[tile], ledger)
-        for pair in combinations(measured.items(), 2):
-            _of_pair(dict(pair), self.area[tile], ledger)
-        return ledger
+    def _block(self, cells: slice, ensembles: list[Ensemble]) -> Block:
+        numbers = np.arange(cells.start, cells.stop)
+        part = reducer.strip(self.store, None, numbers, self.model.grid.only(numbers))
+        held_out = [
+            self.held_out.values(index, cells) for index in range(len(self.model.variables))
+        ]
+        return Block(cells.start, held_out, [TiledEnsemble(part, one) for one in ensembles])
 
-    def _side_by_side(self, index: int, tile: slice) -> Runs:
-        held_out = self.held_out.values(index, tile)
-        values = np.empty((1 + max(self.members, JURY), *held_out.shape), "f4")
-        values[0] = held_out
-        members = [ensemble.members(index, tile) for ensemble in self.ensembles]
-        np.concatenate(members, axis=1, out=by_step(values)[1:])
-        forced = np.concatenate([ensemble.forced(index, tile) for ensemble in self.ensembles])
-        return Runs(values, forced.reshape(held_out.shape), self.timeline)
-
-    def _of_variable(self, variable: Variable, runs: Runs, tile: slice, ledger: Ledger) -> None:
+    def _measure(self, block: Block, within: slice) -> tuple[Measurements, dict[str, Totals]]:
+        tile = slice(block.first_cell + within.start, block.first_cell + within.stop)
         area = self.area[tile]
-        _of_single_run(variable, "", runs, area, ledger)
-        measured = statistics.of_distribution(runs) | statistics.of_memory(runs)
-        if is_rain(variable):
-            measured |= statistics.of_drought(runs)
-        for score, statistic in measured.items():
-            ledger.record(Key(variable.name, score), statistic, area * runs.varies)
+        measured = Measurements(self.members)
+        totals = {}
+        by_variable = {}
+        for index, variable in enumerate(self.model.variables):
+            runs = by_variable[variable] = self._side_by_side(block, index, within)
+            _of_variable(variable, runs, area, measured)
+            for single in self.singles:
+                years = single.years
+                alone = Runs(runs.values[:, years], runs.forced[years], single.timeline)
+                _of_single_run(variable, single.name, alone, area, measured)
+                del alone  # before the next is made
+            totals[variable.name] = self._totals(runs, tile)
+            self._keep_probes(variable.name, runs, tile)
+        for pair in combinations(by_variable.items(), 2):
+            _of_pair(dict(pair), area, measured)
+        return measured, totals
 
-        if np.isfinite(bounds_of(variable)).any():
-            beyond = statistics.beyond(runs, *bounds_of(variable))
-            ledger.record(Key(variable.name, "bounds"), beyond, area)
-        ledger.totals[variable.name] = self._totals(runs, tile)
+    def _side_by_side(self, block: Block, index: int, tile: slice) -> Runs:
+        held_out = block.held_out[index][..., tile]
+        values = np.empty((self.runs, *held_out.shape), "f4")
+        values[0] = held_out
+        members = [ensemble.members(index, tile) for ensemble in block.ensembles]
+        np.concatenate(members, axis=1, out=by_step(values)[1:])
+        del members
+        forced = np.concatenate([ensemble.forced(index, tile) for ensemble in block.ensembles])
+        return Runs(values, forced, self.timeline)
 
     def _totals(self, runs: Runs, tile: slice) -> Totals:
         area = self.area[tile]
         weights = (area * runs.varies).astype("f4")
         in_region = np.eye(self.region.max() + 1, dtype="f4")[self.region[tile]] * weights[:, None]
-        probed = np.isin(np.arange(tile.start, tile.stop), self.probes.cells)
-        standard = runs.anomaly[..., probed] / runs.unit[:, None, :, probed]
         return Totals(
             series=(annual_means(runs.values) @ area.astype("f4")).astype("f8"),
             ranks=statistics.rank_histogram(runs) @ weights,
             regions=by_step(runs.anomaly) @ in_region,
             region_areas=in_region.sum(0),
-            probes=[standard],
             lowest=float(runs.lowest[JURORS].min()),
             highest=float(runs.highest[JURORS].max()),
         )
 
-    def _spectrum(self, at_probes: Array) -> Array:
-        """Average the spectra of (runs, years, months, probes). Constant probes have none."""
-        bands = statistics.spectrum(annual_means(at_probes)) @ self.probes.weights
-        return np.asarray(bands / np.maximum(bands.sum(1, keepdims=True), 1e-30))
+    def _keep_probes(self, name: str, runs: Runs, tile: slice) -> None:
+        probed = np.isin(np.arange(tile.start, tile.stop), self.probes.cells)
+        if probed.any():
+            standard = runs.anomaly.compress(probed, -1) / runs.unit[:, None, :, probed]
+            self.at_probes.put((name, tile.start // self.tile_width), standard)
 
-    def _of_neighbours(self, name: str, between: Array, ledger: Ledger) -> dict[Key, Tally]:
+    def _of_probes(self, name: str) -> tuple[Array, Array]:
+        """Return the mean spectrum (runs, bands), and the correlations (runs, probes, probes)."""
+        probed_tiles = np.unique(self.probes.cells // self.tile_width).tolist()
+        pieces = [self.at_probes.get((name, tile)) for tile in probed_tiles]
+        spectra = []
+        between = []
+        for run in range(self.runs):
+            anomaly = np.concatenate([piece[run : run + 1] for piece in pieces], -1)
+            spectra.append(statistics.spectrum(annual_means(anomaly)) @ self.probes.weights)
+            between.append(statistics.correlations(by_step(anomaly)))
+        bands = np.concatenate(spectra)  # in which constant probes have no share
+        return bands / np.maximum(bands.sum(1, keepdims=True), 1e-30), np.concatenate(between)
+
+    def _of_neighbours(self, name: str, between: Array, measured: Measurements) -> dict[Key, Tally]:
         """`between` holds the correlations (runs, probes, probes)."""
         if len(self.probes.cells) == 1:
             return {}
-        varies = np.isfinite(ledger.map(Key(name, "spread")).difference[self.probes.cells])
+        varies = np.isfinite(measured.map(Key(name, "spread")).difference[self.probes.cells])
         nearby = self.probes.with_neighbours(between)
         return {Key(name, "spatial correlation"): Tally.of(nearby, varies)}
 
 
-def _of_single_run(variable: Variable, run: str, runs: Runs, area: Array, ledger: Ledger) -> None:
+def _of_variable(variable: Variable, runs: Runs, area: Array, measured: Measurements) -> None:
+    _of_single_run(variable, "", runs, area, measured)
+    found = statistics.of_distribution(runs) | statistics.of_memory(runs)
+    if is_rain(variable):
+        found |= statistics.of_drought(runs)
+    for score, statistic in found.items():
+        measured.add(Key(variable.name, score), statistic, area * runs.varies)
+    if np.isfinite(bounds_of(variable)).any():
+        beyond = statistics.beyond(runs, *bounds_of(variable))
+        measured.add(Key(variable.name, "bounds"), beyond, area)
+
+
+def _of_single_run(
+    variable: Variable, run: str, runs: Runs, area: Array, measured: Measurements
+) -> None:
     for score, statistic in statistics.of_single_run(runs).items():
-        ledger.record(Key(variable.name, score, run), statistic, area * runs.varies)
+        measured.add(Key(variable.name, score, run), statistic, area * runs.varies)
 
     key = Key(variable.name, "bias", run)
     if is_relative(variable):
         # Weighted by the normal, percentages average to that of the total, and deserts stay quiet.
         normal = runs.forced.mean(0)
         percent = 100 * runs.offset / np.where(normal > 0, normal, np.inf)
-        ledger.record(key, percent, area * normal)
+        measured.add(key, percent, area * normal)
     else:
-        ledger.record(key, runs.offset, area)
+        measured.add(key, runs.offset, area)
 
 
-def _of_pair(pair: dict[Variable, Runs], area: Array, ledger: Ledger) -> None:
+def _of_pair(pair: dict[Variable, Runs], area: Array, measured: Measurements) -> None:
     first, second = pair
     subject = f"{first.name}-{second.name}"
     weights = area * (pair[first].varies & pair[second].varies)
-    ledger.record(Key(subject, "correlation"), statistics.correlation(*pair.values()), weights)
+    measured.add(Key(subject, "correlation"), statistics.correlation(*pair.values()), weights)
     for one, other in ((first, second), (second, first)):
         if is_temperature(one.units) and is_rain(other):
             together = statistics.hot_and_dry(pair[one], pair[other])
-            ledger.record(Key(subject, "hot and dry"), together, weights)
+            measured.add(Key(subject, "hot and dry"), together, weights)
     for ordering in find_orderings([replace(variable, kind=ADDITIVE) for variable in pair]):
         values = {variable.name: runs.values for variable, runs in pair.items()}
         crossed = ordering.gap(values[ordering.variable], values[ordering.anchor]) < 0
-        ledger.record(Key(subject, "order"), statistics.share_of_steps(crossed), area)
+        measured.add(Key(subject, "order"), statistics.share_of_steps(crossed), area)
 
 
 def _of_regions(name: str, totals: Totals) -> dict[Key, Tally]:
@@ -269,7 +270,7 @@ def _of_regions(name: str, totals: Totals) -> dict[Key, Tally]:
     means = totals.regions[..., has_cells] / areas
     spread = np.log(np.maximum(statistics.rms(means), 1e-30))
     first, second = np.triu_indices(len(areas), 1)
-    linked = space.correlations(means)[:, first, second]
+    linked = statistics.correlations(means)[:, first, second]
     return {
         Key(name, "regional spread"): Tally.of(spread, areas),
         Key(name, "teleconnections"): Tally.of(linked, areas[first] * areas[second]),

@@ -6,133 +6,13 @@ sampling alone moves both. That is widened by the error of learning from a finit
 """
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from emulator.core.arrays import Array
-from emulator.core.samples import Variable
-from emulator.core.units import degrees_per_kelvin
-from emulator.core.variables import RATIO, Bounded, Kind, physical_bounds
-
-# --- The scores of a validation: what each one means, and what error training alone gives it.
-
-
-class Family(Enum):
-    """Scores of one family are judged alike, because a finite training set disturbs them alike."""
-
-    MEAN = auto()  # off by the error of the fitted response
-    SLOPE = auto()  # off by the error of its slope
-    RANKS = auto()  # off by that of the response and by that of the spread
-    SPREAD = auto()  # the logarithm of a standard deviation
-    VARIABILITY = auto()  # any other property of the anomalies
-    IMPOSSIBLE = auto()  # a share of values that cannot be. Sampling excuses none.
-
-
-class Score(NamedTuple):
-    meaning: str
-    family: Family
-    units: str = ""
-    # Fitting n years takes up some of their slow variability, which shifts a correct emulator's
-    # score by about allowance / n. Measured on annual AR(1) noise with a lag-1 of 0.5.
-    allowance: float = 0
-
-
-OWN = "the variable's own units"  # and the statistic is the logarithm of such a number
-CHANGE = "the units of a change in the variable"
-
-SCORES = {
-    "bias": Score("Emulated minus held-out mean", Family.MEAN, CHANGE),
-    "standardised bias": Score("The same, over each cell's standard deviation", Family.MEAN, "sd"),
-    "trend": Score("Slope of that bias, per sd of the global mean", Family.SLOPE, "sd", 5),
-    "20-year means": Score("Share outside the ensemble's 5 to 95% band", Family.RANKS),
-    "CRPS": Score("Continuous ranked probability score", Family.RANKS, "sd", 5),
-    "low tail": Score("Share of steps below the ensemble's 5% quantile", Family.RANKS, "", 1.5),
-    "median": Score("Share of steps below the ensemble's median", Family.RANKS),
-    "high tail": Score("Share of steps above the ensemble's 95% quantile", Family.RANKS, "", 1.5),
-    "rank histogram": Score("Distance of ranks from the middle; 0.5 if flat", Family.RANKS, "", 2),
-    "bounds": Score("Share of values beyond the physical bounds", Family.IMPOSSIBLE),
-    "spread": Score("Standard deviation of anomalies", Family.SPREAD, OWN, 2),
-    "change of spread": Score(
-        "Log of the spread in the warmest third of the years over that in the coolest",
-        Family.SPREAD,
-        "",
-        2,
-    ),
-    "record low": Score("Lowest anomaly of the run", Family.VARIABILITY, "sd", 4),
-    "record high": Score("Highest anomaly of the run", Family.VARIABILITY, "sd", 15),
-    "memory": Score("Correlation from one step to the next", Family.VARIABILITY, "", 6),
-    "December to January": Score(
-        "Correlation across the turn of the year", Family.VARIABILITY, "", 6
-    ),
-    "spectrum": Score(
-        "Share of annual variance at periods of 8 years or more", Family.VARIABILITY, "", 5
-    ),
-    "3-year spread": Score("Standard deviation of 3-year means", Family.SPREAD, OWN, 6),
-    "10-year spread": Score("Standard deviation of 10-year means", Family.SPREAD, OWN, 14),
-    "regional spread": Score("Standard deviation of regional means", Family.SPREAD, OWN, 2),
-    "spatial correlation": Score("Correlation between nearby cells", Family.VARIABILITY, "", 1),
-    "teleconnections": Score("Correlation between regional means", Family.VARIABILITY, "", 1.5),
-    "dry spells": Score(
-        "Mean length of spells in the ensemble's driest third", Family.RANKS, "steps", 20
-    ),
-    "12-month deficit": Score(
-        "Worst shortfall in 12 months, as a share of normal", Family.VARIABILITY, "", 1
-    ),
-    "36-month deficit": Score(
-        "Worst shortfall in 36 months, as a share of normal", Family.VARIABILITY, "", 2
-    ),
-    "correlation": Score(
-        "Correlation between the two variables in a cell", Family.VARIABILITY, "", 2
-    ),
-    "hot and dry": Score(
-        "Share of steps in both the hottest and the driest third", Family.RANKS, "", 1
-    ),
-    "order": Score("Share of steps in which the lower exceeds the higher", Family.IMPOSSIBLE),
-}
-
-
-class Key(NamedTuple):
-    """Names one line of a report."""
-
-    subject: str  # a variable, or a pair of them: "tas-pr"
-    score: str
-    run: str = ""  # empty where all held-out runs are pooled
-
-    def __str__(self) -> str:
-        pooled = f"{self.subject} {self.score}"
-        return f"{pooled} in {self.run}" if self.run else pooled
-
-
-def is_relative(variable: Variable) -> bool:
-    """Tell whether the variable's bias is given as a percentage of its mean."""
-    return variable.kind == RATIO
-
-
-def bounds_of(variable: Variable) -> tuple[float, float]:
-    """Return the variable's limits, rounded as its values are. They may be infinite.
-
-    Those that its name implies hold even if the emulator was trained without them.
-    """
-    limits: Kind = variable.kind
-    if not isinstance(limits, Bounded):
-        limits = physical_bounds(variable.name, variable.standard_name, variable.units) or limits
-    return float(np.float32(limits.lowest)), float(np.float32(limits.highest))
-
-
-def units_of(score: Score, variable: Variable) -> str:
-    if score.units == OWN:
-        return variable.units
-    if score.units != CHANGE:
-        return score.units
-    if is_relative(variable):
-        return "%"
-    return "K" if degrees_per_kelvin(variable.units) == 1 else variable.units
-
-
-# --- From a statistic of every run to a verdict: is the held-out run like one more member?
+from emulator.validation.scores import Family, Score
 
 # Verdicts rest on this many members however many are drawn, so that drawing more or fewer cannot
 # change one. With 40, each tenth of the ensemble and its 5% tails are whole numbers of ranks.
@@ -242,14 +122,14 @@ def judge(tally: Tally, score: Score, training: float, samples: int, lines: int)
     if score.family is Family.IMPOSSIBLE:
         return _judge_impossible(means[0], means[1:].mean())
     reach = -stdtrit(JURY - 1, FALSE_ALARMS / (3 * lines))  # the mean's two tails, and the pattern
-    shift = score.allowance / samples
+    emulated = means[1:].mean()
+    shift = score.allowance / samples + score.negligible * abs(emulated)
 
     scatter = means[1:].var(ddof=1)
     # A member's amplitude swings slowly in all cells at once, because it is mixed from few years.
     # The climate model's does not, so that part of the scatter is not learnt with an error.
     swings = squares[1:].mean() * AMPLITUDE_MEMORY / samples if score.family is Family.SPREAD else 0
     variance = max(scatter, (scatter - swings) * (1 + training)) + scatter / JURY
-    emulated = means[1:].mean()
     width = reach * np.sqrt(variance) + shift
 
     roots = np.cbrt(squares[1:] * (1 + training))  # the cube root of a mean square is nearly normal

@@ -1,0 +1,450 @@
+"""Compare generated days with a daily record.
+
+Members are made for the record's own years, calendar and cells, and are given its gaps, so each
+statistic means the same in both. A difference is then judged against the record's sampling error.
+That is found twice, and the larger counts: by drawing the record's years again at random, which
+misses any rare year that the record lacks, and from the members, which lean on one weather.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from emulator.adjust.adjusting import observed_period
+from emulator.api.emulator import Emulator
+from emulator.core.arrays import Array
+from emulator.core.geometry import same_cells
+from emulator.core.grid import Grid, unit_vectors
+from emulator.core.messages import (
+    EmulatorError,
+    counted,
+    holding_messages,
+    listing,
+    log,
+    option,
+    track,
+    warn,
+)
+from emulator.core.samples import Run, Variable
+from emulator.core.threads import Pool, serial_blas
+from emulator.core.variables import MEAN, RAIN
+from emulator.core.years import span_text
+from emulator.days import matching
+from emulator.days.weather import WeatherHeader, WeatherStore
+from emulator.generate.call import Call
+from emulator.generate.monthly import source_for
+from emulator.generate.request import Part
+from emulator.generate.selection import choose_region
+from emulator.io.runs.record import Record
+from emulator.model.header import Header
+from emulator.model.layout import tiles
+from emulator.validation import day_statistics
+from emulator.validation.day_statistics import EXTREMES, SEASONS, Sites, Summaries
+from emulator.validation.held_out import true_spans
+from emulator.validation.members import driven_by
+from emulator.validation.result import (
+    CURVES,
+    Map,
+    Measurements,
+    as_curves,
+    in_order,
+    label_lines,
+    label_maps,
+    with_facts,
+)
+from emulator.validation.scores import SCORES, Family, Key
+from emulator.validation.verdicts import JURY, Line, judge, sampling_range
+
+TILE_CELLS = 64
+GROUP_BYTES = 2**25  # of the members' days that one thread holds
+LONG_PERIODS = (50, 100, 200)  # years, which only all members together reach
+SAME_DAYS = 0.3  # two records whose changes from day to day correlate more have the same weather
+SAME_LUCK = 0.2  # see `_chance`: at most this is left where all was learnt from the record itself
+
+
+def compare_days(
+    emu: Emulator, weather: WeatherStore, record: Record, header: WeatherHeader, call: Call
+) -> xr.Dataset:
+    """Return the result of `validate` for a `record` that `header` describes.
+
+    call: holds the members, and any region and global mean that the user has given.
+    """
+    assert call.sampling is not None
+    model = emu._store.header
+    members = len(call.sampling.members)
+    variables = _shared_variables(model, weather.header, header, record.plan.described)
+    call = replace(
+        call,
+        years=header.years,
+        calendar=header.calendar,
+        sampling=replace(call.sampling, members=range(max(members, JURY))),
+        variables=[variable.name for variable in variables.values()],
+        units={variable.name: variable.units for variable in variables.values()},
+        region=_shared_cells(model.grid, weather.header.grid, record, call.region),
+    )
+    part = _plan(emu, record, call)
+    for note in record.reader.reading.notes():
+        log.warning("%s", note)
+
+    observed = Observed(record, header, variables, part.request.grid)
+    findings = DaySurvey(observed, part, members).run()
+    is_learnt = observed.is_in(weather)
+    chance = _chance(header.years, weather.header.years, is_learnt)
+    for adjustment in model.adjustments[-1:]:
+        chance = max(chance, _chance(header.years, adjustment.years, is_same_record=True))
+
+    result = xr.merge(
+        [
+            label_lines(_lines(findings, chance, len(header.years)), list(variables.values())),
+            label_maps(_maps(findings, chance), observed.grid),
+            _curves(findings, observed),
+        ]
+    )
+    warnings = _cautions(model, result)
+    for message in warnings:
+        warn(message)
+    return with_facts(result, model, warnings).assign_attrs(
+        independent=int(not is_learnt),
+        held_out_years=len(header.years),
+        held_out=span_text(header.years),
+        held_out_files=listing(record.plan.files),
+        weather_years=span_text(weather.header.years),
+        weather_hash=weather.hash,
+        frequency="daily",
+        cells=observed.grid.size,
+    )
+
+
+# What the emulator, the weather and the record have in common.
+
+
+def _shared_variables(
+    model: Header, weather: WeatherHeader, record: WeatherHeader, files: str
+) -> dict[str, Variable]:
+    """Return the variables to score by role, named as in the output, in the record's units."""
+    own = {variable.name: variable for variable in model.variables}
+    roles = matching.match_roles(weather, model.variables)
+    given = {role: own[name] for role, name in roles.items()}
+    made = matching.with_companions(weather, given)
+    shared = {
+        role: replace(made[role], units="mm day-1" if role == RAIN else variable.units)
+        for role, variable in record.offered.items()
+        if role in made
+    }
+    others = listing(one.name for role, one in record.offered.items() if role not in made)
+    if not shared:
+        raise EmulatorError(
+            f"The record ({files}) holds {others}, and the weather has days of "
+            f"{listing(variable.name for variable in made.values())}. Say which is which with "
+            f"{option('columns', 'OLD=NEW')}."
+        )
+    if others:
+        log.warning("%s", f"{others}: not scored, as the weather has no such days.")
+    return shared
+
+
+def _shared_cells(model: Grid, weather: Grid, record: Record, region: object) -> Array | None:
+    """Return a mask of the model's cells in the region that both others have, or None for all."""
+    inside, _ = choose_region(model, region)
+    wanted = np.arange(model.size) if inside is None else inside
+    lat, lon = model.lat[wanted], model.lon[wanted]
+    shared = wanted[(same_cells(record.grid, lat, lon) >= 0) & (same_cells(weather, lat, lon) >= 0)]
+    if not len(shared):
+        raise EmulatorError(
+            f"The record ({record.plan.described}) lies at {record.grid.extent()}, the weather at "
+            f"{weather.extent()}, and the emulator at {model.only(wanted).extent()}. They share no "
+            "cell. Put the emulator on the record's cells with `adjust`, and learn the weather "
+            "there."
+        )
+    if region is None and len(shared) < record.grid.size:
+        log.warning(
+            "%s",
+            f"{record.plan.described}: {len(shared):,} of its {counted(record.grid.size, 'cell')} "
+            "are scored. The emulator or the weather lacks the others.",
+        )
+    if len(shared) == model.size:
+        return None
+    return np.isin(model.cell_at(), shared).reshape(model.shape)
+
+
+def _plan(emu: Emulator, record: Record, call: Call) -> Part:
+    """Plan the members in a world as warm as the record's, which is found as `adjust` finds it."""
+    if call.has_driver:
+        (part,) = emu._parts(call)
+        return part
+    model = emu._store.header
+    observed_period(model, record.plan, call, record.reader.reading)  # the runs must cover it
+    with holding_messages():
+        (part,) = emu._parts(driven_by(_mean_run(model, record.plan.years), call))
+    return part
+
+
+def _mean_run(model: Header, years: range) -> Run:
+    """Average the training runs by calendar year, as far as they reach around `years`."""
+    _, distinct = np.unique(np.concatenate([run.samples for run in model.runs]), return_index=True)
+    year_of = np.concatenate([run.years for run in model.runs])[distinct]
+    first = year_of.min()
+    counts = np.bincount(year_of - first)
+    span = next(span for span in true_spans(counts > 0) if first + span.stop > years.start)
+    covered = first + np.arange(span.start, span.stop)
+
+    def by_year(of_runs: list[Array]) -> Array:
+        return np.bincount(year_of - first, np.concatenate(of_runs)[distinct])[span] / counts[span]
+
+    global_mean = by_year([run.global_mean for run in model.runs])
+    for adjustment in model.adjustments[-1:]:  # which may have been told how warm its years were
+        if np.isin(adjustment.years, covered).all():
+            then = global_mean[np.isin(covered, adjustment.years)].mean()
+            global_mean += adjustment.global_mean - then
+    predictors = {
+        name: by_year([run.predictors[name] for run in model.runs])
+        for name in model.predictors.given
+    }
+    return Run("the training runs", covered, np.arange(len(covered)), global_mean, predictors)
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """The record's days, on the cells and in the units that are scored."""
+
+    record: Record
+    header: WeatherHeader
+    variables: dict[str, Variable]  # by role
+    grid: Grid
+
+    def days(self, role: str, cells: Array) -> Array:
+        """Return float32 (days, cells) at some of the record's own cells, with NaN in the gaps."""
+        own = self.header.variable(role)
+        ascending, order = np.unique(cells, return_inverse=True)
+        days = self.record.take(own.name, ascending)[:, order]
+        scale, offset = matching.daily_change(own, self.variables[role].units)
+        return np.asarray(days.clip(own.kind.lowest, own.kind.highest) * scale + offset, "f4")
+
+    def cells_in(self, other: Grid) -> Array:
+        return same_cells(other, self.grid.lat, self.grid.lon)
+
+    def is_in(self, weather: WeatherStore) -> bool:
+        """Tell whether the weather was learnt from some of these very days."""
+        ours, theirs = self.header, weather.header
+        both = sorted(set(ours.years) & set(theirs.years))
+        if not both:
+            return False
+
+        def changes(header: WeatherHeader, days: Array) -> Array:
+            first, last = 12 * (np.array([both[0], both[-1] + 1]) - header.years.start)
+            return np.nan_to_num(
+                np.diff(days[header.month_edges[first] : header.month_edges[last]])
+            )
+
+        role = next(iter(self.variables))
+        tile, row = divmod(int(self.cells_in(theirs.grid)[0]), theirs.tile_width)
+        stored = theirs.roles.index(MEAN if theirs.is_distance(role) else role)
+        learnt = changes(theirs, weather.block(stored, tile).scores[:, row].ravel().astype("f8"))
+        own = changes(ours, self.days(role, self.cells_in(ours.grid)[:1])[:, 0].astype("f8"))
+        if len(own) != len(learnt):  # their calendars differ
+            return False
+        return bool(own @ learnt > SAME_DAYS * np.linalg.norm(own) * np.linalg.norm(learnt))
+
+
+# Measure the record and all members, one tile of cells at a time.
+
+
+class DayFindings(NamedTuple):
+    members: Measurements  # of the record and the members
+    resampled: Measurements  # the same, with members that scatter as the record's resamples do
+    curves: dict[Key, Array]  # area means (runs, points), by season or by return period
+    pooled: dict[Key, Array]  # area means (periods,) of all members' years together
+
+
+class DaySurvey:
+    def __init__(self, observed: Observed, part: Part, members: int) -> None:
+        request = part.request
+        self.observed = observed
+        self.members = members
+        self.source = source_for(part.store, request)
+        self.draws = self.source.draws(request.members)
+        self.fields = {field.variable.name: place for place, field in enumerate(request.fields)}
+        self.record_cells = observed.cells_in(observed.header.grid)
+        years = len(observed.header.years)
+        self.periods = return_periods(years)
+        # All cells and variables draw the same years, so what they share is sampled as one.
+        self.resamples = np.random.default_rng(0).integers(years, size=(len(self.draws), years))
+
+    def run(self) -> DayFindings:
+        cells = self.observed.grid.size
+        spans = np.array_split(np.arange(cells), ceil(cells / TILE_CELLS))  # none has a lone cell
+        with Pool() as pool, serial_blas():
+            parts = iter(track(pool.map(self._measure, spans), "Validating", len(spans)))
+            whole = next(parts)
+            for part in parts:
+                whole.members.extend(part.members)
+                whole.resampled.extend(part.resampled)
+                for sums, more in ((whole.curves, part.curves), (whole.pooled, part.pooled)):
+                    for key in sums:
+                        sums[key] += more[key]
+        return whole
+
+    def _measure(self, cells: Array) -> DayFindings:
+        sites = self._sites(cells)
+        real = {
+            variable.name: self.observed.days(role, self.record_cells[cells])[None]
+            for role, variable in self.observed.variables.items()
+        }
+        size = max(1, GROUP_BYTES // sum(days.nbytes for days in real.values()))
+        groups = tiles(len(self.draws), size)
+        own = day_statistics.summarise(real, sites)
+        measured = [_statistics_and_maxima(own, sites)]
+        for days in self._generated(cells, groups, real):
+            measured.append(_statistics_and_maxima(day_statistics.summarise(days, sites), sites))
+        resampled = [
+            day_statistics.statistics(
+                {key: own[key][0, self.resamples[group]] for key in own}, sites
+            )
+            for group in groups
+        ]
+        return self._findings(cells, _joined(measured), _joined(resampled))
+
+    def _sites(self, cells: Array) -> Sites:
+        grid = self.observed.grid
+        points = unit_vectors(grid.lat[cells], grid.lon[cells])
+        nearest = (points @ points.T - 3 * np.eye(len(cells))).argmax(1)
+        return Sites(
+            names={role: variable.name for role, variable in self.observed.variables.items()},
+            month_edges=self.observed.header.month_edges,
+            is_northern=grid.lat[cells] >= 0,
+            neighbour=nearest if len(cells) > 1 else None,
+        )
+
+    def _generated(
+        self, cells: Array, groups: list[slice], real: Mapping[str, Array]
+    ) -> Iterator[dict[str, Array]]:
+        """Yield each group's days (members, days, cells), with the gaps of the `real` ones."""
+        gaps = {name: np.flatnonzero(np.isnan(days)) for name, days in real.items()}
+        with Pool(1) as alone:  # The threads are spread over the tiles already.
+            for group in groups:
+                draws = self.draws[group]
+                made = {name: np.empty((len(draws), *real[name].shape[1:]), "f4") for name in real}
+                outs = {self.fields[name]: days for name, days in made.items()}
+                self.source.fill(
+                    alone, draws, outs, np.arange(len(cells)), first_cell=int(cells[0])
+                )
+                for name, days in made.items():
+                    days.reshape(len(days), -1)[:, gaps[name]] = np.nan
+                yield made
+
+    def _findings(self, cells: Array, measured: Summaries, resampled: Summaries) -> DayFindings:
+        area = self.observed.grid.area[cells] / self.observed.grid.area.sum()
+        found = DayFindings(Measurements(self.members), Measurements(self.members), {}, {})
+        for key, values in measured.items():
+            if key.score in EXTREMES:
+                sign = EXTREMES[key.score]
+                together = values[1 : self.members + 1].reshape(1, -1, len(cells))
+                found.curves[key] = sign * day_statistics.ranked_levels(values, self.periods) @ area
+                found.pooled[key] = (
+                    sign * day_statistics.ranked_levels(together, self.periods)[0] @ area
+                )
+                continue
+            found.members.add(key, values, area)
+            errors = resampled[key] - resampled[key][:JURY].mean(0)
+            like_members = values[1 : JURY + 1].mean(0) + errors
+            found.resampled.add(key, np.concatenate([values[:1], like_members]), area)
+            if values.ndim == 3:
+                found.curves[key] = values @ area
+        return found
+
+
+def return_periods(years: int) -> Array:
+    """Return the periods of a record's ranked years, and then longer ones."""
+    of_ranks = (years + 1) / np.arange(years, 0, -1)
+    return np.append(of_ranks, [period for period in LONG_PERIODS if period > years + 1])
+
+
+def _statistics_and_maxima(found: Summaries, sites: Sites) -> Summaries:
+    maxima = {key: values for key, values in found.items() if key.score in EXTREMES}
+    return day_statistics.statistics(found, sites) | maxima
+
+
+def _joined(groups: Sequence[Summaries]) -> Summaries:
+    return {key: np.concatenate([group[key] for group in groups]) for key in groups[0]}
+
+
+# Judge what was found, and label it.
+
+
+def _chance(scored: range, learnt: range, is_same_record: bool) -> float:
+    """Return the variance between the statistics of two spans of years, over that of the first.
+
+    It is 2 for two halves of a record, and 0 for the same years of the same record.
+    """
+    shared = len(set(scored) & set(learnt)) if is_same_record else 0
+    return 1 + (len(scored) - 2 * shared) / len(learnt)
+
+
+def _lines(findings: DayFindings, chance: float, years: int) -> dict[Key, Line]:
+    """Never allow less than the record's own error, but more where other years were learnt."""
+    keys = in_order(findings.members.tallies)
+    lines = {}
+    for key in keys:
+        score = SCORES[key.score]
+        # Extremes that come from the record share its luck, so more lines bring no false alarms.
+        tries = 1 if chance <= SAME_LUCK and score.family is Family.EXTREME else len(keys)
+        both = [
+            judge(measured.tallies[key], score, max(chance - 1, 0), years, tries)
+            for measured in (findings.members, findings.resampled)
+        ]
+        lines[key] = min(both, key=lambda line: line.excess)
+    return lines
+
+
+def _maps(findings: DayFindings, chance: float) -> dict[Key, Map]:
+    maps = {}
+    for key in in_order(findings.members.maps):
+        difference, scatter = findings.members.map(key)
+        scatter = np.maximum(scatter, findings.resampled.map(key).scatter)
+        allowed = sampling_range(scatter, findings.members.members, max(chance - 1, 0))
+        maps[key] = Map(difference, allowed)
+    return maps
+
+
+def _curves(findings: DayFindings, observed: Observed) -> xr.Dataset:
+    """Give the seasons of the scores that have them, and each extreme's return levels."""
+    members = findings.members.members
+    seasonal = [key for key in findings.curves if key not in findings.pooled]
+    by_season = as_curves([findings.curves[key] for key in seasonal], members)
+    curves = xr.Dataset(
+        {"by_season": (("curve", "seasonal", "season"), by_season)},
+        {"curve": list(CURVES), "seasonal": list(map(str, seasonal)), "season": list(SEASONS)},
+    )
+    if not (extremes := list(findings.pooled)):
+        return curves
+    years = len(observed.header.years)
+    levels = as_curves([findings.curves[key] for key in extremes], members)
+    levels[..., years:] = np.nan  # one run does not reach these periods
+    units = {
+        one.name: "mm" if role == RAIN else one.units for role, one in observed.variables.items()
+    }
+    dims = ("extreme", "return_period")
+    return curves.assign(
+        return_level=(("curve", *dims), levels),
+        pooled_return_level=(dims, np.stack(list(findings.pooled.values()))),
+    ).assign_coords(
+        extreme=list(map(str, extremes)),
+        extreme_subject=("extreme", [key.subject for key in extremes]),
+        extreme_units=("extreme", [units[key.subject] for key in extremes]),
+        return_period=("return_period", return_periods(years), {"units": "year"}),
+    )
+
+
+def _cautions(model: Header, result: xr.Dataset) -> list[str]:
+    is_off = (result["score"] == "mean") & (result["verdict"] != "pass")
+    if model.adjustments or not is_off.any():
+        return []
+    return [
+        f"The means of {listing(result['subject'].values[is_off.values])} are not the record's, "
+        "which moves the other scores too. The emulator has the ESM's climate: give it the "
+        "record's with `adjust`, and validate that."
+    ]
