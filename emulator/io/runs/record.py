@@ -18,11 +18,11 @@ from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, listing, option, track
 from emulator.core.scratch import ScratchArray, scratch_space
 from emulator.io.runs.cells import common_points, grid_of_cells
-from emulator.io.runs.fields import Box
+from emulator.io.runs.fields import BLOCK_VALUES, Box
 from emulator.io.runs.plan import MOST_MISSING, Plan
-from emulator.io.runs.reader import Block, Reader, split_steps, years_at_a_time
+from emulator.io.runs.reader import Block, Reader, split_steps
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.timeline import MONTHLY, Timeline
+from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline
 from emulator.io.runs.variables import Extent
 
 HALF = 0.5  # of a month's days give it a mean
@@ -158,10 +158,12 @@ class Record:
 
         boxes = self.reader.boxes(line)
         field = line.field_at(0)
-        years, span = self.plan.years, years_at_a_time([line])
+        years = self.plan.years
+        span = int(field.steps_at_a_time(boxes[0]) * line.step / ANNUAL)
         if len(boxes) > 1 or field.time_chunk > 1:
-            # As many means as a block has steps, so that few chunks straddle two spans.
-            span = max(1, field.steps_at_a_time(boxes[0]) // line.months)
+            # As many means as a block has values, so that few chunks straddle two spans.
+            span = max(span, BLOCK_VALUES // (line.months * len(field.points_in(boxes[0]))))
+        span = max(span, 1)
         spans = [years[first : first + span] for first in range(0, len(years), span)]
         spans = [some for some in spans if len(line.during(some).month)]
         return [partial(read, some, box) for box in boxes for some in spans]
