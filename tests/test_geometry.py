@@ -218,6 +218,14 @@ def test_regions_that_can_be_read_two_ways_are_refused(source, message):
         read_regions(GLOBE, source)
 
 
+def test_points_in_no_order_are_refused_but_a_few_crossings_are_mended():
+    scattered = shapely.Polygon(np.random.default_rng(0).uniform(0, 50, (3000, 2)))
+    with pytest.raises(EmulatorError, match="crosses itself more than 1,000 times"):
+        read_regions(GLOBE, {"a": scattered})
+    bow_tie = shapely.Polygon([(0, 0), (40, 40), (40, 0), (0, 40)])
+    assert not read_regions(GLOBE, {"a": bow_tie}).without_data().any()
+
+
 def test_the_remedies_for_those_work():
     assert read_regions(GLOBE, WASHINGTONS, "name").names == ("Washington",)
     assert read_regions(GLOBE, TWO_SHAPES + 1).names == ("1", "2")

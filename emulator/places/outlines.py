@@ -16,6 +16,7 @@ AT_POLE = 89.9  # degrees of latitude, beyond which an edge may run any way roun
 FULL_WIDTH = 359.5  # degrees of longitude
 WIDEST_BAND = 270  # degrees: a longer edge is likelier a short one across the date line
 LONGEST_STEP = 45  # degrees, between the points of a detailed outline
+MOST_CROSSINGS = 1000  # of a ring with itself. A border has a few, and mending many takes minutes.
 
 
 def jumps(lon: Array, lat: Array, *, clockwise: bool, may_jump: bool) -> Array | None:
@@ -61,6 +62,21 @@ def enclosed(lon: Array, lat: Array, jumping: Array) -> Outline:
         lat = np.r_[lat[start:-1], lat[: start + 1], pole, pole]
         lon = np.r_[lon, lon[-1], lon[0]]
     return _folded(mended(shapely.polygons(np.stack([lon, lat], -1))))
+
+
+def is_tangled(lon: Array, lat: Array) -> bool:
+    """Tell quickly whether a ring crosses itself too often to be a border."""
+    points = np.stack([lon, lat], -1)
+    if shapely.is_simple(shapely.linestrings(points)):
+        return False
+    edges = shapely.linestrings(np.stack([points[:-1], points[1:]], 1))
+    tree = shapely.STRtree(edges)
+    found = 0
+    for first in range(0, len(edges), 16):
+        found += tree.query(edges[first : first + 16], "crosses").shape[1]
+        if found > 2 * MOST_CROSSINGS:  # each is found from both of its edges
+            return True
+    return False
 
 
 def mended(outline: Outline) -> Outline:

@@ -23,7 +23,16 @@ from emulator.core.arrays import Array
 from emulator.core.grid import SAME_PLACE
 from emulator.core.messages import EmulatorError, listing, log, option, require
 from emulator.io.tables import local_file, read_text
-from emulator.places.outlines import FULL_WIDTH, Outline, areas, enclosed, jumps, polygons_in
+from emulator.places.outlines import (
+    FULL_WIDTH,
+    MOST_CROSSINGS,
+    Outline,
+    areas,
+    enclosed,
+    is_tangled,
+    jumps,
+    polygons_in,
+)
 
 TEXT_SUFFIXES = (".geojson", ".json")
 SUFFIXES = (*TEXT_SUFFIXES, ".shp", ".gpkg")
@@ -119,6 +128,11 @@ class _Unprojection:
             raise EmulatorError(
                 f"{self.source}: {label} does not lie on the globe. Give longitude before "
                 "latitude, in degrees, or state the projection (a shapefile's is its .prj file)."
+            )
+        if is_tangled(np.unwrap(lon, period=360), lat):
+            raise EmulatorError(
+                f"{self.source}: {label} crosses itself more than {MOST_CROSSINGS:,} times. Give "
+                "its points in their order along the border."
             )
         return lon, np.clip(lat, -90, 90)
 
