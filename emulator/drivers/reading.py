@@ -26,12 +26,12 @@ from emulator.drivers.choice import (
     label_key,
     names_temperature,
 )
-from emulator.drivers.dates import TIME_NAME, fractional_years, read_times
 from emulator.drivers.series import MONTH_DAYS, Series, Steps, predictor_series, temperature_series
 from emulator.drivers.tables import IsMeant, in_table
 from emulator.io.cf.dates import YEAR_NUMBERS, holds_cftime
 from emulator.io.cf.time import TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import CFView
+from emulator.io.dates import TIME_NAME, fractional_years, read_times
 from emulator.io.tables import frame_table, is_netcdf, local_file, open_netcdf, read_table
 
 

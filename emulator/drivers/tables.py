@@ -14,7 +14,9 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError
 from emulator.drivers.choice import Candidate, fold, label_key
-from emulator.drivers.dates import (
+from emulator.drivers.series import Steps, stamped_at_end
+from emulator.io.cf.dates import MONTH_NAMES
+from emulator.io.dates import (
     TIME_NAME,
     YEAR_NAME,
     are_dates,
@@ -23,8 +25,6 @@ from emulator.drivers.dates import (
     read_times,
     without_thousands_marks,
 )
-from emulator.drivers.series import Steps, stamped_at_end
-from emulator.io.cf.dates import MONTH_NAMES
 from emulator.io.tables import MISSING, NUMBER, Table, is_datum, number
 
 IsMeant = Callable[[str], bool]  # whether a heading plainly names the series that is sought

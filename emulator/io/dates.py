@@ -1,4 +1,4 @@
-"""Years and dates as people and spreadsheets type them, read as years with their fraction."""
+"""Years and dates as people and spreadsheets type them."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _MONTH_IN_WORDS = re.compile(  # 1 July 2050, July 1, 2050
 )
 
 
-class _Date(NamedTuple):
+class Date(NamedTuple):
     year: int
     month: int  # from 1
     day: int  # from 1
@@ -96,7 +96,7 @@ def _is_day_first(stamps: list[str]) -> bool:
 
 
 def _date_as_year(stamp: str, day_first: bool) -> float:
-    date = _date(stamp, day_first)
+    date = read_date(stamp, day_first)
     if date is None or not (1 <= date.month <= 12 and 1 <= date.day <= 31):
         return np.nan
     return float(
@@ -104,16 +104,17 @@ def _date_as_year(stamp: str, day_first: bool) -> float:
     )
 
 
-def _date(stamp: str, day_first: bool) -> _Date | None:
+def read_date(stamp: str, day_first: bool) -> Date | None:
+    """Split a date in lower case into its numbers, which may yet be no day of any calendar."""
     if len(stamp) <= 5:  # five digits are a spreadsheet's count of days
         return None
     if match := _YEAR_FIRST.fullmatch(stamp):
-        return _Date(int(match["year"]), int(match["month"]), int(match["day"] or 1))
+        return Date(int(match["year"]), int(match["month"]), int(match["day"] or 1))
     if match := _YEAR_LAST.fullmatch(stamp):
         if day_first or not match["first"]:
-            return _Date(int(match["year"]), int(match["second"]), int(match["first"] or 1))
-        return _Date(int(match["year"]), int(match["first"]), int(match["second"]))
+            return Date(int(match["year"]), int(match["second"]), int(match["first"] or 1))
+        return Date(int(match["year"]), int(match["first"]), int(match["second"]))
     if match := _MONTH_IN_WORDS.fullmatch(stamp):
         day = match["day_before"] or match["day_after"] or 1
-        return _Date(int(match["year"]), MONTH_NAMES.index(match["month"]) + 1, int(day))
+        return Date(int(match["year"]), MONTH_NAMES.index(match["month"]) + 1, int(day))
     return None
