@@ -8,6 +8,7 @@ import json
 import sys
 from pathlib import Path
 
+import adjusting
 import measure
 from measure import GB, RUN, Bench, report, report_ratio
 
@@ -22,6 +23,15 @@ member = lambda: emu.generate(driver, seed=1, layout="cells")
 digest = hashlib.sha256(member().to_dataarray().values.tobytes()).hexdigest()
 seconds = min(timeit.repeat(member, number=1, repeat=int(repeats)))
 pathlib.Path(result).write_text(json.dumps({"digest": digest, "seconds": seconds}))
+"""
+ADJUSTING = """
+import pathlib, sys, time, timeit, xarray, emulator
+model, observed, repeats, result = sys.argv[1:]
+assert pathlib.Path.cwd() in pathlib.Path(emulator.__file__).resolve().parents
+emu, observed = emulator.load(model), xarray.load_dataset(observed)
+adjust = lambda: emu.adjust(observed, threads=1)
+seconds = min(timeit.repeat(adjust, timer=time.process_time, number=1, repeat=int(repeats)))
+pathlib.Path(result).write_text(str(seconds))
 """
 
 
@@ -68,7 +78,26 @@ def monthly_training(bench, earlier):
     compare_training("Monthly training", workload, earlier, most=1.3, most_memory=1.5)
 
 
-PARTS = {"member": one_member, "train": annual_training, "months": monthly_training}
+def fine_adjustment(bench, earlier):
+    arguments = adjusting.training_arguments(bench, adjusting.FINE)
+    measure.process(sys.executable, "-m", "emulator", *arguments, "--overwrite", folder=earlier)
+    inputs = [arguments[-1], adjusting.observations(bench, adjusting.FINE), min(bench.repeats, 3)]
+
+    def adjust_with(checkout):
+        result = bench.folder / "seconds.txt"
+        measure.process(sys.executable, "-c", ADJUSTING, *inputs, result, folder=checkout)
+        return float(result.read_text())
+
+    what = "Adjusting to fine cells, against the earlier time"
+    report_ratio(what, adjust_with(THIS_CHECKOUT), adjust_with(earlier), most=0.333)
+
+
+PARTS = {
+    "adjust": fine_adjustment,
+    "member": one_member,
+    "train": annual_training,
+    "months": monthly_training,
+}
 
 if __name__ == "__main__":
     parser = measure.argument_parser(__doc__, PARTS)

@@ -267,6 +267,12 @@ class _Climate:
         """Return the present response (years, columns) of a variable's own columns."""
         return self._methods[index].forced(self.columns[index], self._adjuster.terms)
 
+    def _mean(self, index: int) -> Array:
+        """Return the mean (columns,) of that over all the observed years."""
+        terms = self._adjuster.terms
+        weights = np.full((len(terms.values), 1), 1 / len(terms.values))
+        return self._methods[index].mean(self.columns[index], terms, weights)
+
     def _infer(self, anchor: str) -> Array:
         """Put an unobserved mean where the ESM has it: by one extreme, or between the two."""
         estimates = []
@@ -283,25 +289,24 @@ class _Climate:
         """Adjust a variable, and then the gaps of those that are made from it."""
         header = self._header
         values = self._values[index]
-        before = self._forced(index)
+        before = self._mean(index)
         widening = self._adjust(index, values, np.nanmean(values, 0))
-        after = self._forced(index)
-        self.changes[index] = _Change(before.mean(0), after.mean(0), widening)
+        after = self._mean(index)
+        self.changes[index] = _Change(before, after, widening)
 
         for ordering in header.orderings:
             if header.index_of(ordering.anchor) != index:
                 continue
             extreme = header.index_of(ordering.variable)
-            extreme_before = ordering.join(before, self._forced(extreme))
+            extreme_before = ordering.join(before, self._mean(extreme))
             gap_widening = np.ones_like(widening)
             if extreme in self._values:
                 own = self._values[extreme]
                 # The two may lack different years, so the mean gap is taken from the response.
-                climate = np.nanmean(ordering.gap(own, after), 0).clip(0)
+                climate = np.nanmean(ordering.gap(own, self._forced(index)), 0).clip(0)
                 gap_widening = self._adjust(extreme, ordering.gap(own, values).clip(0), climate)
-            extreme_after = ordering.join(after, self._forced(extreme))
-            change = _Change(extreme_before.mean(0), extreme_after.mean(0), gap_widening)
-            self.changes[extreme] = change
+            extreme_after = ordering.join(after, self._mean(extreme))
+            self.changes[extreme] = _Change(extreme_before, extreme_after, gap_widening)
 
     def _adjust(self, index: int, values: Array, climate: Array) -> Array:
         """Replace a variable's columns, and return the factor on their spread."""

@@ -64,13 +64,14 @@ class Observed:
     is_gap: bool = False  # they are the gaps of an ordered temperature, whose change is in K
 
     @cached_property
-    def _weights(self) -> Array:
+    def weights(self) -> Array:
+        """(years, columns): each year's share of its column's mean."""
         present = ~np.isnan(self.values)
         return divide(present, present.sum(0))
 
     def mean_of(self, series: Array) -> Array:
         """Average a series (years, columns) over the years in which each column was observed."""
-        return _dot(series, self._weights)
+        return _dot(series, self.weights)
 
     def spread_factor(self, slope: Array) -> Array:
         """Return how much wider the residuals are in these years than at the training mean."""
@@ -109,6 +110,10 @@ class Method(ABC):
     def forced(self, columns: Columns, terms: Terms) -> Array:
         """Return the mean of all members (years, columns)."""
         return self.marginal.forced(columns, self.knot_scores, terms)
+
+    def mean(self, columns: Columns, terms: Terms, weights: Array) -> Array:
+        """Return the mean (columns,) over the years, by weights (years, columns or 1)."""
+        return np.asarray((self.forced(columns, terms) * weights).sum(0))
 
     @abstractmethod
     def _blended_response(self) -> Response: ...
@@ -256,6 +261,19 @@ class QuantileMapping(Method):
         slopes = blend.weighted(size > 0).mean(divide(columns.response.slopes, size))
         return Response(columns.response.mean[blend.nearest], slopes * size[blend.nearest])
 
+    def mean(self, columns: Columns, terms: Terms, weights: Array) -> Array:
+        """Two scores with the same mean, variance and skew stand for those of all the years."""
+        change = columns.response.change(terms.values)
+        middle = (change * weights).sum(0)
+        change -= middle
+        squares = change * change * weights
+        variance = squares.sum(0)
+        lean = divide(_dot(squares, change), 2 * variance)
+        reach = np.sqrt(variance + lean**2)
+        centres = columns.response.mean + middle + lean + np.stack([-reach, reach])
+        low, high = self.marginal.mean_around(centres, columns, self.knot_scores)
+        return np.asarray((low + high) / 2 - (high - low) / 2 * divide(lean, reach))
+
     def adjust(self, observed: Observed) -> Adjusted:
         columns = self.before
         marginal = self.marginal
@@ -269,8 +287,8 @@ class QuantileMapping(Method):
             return Columns(response.rounded(), spread, packed)
 
         def excess(shift: Array) -> Array:
-            forced = self.forced(shifted(shift), observed.terms)
-            return np.asarray(observed.mean_of(forced) - observed.climate)
+            mean = self.mean(shifted(shift), observed.terms, observed.weights)
+            return np.asarray(mean - observed.climate)
 
         return Adjusted(shifted(nudge(excess, len(x))), new.widening)
 
@@ -438,8 +456,7 @@ class Mapped(NamedTuple):
 def mapped(
     columns: Columns, knot_scores: Array, observed: Observed, lowest: float, highest: float
 ) -> Mapped:
-    knot_scores = knot_scores.astype("f8")
-    old_knots = columns.tables.knots(cubed=False).astype("f8")
+    old_knots = columns.tables.knots(cubed=False)
     response = columns.response
 
     def simulated_at(scores: Array) -> Array:
@@ -449,7 +466,8 @@ def mapped(
     centres = response.mean + response.change(observed.terms.values)
     middle = observed.mean_of(centres)
     width = np.sqrt(size**2 + observed.mean_of((centres - middle) ** 2))
-    ranks = ndtri(tables.plotting_positions(len(centres)))
+    middle, width = middle.astype("f4"), width.astype("f4")  # the tables' own precision
+    ranks = ndtri(tables.plotting_positions(len(centres))).astype("f4")
     simulated = simulated_at(middle + ranks[:, None] * width)
     seen = _quantiles(observed.values)
 
@@ -467,7 +485,7 @@ def mapped(
 
     stretch = (knot_scores[-1] - knot_scores[0]) / (last - first)
     return Mapped(
-        knots=np.maximum.accumulate(knots.T, axis=1).clip(lowest, highest),
+        knots=np.maximum.accumulate(knots).clip(lowest, highest).T.copy(),
         response=Response(
             (response.mean - (first + last) / 2) * stretch, response.slopes * stretch
         ),
@@ -478,12 +496,14 @@ def mapped(
 
 def _quantiles(values: Array) -> Array:
     """Sort values (years, columns). A column with gaps is spread out over as many places."""
-    ordered = np.sort(values, 0)
-    count = np.count_nonzero(~np.isnan(values), 0)
+    ordered = np.sort(values.astype("f4"), 0)
+    gappy = np.flatnonzero(np.isnan(ordered[-1]))
+    count = np.count_nonzero(~np.isnan(ordered[:, gappy]), 0)
     place = (tables.plotting_positions(len(values))[:, None] * count - 0.5).clip(0, count - 1)
-    below = np.take_along_axis(ordered, np.floor(place).astype(int), 0)
-    above = np.take_along_axis(ordered, np.ceil(place).astype(int), 0)
-    return np.asarray(below + (above - below) * (place % 1), "f8")
+    below = ordered[np.floor(place).astype(int), gappy]
+    above = ordered[np.ceil(place).astype(int), gappy]
+    ordered[:, gappy] = below + (above - below) * (place % 1)
+    return ordered
 
 
 def _tail(simulated: Array, straight_on: Array, simulated_room: Array, seen_room: Array) -> Array:

@@ -196,6 +196,10 @@ class BoundedValues(Marginal):
 
     def forced(self, columns: Columns, knot_scores: Array, terms: Terms) -> Array:
         centre = columns.response.mean + columns.response.change(terms.values)
+        return self.mean_around(centre, columns, knot_scores)
+
+    def mean_around(self, centre: Array, columns: Columns, knot_scores: Array) -> Array:
+        """Return the mean value where the response is `centre`. Both are (years, columns)."""
         x = columns.tables.knots(cubed=False).astype("f8")
         weights = np.exp(-0.5 * QUADRATURE**2)
         mean = np.zeros(centre.shape)
