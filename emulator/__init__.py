@@ -12,6 +12,8 @@ from emulator.core.version import __version__ as __version__
 _HOMES = {
     "Emulator": "emulator.api.emulator",
     "Weather": "emulator.api.weather",
+    "cmip6": "emulator.io.catalogue",
+    "cmip6_models": "emulator.io.catalogue",
     "combine": "emulator.api.combined",
     "cross_validate": "emulator.validation",
     "load": "emulator.api.emulator",
@@ -37,6 +39,8 @@ if TYPE_CHECKING:  # The same names, for editors and type checkers, which cannot
     from emulator.api.weather import Weather as Weather
     from emulator.api.weather import load_weather as load_weather
     from emulator.api.weather import train_weather as train_weather
+    from emulator.io.catalogue import cmip6 as cmip6
+    from emulator.io.catalogue import cmip6_models as cmip6_models
     from emulator.validation import cross_validate as cross_validate
     from emulator.validation import validate as validate
 else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from shutil import copytree
 
 import pytest
+from archives import Archive
 from commands import run
 
 import emulator
@@ -46,10 +47,15 @@ def run_shell(block):
 
 @pytest.mark.filterwarnings("ignore::emulator.EmulatorWarning")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, model, tmp_path, monkeypatch):
+def test_examples_run(page, model, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     copytree(ROOT / "data_sample", "data_sample")
     code = "".join(block for _, block in examples(page))
+    if "cmip6" in code:
+        archive = Archive(server.folder, server.url)
+        archive.add_runs()
+        archive.add_runs(["historical", "ssp585"], "r2i1p1f1")
+        monkeypatch.setenv("EMULATOR_CMIP6_CATALOGUE", archive.catalogue)
     if not re.search(r"""(-o |save\(")model\.h5""", code):
         model.save("model.h5")
     names = {}

@@ -178,7 +178,6 @@ def test_zarr_stores(version, tmp_path):
         ([LOW, HIGH[["tas"]]], "Run ssp585_r1i1p1f1 .* has no pr.*--variables"),
         ([LOW, HISTORY[["tas"]]], "history of run ssp126_r1i1p1f1 .* has no pr"),
         ([LOW, HIGH.assign_attrs(LOW.attrs)], "different values.*--run"),
-        ("https://example.invalid/tas.nc", "is a URL"),
         ("no/such/*.nc", "No file or folder matches"),
         ([], "empty list"),
         (7, "not int"),

@@ -211,6 +211,7 @@ def train(
     *,
     variables: Sequence[str] | None = None,
     global_mean: Any = None,
+    region: Any = None,
     knots: int = 64,
     tolerance: float = 0.02,
     response: Literal["auto", "quadratic", "linear"] = "auto",
@@ -225,10 +226,13 @@ def train(
 ) -> Emulator:
     """Learn an emulator from climate-model runs.
 
-    sources: a path, glob, folder or Dataset; a list of them; or {run name: those}.
+    sources: a path, glob, folder, URL or Dataset; a list of them; or {run name: those}. Or
+        "cmip6:NAME", for a model in Pangeo's archive: see `cmip6`.
     variables, temperature, kinds ({"pr": "ratio", "lai": (0, 8)}), frequency, units
         ({"pr": "mm/day"}), axes ({"lat": "y"}), calendar and stamps override what is guessed.
     global_mean: the true global mean temperature, where the data covers only land or a region.
+    region: the cells to keep, as (south, north, west, east) or a mask. The global mean is taken
+        over all cells first.
     drop_incomplete: leave out cells that are missing only at times.
     knots: the length of each column's quantile table.
     tolerance: how far packing the EOFs may move a field, in standard deviations (rms).
@@ -246,6 +250,7 @@ def train(
         Settings(knots, tolerance, response, smoothing, spread),
         variables=variables,
         global_mean=global_mean,
+        region=region,
         predictors=predictors,
         preindustrial=preindustrial,
         keep_training_data=keep_training_data,

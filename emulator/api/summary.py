@@ -210,8 +210,11 @@ def _grid_lines(grid: Grid) -> list[str]:
 def _source_sections(provenance: Mapping[str, Any]) -> dict[str, list[str]]:
     """Say which files it was learnt from, and what was noted in reading them."""
     files = listing(provenance["files"], 4) or "none: data in memory"
+    origins = provenance.get("origins", [])
     return {
         "Files": [files],
+        "From": [f"{one['address']} (version {one['version'] or 'unknown'})" for one in origins],
+        "Licence": sorted({one["licence"] for one in origins if one["licence"]}),
         "Notes": provenance["notes"],
         "Accepted": provenance.get("accepted", []),
     }

@@ -7,6 +7,7 @@ import click
 
 from emulator.cli.adjust import adjust
 from emulator.cli.base import prepare_process
+from emulator.cli.cmip6 import cmip6
 from emulator.cli.demo import demo
 from emulator.cli.generate import generate, remake
 from emulator.cli.info import info
@@ -32,6 +33,7 @@ class _Program(click.Group):
     cls=_Program,
     commands=[
         train,
+        cmip6,
         adjust,
         weather,
         reduce,

@@ -69,6 +69,9 @@ observed_driver_options = base.together(
 kinds_option = base.pairs_option(
     "--kinds", "NAME=KIND", "additive, ratio, bounded, or two bounds: pr=ratio, lai=0:8."
 )
+catalogue_option = click.option(
+    "--catalogue", type=base.FILES, metavar="URL|FILE", help="A mirror's catalogue of CMIP6."
+)
 # For commands that read a climate model's runs. `gather_sources` finishes them.
 runs_options = base.together(
     click.argument("files", nargs=-1, type=base.FILES),
@@ -78,6 +81,13 @@ runs_options = base.together(
         multiple=True,
         help="Group files into a run by hand, instead of FILES. Repeat it; quote a glob.",
     ),
+    click.option(
+        "--experiments",
+        multiple=True,
+        metavar="NAMES",
+        help="Of cmip6:NAME, these: historical,ssp245. Default: the history and main scenarios.",
+    ),
+    catalogue_option,
     click.option(
         "--global-mean",
         type=base.Parsed(_global_mean, "[RUN=]FILE", "FILE or RUN=FILE"),
@@ -94,7 +104,7 @@ runs_options = base.together(
 
 def gather_sources(options: dict[str, Any]) -> Any:
     """Take FILES and --run out of `options` and return them as sources; resolve --global-mean."""
-    files = options.pop("files")
+    files = _with_choices(options.pop("files"), options)
     runs = options.pop("run")
     if bool(files) == bool(runs):
         raise click.UsageError("Give either FILES or --run NAME=FILES.")
@@ -103,6 +113,24 @@ def gather_sources(options: dict[str, Any]) -> Any:
     for name, pattern in runs:
         grouped.setdefault(name, []).append(pattern)
     return list(files) or grouped
+
+
+def _with_choices(files: Sequence[Pattern], options: dict[str, Any]) -> Sequence[object]:
+    """Take the keywords of `emulator.cmip6` out of `options`, and give them to cmip6:NAME."""
+    flags = {
+        "experiments": options.pop("experiments"),
+        "members": options.pop("archive_members", None),  # in validation, --members are our own
+        "catalogue": options.pop("catalogue"),
+    }
+    choices = {name: value for name, value in flags.items() if value}
+    if not choices:
+        return files
+    from emulator.io.catalogue import parse_cmip6
+
+    models = [parse_cmip6(text, **choices) for text in files]
+    if not any(models):
+        raise click.UsageError(f"--{next(iter(choices))} is only for a source cmip6:NAME in FILES.")
+    return [model or text for model, text in zip(models, files, strict=True)]
 
 
 def _gather_global_means(means: tuple[_GlobalMean, ...]) -> Any:

@@ -1,5 +1,6 @@
 """Tell a sweep what a command would read and write, without running it."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import product
@@ -19,6 +20,7 @@ from emulator.generate.remake import place_of
 from emulator.generate.writers.finding import outputs_at
 from emulator.generate.writers.member_files import description_of
 from emulator.generate.writing import layout_asked, split_options
+from emulator.io.downloads import is_url
 from emulator.sweep.creation import Footprint
 
 
@@ -26,7 +28,7 @@ def inspect(program: click.Group, words: list[str], original: Callable[[Path], P
     """Parse the words after `emulator`. `original` says where an input can be read meanwhile."""
     try:
         arguments = _parse(program, words)
-        inputs = [Path(source) for source in inputs_of(arguments)]
+        inputs = [Path(source) for source in inputs_of(arguments) if not _is_remote(source)]
         outputs = [] if arguments.get("dry_run") else outputs_of(arguments)
         footprint = Footprint(inputs, outputs)
         if "files" in arguments and "run" in arguments:
@@ -38,6 +40,11 @@ def inspect(program: click.Group, words: list[str], original: Callable[[Path], P
         return footprint
     except click.UsageError as error:
         raise EmulatorError(error.format_message()) from error
+
+
+def _is_remote(source: object) -> bool:
+    """Tell a source that each job fetches for itself from one that the sweep must copy."""
+    return isinstance(source, str) and bool(is_url(source) or re.match("(?i)cmip6:|power:", source))
 
 
 def _parse(program: click.Group, words: list[str]) -> dict[str, Any]:

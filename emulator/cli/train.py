@@ -56,6 +56,13 @@ training_options = base.together(
 @click.option("-o", "--output", type=base.PATH, help="The model file to write.")
 @training_options
 @click.option(
+    "--members",
+    "archive_members",
+    metavar="COUNT|LABELS",
+    help="Of cmip6:NAME, so many, or these: r1i1p1f1,r2i1p1f1. Default: 1.",
+)
+@base.region_option
+@click.option(
     "--preindustrial",
     type=float,
     metavar="K",
@@ -67,11 +74,14 @@ training_options = base.together(
 @base.threads_option
 @base.overwrite_option
 def train(output: Path | None, dry_run: bool, overwrite: bool, **options: Any) -> None:
-    """Learn an emulator from netCDF or Zarr FILES, folders or globs.
+    """Learn an emulator from netCDF or Zarr FILES, folders, globs or URLs, or from cmip6:NAME.
+
+    --region keeps some cells, after the global mean was taken over all.
 
     \b
-    Example:
+    Examples:
       emulator train runs/tas_*.nc runs/pr_*.nc -o model.h5
+      emulator train cmip6:MPI-ESM1-2-LR --region 35,60,-10,30 -o europe.h5
     """
     sources = gather_sources(options)
     if dry_run:
@@ -87,8 +97,12 @@ def train(output: Path | None, dry_run: bool, overwrite: bool, **options: Any) -
 
 
 def _describe(sources: Any, options: dict[str, Any]) -> None:
+    from emulator.io.runs.archive import preview
     from emulator.model.reading import describe, read_for_training
 
+    if chosen := preview(sources, options["variables"], options["global_mean"] is None):
+        click.echo(chosen)  # to say more would take the whole download
+        return
     unused = {*FITTING_OPTIONS, "preindustrial", "keep_training_data", "scheduler"}
     reading = {name: value for name, value in options.items() if name not in unused}
     with ExitStack() as scratch:

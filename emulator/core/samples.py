@@ -117,4 +117,5 @@ class Samples(Generic[Values]):
     files: tuple[str, ...]  # sorted names, with folders only where two files have one name
     notes: tuple[str, ...]  # what was assumed, dropped or mended
     scenarios: tuple[str, ...] = ()  # of each run: its experiment, or its name without the member
+    origins: tuple[dict[str, str], ...] = ()  # of what was fetched: address, version and licence
     accepted: tuple[str, ...] = ()  # the doubts that arose, and that the user accepted

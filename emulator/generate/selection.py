@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from emulator.generate.call import Call
 from emulator.generate.request import OutputField, Stage
 from emulator.model.header import Header
 from emulator.places.cells import locate
-from emulator.places.masks import mask_points
+from emulator.places.masks import is_box, region_points
 from emulator.places.regions import is_shapes, read_regions, report_empty
 
 LAYOUTS = ("grid", "cells", "mean")
@@ -58,7 +57,7 @@ def choose_places(grid: Grid, call: Call) -> Where:
     if call.longitudes == "continuous" and (regions is not None or layout == "mean"):
         raise EmulatorError(f"Means have no longitudes. Leave out {option('longitudes')}.")
 
-    if isinstance(regions, tuple | list) and len(regions) == 4 and _is_box(regions, grid):
+    if isinstance(regions, tuple | list) and len(regions) == 4 and is_box(regions, grid):
         raise EmulatorError(
             f"{option('regions')} takes boxes by name, as {{name: box}}. For the fields in one "
             f"box, use {option('region')}."
@@ -80,7 +79,7 @@ def choose_places(grid: Grid, call: Call) -> Where:
     else:
         where = _in_region(grid, region, layout or "grid")
     if call.longitudes == "continuous":
-        return _with_continuous_longitudes(where, region[2] if _is_box(region, grid) else None)
+        return _with_continuous_longitudes(where, region[2] if is_box(region, grid) else None)
     return where
 
 
@@ -141,27 +140,7 @@ def choose_region(grid: Grid, region: Any) -> tuple[Array | None, Grid]:
     """Return the cells in a box (south, north, west, east) or a mask, and their grid."""
     if region is None:
         return None, grid
-    if _is_box(region, grid):
-        if len(region) != 4:
-            raise EmulatorError(f"A region's box is (south, north, west, east), not {region}.")
-        points = grid.inside(*region)
-    else:
-        points = mask_points(grid, region)
-    if not points.ravel()[grid.index].any():
-        raise EmulatorError(
-            f"The region holds no cell with data. The emulator spans {grid.extent()}; "
-            "a box is given as south, north, west, east."
-        )
-    return grid.crop(points)
-
-
-def _is_box(region: Any, grid: Grid) -> bool:
-    if isinstance(region, np.ndarray):
-        # On a list of four stations, an array of four numbers is a mask.
-        could_be_box = region.shape == (4,) and grid.shape != (4,)
-    else:
-        could_be_box = isinstance(region, tuple | list)
-    return could_be_box and all(isinstance(edge, Real) for edge in region)
+    return grid.crop(region_points(grid, region))
 
 
 def choose_variables(header: Header, names: str | Sequence[str] | None) -> list[int]:

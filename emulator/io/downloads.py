@@ -14,7 +14,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from math import inf
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -27,15 +27,15 @@ from emulator.core.scratch import cache_folder
 from emulator.io.files import Lock, try_lock
 
 FOLDER_VARIABLE = "EMULATOR_DOWNLOADS"
-GOOGLE_STORAGE = "https://storage.googleapis.com/"  # serves public buckets without a login
+GOOGLE_STORAGE = "https://storage.googleapis.com/"
 PAUSES = (0.5, 1, 2, 4, 8)  # seconds, after each failure in a row
 LONGEST_PAUSE = 60  # seconds, whatever a server asks for
 PATIENCE = 60  # seconds without a byte, after which a connection counts as broken
 TRANSIENT = {408, 416, 425, 429, 500, 502, 503, 504}  # HTTP statuses
 PIECE = 2**20  # bytes
+BAR: dict[str, Any] = {"delay": 2, "leave": False, "disable": None}
 
 Check = Callable[[Path], object]  # raises ValueError if a file is not what it should be
-Progress = Callable[[int], object]  # is told the number of bytes that have just arrived
 
 
 class Download(NamedTuple):
@@ -60,6 +60,11 @@ def is_url(text: str) -> bool:
     return bool(re.match(r"\w[\w+.-]+:(//|:)", text))
 
 
+def over_https(url: str) -> str:
+    """Return the address at which anyone can read what lies in a public Google bucket."""
+    return re.sub("^gs://", GOOGLE_STORAGE, url)
+
+
 def without_secrets(url: str) -> str:
     """Leave out the password and the query, which may be a token, for a message or a record."""
     return re.sub(r"(?<=//)[^/]*@", "", url.partition("?")[0])
@@ -75,7 +80,6 @@ def fetch(
     check: Check | None = None,
     max_age: float = inf,
     version: str = "",
-    progress: Progress | None = None,
 ) -> Download:
     """Return the cache's copy of a URL, fetching it if need be. Failures are EmulatorErrors.
 
@@ -84,7 +88,6 @@ def fetch(
         does not answer, the copy is used, with a note.
     version: keeps apart copies of one address that the caller knows to differ.
     """
-    url = re.sub("^gs://", GOOGLE_STORAGE, url)
     entry = _Entry(url, version)
     kept = entry.whole()
     if kept and entry.age() < max_age:
@@ -93,7 +96,8 @@ def fetch(
         with entry.partial_file() as partial:
             if not kept and (meanwhile := entry.whole()):
                 return meanwhile
-            return _Transfer(url, entry, partial, kept, progress).run(check)
+            with closing(_Transfer(entry, partial, kept)) as transfer:
+                return transfer.run(check)
     except (_TransientError, OSError) as error:
         name = without_secrets(url)
         if kept:
@@ -110,16 +114,25 @@ def fetch(
         ) from None
 
 
+def is_cached(url: str, version: str = "") -> bool:
+    """Tell quickly whether there is a copy. Only `fetch` finds out whether it is whole."""
+    with suppress(OSError):
+        entry = _Entry(url, version)
+        return entry.receipt.exists() and entry.path.exists()
+    return False
+
+
 def forget(url: str, version: str = "") -> None:
     """Have the next `fetch` ask the server, as the copy has proved useless."""
     with suppress(OSError):
-        _Entry(re.sub("^gs://", GOOGLE_STORAGE, url), version).receipt.unlink()
+        _Entry(url, version).receipt.unlink()
 
 
 class _Entry:
     """The files that the cache has for one URL. Nothing in a URL can lead out of the folder."""
 
     def __init__(self, url: str, version: str) -> None:
+        self.url = url = over_https(url)
         words = re.sub(r"[^A-Za-z0-9-]+", "_", without_secrets(url).partition("//")[2])[-150:]
         digest = hashlib.sha256(f"{url} {version}".encode(errors="replace")).hexdigest()[:24]
         self.path = downloads_folder() / f"{digest}_{words}"
@@ -207,21 +220,17 @@ class _NotModifiedError(Exception):
 class _Transfer:
     """One download, with all its tries, into a file that may hold its start already."""
 
-    def __init__(
-        self,
-        url: str,
-        entry: _Entry,
-        partial: IO[bytes],
-        kept: Download | None,
-        progress: Progress | None,
-    ) -> None:
-        self.url = url
-        self.name = without_secrets(url)
+    def __init__(self, entry: _Entry, partial: IO[bytes], kept: Download | None) -> None:
+        from tqdm import tqdm
+
+        self.url = entry.url
+        self.name = without_secrets(entry.url)
         self.entry = entry
         self.partial = partial
         self.path = Path(partial.name)
         self.kept = kept
-        self.progress = progress or (lambda _: None)
+        # It shows only on a terminal, and only once the download has taken a while.
+        self.bar = tqdm(desc=self.name[-40:], unit="B", unit_scale=True, **BAR)
         self.md5 = ""  # of the whole, if the server states it
         self.version = ""  # of the bytes in `partial`
         with suppress(OSError, ValueError):
@@ -321,6 +330,8 @@ class _Transfer:
             raise EmulatorError(f"{self.name} cannot be fetched: {answer}. {reason}".strip())
         if status == 200:
             self.partial.truncate(0)
+        self.bar.n = self._size()
+        self.bar.total = response.content_length and self._size() + response.content_length
         self.version = version
         _version_file(self.path).write_text(version, "utf-8")
         # Google states the checksum of the stored bytes, which are ours unless it inflates them.
@@ -345,6 +356,9 @@ class _Transfer:
 
     def write(self, piece: bytes) -> None:
         self.partial.write(piece)
-        self.progress(len(piece))
+        self.bar.update(len(piece))
 
-    read = close = tell = None
+    def close(self) -> None:
+        self.bar.close()
+
+    read = tell = None

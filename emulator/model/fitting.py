@@ -167,6 +167,7 @@ def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format
             "files": list(samples.files),
             "notes": list(samples.notes),
             "package_version": __version__,
+            **({"origins": list(samples.origins)} if samples.origins else {}),
             **({"accepted": list(samples.accepted)} if samples.accepted else {}),
         },
     )

@@ -17,11 +17,13 @@ from emulator.drivers.global_mean import (
     own_means,
     refuse_shared_means,
 )
+from emulator.io.runs.archive import archive_variables, with_archives
 from emulator.io.runs.matrix import as_samples, read_values
-from emulator.io.runs.plan import make_plan
+from emulator.io.runs.plan import make_plan, only_points
 from emulator.io.runs.reading import Reading, ReadingOptions, TrainingReadingOptions, check_keywords
 from emulator.io.runs.runs import check_one_version
 from emulator.io.runs.sources import list_groups
+from emulator.places.masks import region_points
 
 __all__ = [
     "ReadingOptions",
@@ -61,12 +63,16 @@ def read_for_training(
     *,
     variables: str | Iterable[str] | None = None,
     global_mean: object = None,
+    region: object = None,
     threads: int | None = None,
     **options: Unpack[TrainingReadingOptions],
 ) -> Samples[Matrix]:
-    """Do as `read_samples` does, but keep large data on disk, until `scratch` closes."""
+    """Do as `read_samples` does, but keep large data on disk, until `scratch` closes.
+
+    region: a box or a mask of the cells to keep. The global mean is still that of all.
+    """
     reading = Reading.from_keywords(variables, threads, **options)
-    return _read(sources, global_mean, reading, scratch)
+    return _read(sources, global_mean, reading, scratch, region=region)
 
 
 def read_held_out(
@@ -87,10 +93,15 @@ def _read(
     reading: Reading,
     scratch: ExitStack | None,
     emulated: Sequence[Variable] = (),
+    region: object = None,
 ) -> Samples[Matrix]:
-    groups = list_groups(sources)
+    names = archive_variables(reading, global_mean is None, emulated)
+    groups = with_archives(list_groups(sources), names, reading)
     plan = make_plan(groups, reading, emulated)
     check_one_version(plan.fields, reading)
+    if region is not None:
+        points = region_points(plan.cells.grid, region)
+        plan = only_points(plan, points)
     if global_mean is None:
         means = own_means(groups, plan, reading)
     else:
@@ -104,6 +115,8 @@ def _read(
             runs=tuple(replace(run, global_mean=mean.values) for run, mean in pairs),
             true_global_mean=all(mean.is_global for mean in means),
         )
+    if region is not None:
+        values = values._replace(grid=values.grid.crop(points)[1])
     samples = as_samples(plan, values, reading)
     if global_mean is not None:
         refuse_shared_means(samples, reading.accepted)
@@ -111,7 +124,7 @@ def _read(
         log.warning("%s", note)
     if not (samples.true_global_mean or reading.held_out):
         _warn_of_regional_mean(reading.accepted)
-    return replace(samples, accepted=tuple(sorted(reading.accepted.used)))
+    return replace(samples, origins=plan.origins, accepted=tuple(sorted(reading.accepted.used)))
 
 
 def _warn_of_regional_mean(accepted: Accepted) -> None:

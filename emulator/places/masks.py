@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,6 +128,31 @@ def _fits(grid: Grid, found: Array, marked: Array) -> bool:
 
 
 # One region of whole cells
+
+
+def region_points(grid: Grid, region: Any) -> Array:
+    """Mark the grid's points in a box (south, north, west, east) or a mask."""
+    if is_box(region, grid):
+        if len(region) != 4:
+            raise EmulatorError(f"A region's box is (south, north, west, east), not {region}.")
+        points = grid.inside(*region)
+    else:
+        points = mask_points(grid, region)
+    if not points.ravel()[grid.index].any():
+        raise EmulatorError(
+            f"The region holds no cell with data. The emulator spans {grid.extent()}; "
+            "a box is given as south, north, west, east."
+        )
+    return points
+
+
+def is_box(region: Any, grid: Grid) -> bool:
+    if isinstance(region, np.ndarray):
+        # On a list of four stations, an array of four numbers is a mask.
+        could_be_box = region.shape == (4,) and grid.shape != (4,)
+    else:
+        could_be_box = isinstance(region, tuple | list)
+    return could_be_box and all(isinstance(edge, Real) for edge in region)
 
 
 def mask_points(grid: Grid, given: Any) -> Array:

@@ -77,6 +77,11 @@ class Plan:
         return file_names(self.fields)
 
     @property
+    def origins(self) -> tuple[dict[str, str], ...]:
+        """Where the files and stores came from that were fetched, as a model records it."""
+        return tuple(source.origin._asdict() for source in self.sources if source.origin)
+
+    @property
     def fields(self) -> list[Field]:
         return _fields_of(self.runs)
 
@@ -226,6 +231,13 @@ def plan_variables(
         calendar=fields[0].time.calendar,
         sources=gathered.sources,
     )
+
+
+def only_points(plan: Plan, points: Array) -> Plan:
+    """Narrow a plan to the cells among the marked points of its grid."""
+    grid = plan.cells.grid
+    kept = grid.only(np.flatnonzero(points.ravel()[grid.index]))
+    return replace(plan, cells=replace(plan.cells, grid=kept))
 
 
 def only_temperature(plan: Plan, reading: Reading) -> Plan:

@@ -1,4 +1,4 @@
-"""From paths, globs, folders and xarray objects to undecoded, unread Datasets."""
+"""From paths, globs, folders, URLs and xarray objects to undecoded, unread Datasets."""
 
 import glob
 import os
@@ -8,22 +8,39 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 import xarray as xr
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, require, track
+from emulator.io.catalogue import Cmip6, parse_cmip6
 from emulator.io.cf.view import CFView
+from emulator.io.downloads import (
+    NotFoundError,
+    fetch,
+    is_cached,
+    is_url,
+    over_https,
+    without_secrets,
+)
 from emulator.io.files import is_zarr_store, netcdf_lock
 from emulator.io.netcdf import open_store, read_deflated
 from emulator.io.runs.names import MEMBER, from_attributes, from_name
 from emulator.io.runs.reading import Reading
+from emulator.io.stores import Decoded, Origin, Store
+from emulator.io.tables import is_netcdf
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 IN_MEMORY = "the xarray Dataset"
 
-Given = str | xr.Dataset | xr.DataArray  # a string is a path, a glob or a folder
-Item = Path | xr.Dataset | xr.DataArray  # one file, store or object
+
+class Url(str):
+    """The address of a netCDF file or a Zarr store."""
+
+
+Given = str | Cmip6 | xr.Dataset | xr.DataArray  # a string is a path, glob, folder or URL
+Item = Path | Url | xr.Dataset | xr.DataArray  # one file, store or object
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +50,10 @@ class Source(CFView):
     Its `name` is for messages: that of the file, with folders only if another file has it too.
     """
 
-    path: Path | None
+    path: Path | None  # of a URL, only its path, which may tell what it holds
     close: Callable[[], None] = lambda: None  # closes a file of ours, which xarray then reopens
-    is_plain_file: bool = False  # we opened it, so its values are surely those in the file
+    plain_file: Path | None = None  # if we opened it, so that its values are surely those in it
+    origin: Origin | None = None  # where it was fetched from
     old_names: Mapping[str, str] = field(default_factory=dict)  # of the variables that we renamed
     _users: list[None] = field(default_factory=list)  # one for each `in_use` block under way
 
@@ -59,10 +77,10 @@ class Source(CFView):
     def read_quickly(self, name: str, wanted: list[Array]) -> Array | None:
         """Return some positions along each of a variable's dimensions, if there is a quick way."""
         variable = self.data.variables[name]
-        if not (self.path and self.is_plain_file and variable.encoding.get("zlib")):
+        if not (self.plain_file and variable.encoding.get("zlib")):
             return None
         return read_deflated(
-            self.path, self.old_names.get(name, name), variable.shape, wanted, netcdf_lock
+            self.plain_file, self.old_names.get(name, name), variable.shape, wanted, netcdf_lock
         )
 
     @contextmanager
@@ -103,9 +121,10 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _paths(text: str) -> Iterator[Path]:
-    if re.match(r"\w[\w+.-]+:(//|:)", text):
-        raise EmulatorError(f"{text} is a URL. Only local files are read: download it first.")
+def _paths(text: str) -> Iterator[Path | Url]:
+    if is_url(text):
+        yield Url(text)
+        return
     literal = os.path.expanduser(text)  # noqa: PTH111 (Path would turn "" into ".")
     # A name that exists is taken as it is, even if it has the brackets or stars of a glob.
     matches = [literal] if os.path.lexists(literal) else glob.glob(literal, recursive=True)  # noqa: PTH207
@@ -122,10 +141,10 @@ def _paths(text: str) -> Iterator[Path]:
 
 def flatten(sources: object) -> list[Given]:
     """List the paths, globs and xarray objects that the user gave, however they were nested."""
-    if isinstance(sources, xr.Dataset | xr.DataArray):
+    if isinstance(sources, xr.Dataset | xr.DataArray | Cmip6):
         return [sources]
     if isinstance(sources, str | os.PathLike):
-        return [os.fspath(sources)]
+        return [parse_cmip6(os.fspath(sources)) or os.fspath(sources)]
     if isinstance(sources, xr.DataTree):
         return [_labelled(node) for node in sources.subtree if node.data_vars]
     if isinstance(sources, Mapping) and _is_catalogue(sources):
@@ -133,7 +152,7 @@ def flatten(sources: object) -> list[Given]:
     if isinstance(sources, Iterable) and not isinstance(sources, Mapping | bytes):
         return [given for source in sources for given in flatten(source)]
     raise EmulatorError(
-        "Training data is a path, glob, folder, Dataset or DataTree, a list of them, or "
+        "Training data is a path, glob, folder, URL, Dataset or DataTree, a list of them, or "
         f"{{run name: those}}, not {type(sources).__name__}."
     )
 
@@ -166,6 +185,8 @@ def _labelled(node: xr.DataTree) -> xr.Dataset:
 
 def key_of(item: Item) -> object:
     """Return what is equal for two spellings of one file, and for one object given twice."""
+    if isinstance(item, Url):
+        return item.rstrip("/")
     return os.path.realpath(item) if isinstance(item, Path) else id(item)
 
 
@@ -179,6 +200,11 @@ def expand(sources: object) -> list[Item]:
     """List the files and xarray objects in `sources`, each once."""
     items: list[Item] = []
     for given in flatten(sources):
+        if isinstance(given, Cmip6):  # those who can use one have turned it into its stores
+            raise EmulatorError(
+                f"{given} stands for a model's monthly runs, to train on or to validate against. "
+                "It cannot serve here: give files, or the URLs of the stores that you mean."
+            )
         items += _paths(given) if isinstance(given, str) else [given]
     return distinct(items)
 
@@ -187,17 +213,21 @@ def path_of(item: Item) -> Path | None:
     """Return the item's file. xarray remembers that from which it opened a Dataset."""
     if isinstance(item, Path):
         return item
+    if isinstance(item, Url):
+        return Path("/", unquote(without_secrets(item).rpartition("//")[2]))
     return Path(str(item.encoding["source"])) if item.encoding.get("source") else None
 
 
-def open_source(item: Item, name: str = "") -> Source:
+def open_source(item: Item, name: str = "", decoded: Decoded | None = None) -> Source:
     """Open an item. Messages will call it `name`, which is by default that of its file."""
     path = path_of(item)
     name = name or (path.name if path else IN_MEMORY)
     if isinstance(item, xr.DataArray):
         return Source(name, item.to_dataset(name=item.name or "unnamed"), path)
     if isinstance(item, xr.Dataset):
-        return Source(name, item, path)
+        return Source(name, item, path, origin=item.encoding.get("origin"))
+    if isinstance(item, Url):
+        return replace(_open_url(item, name, decoded or Decoded()), path=path)
     with netcdf_lock, _naming_errors(name):
         if item.is_dir():
             require("zarr", "zarr")
@@ -206,13 +236,34 @@ def open_source(item: Item, name: str = "") -> Source:
         return _open_netcdf(item, name)
 
 
+def _open_url(url: Url, name: str, decoded: Decoded) -> Source:
+    """Open a store where it lies, or fetch a file whole. Without an ending it may be either."""
+    address = without_secrets(over_https(url))
+    if not (address.lower().endswith(NETCDF_SUFFIXES) or is_cached(url)):
+        try:
+            with _naming_errors(name):
+                store = Store(url, decoded)
+                return Source(name, store.dataset(), None, origin=store.origin)
+        except NotFoundError:
+            if address.endswith((".zarr", "/")):
+                raise
+    file = fetch(url, check=_check_is_netcdf, max_age=0)
+    with netcdf_lock, _naming_errors(name):
+        return replace(_open_netcdf(file.path, name), origin=Origin(address, file.version))
+
+
+def _check_is_netcdf(path: Path) -> None:
+    if not is_netcdf(path):
+        raise ValueError("it is no netCDF file, and no Zarr store with consolidated metadata")
+
+
 def _open_netcdf(path: Path, name: str) -> Source:
     with closing(open_store(path)) as store:
         # Nothing is ever looked up by label, and the indexes for that cost more than the rest.
         data = xr.open_dataset(
             store, engine="store", decode_cf=False, cache=False, create_default_indexes=False
         )
-        source = Source(name, data, path, store.close, is_plain_file=True)
+        source = Source(name, data, path, store.close, plain_file=path)
         _load_axes(source)
     return source
 
@@ -272,7 +323,7 @@ def source_names(items: list[Item]) -> list[str]:
     for item, path in zip(items, paths, strict=True):
         if path:
             names.append(files[path])
-        elif are_several_objects and not isinstance(item, Path):
+        elif are_several_objects and not isinstance(item, Path | Url):
             names.append(_object_name(item))
         else:
             names.append(IN_MEMORY)
@@ -304,5 +355,8 @@ def open_groups(groups: Groups, reading: Reading) -> dict[str | None, list[Sourc
     searches = {run: [expand(given) for given in flatten(part)] for run, part in groups.items()}
     items = distinct(item for run in searches.values() for found in run for item in found)
     named = list(zip(items, source_names(items), strict=True))
-    opened = {key_of(item): open_source(item, name) for item, name in track(named, "Opening")}
+    decoded = Decoded()
+    opened = {
+        key_of(item): open_source(item, name, decoded) for item, name in track(named, "Opening")
+    }
     return {run: _without_our_output(found, opened, reading) for run, found in searches.items()}

@@ -1,0 +1,92 @@
+"""A file or store at a URL gives what it would on a disk. A region is cut after the global mean."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from archives import run, write_store
+from climates import climate
+from numpy.testing import assert_allclose, assert_array_equal
+
+import emulator
+from emulator import EmulatorError
+from emulator.model.reading import read_samples
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
+DATA = run("tas", "ssp585", years=(2015, 2034))
+WRITERS = {
+    "a.nc": lambda data, path: data.to_netcdf(path, encoding={"tas": {"zlib": True}}),
+    "download": lambda data, path: data.to_netcdf(path),
+    "a.zarr": lambda data, path: write_store(data, path, 100),
+    "version3": lambda data, path: data.to_zarr(path, zarr_format=3),
+    "by place.zarr": lambda data, path: data.to_zarr(
+        path, zarr_format=2, encoding={"tas": {"chunks": (240, 3, 2)}}
+    ),
+    "shards.zarr": lambda data, path: data.to_zarr(
+        path, zarr_format=3, encoding={"tas": {"chunks": (12, 3, 8), "shards": (120, 6, 8)}}
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_url_gives_the_current_values_and_the_last_ones_without_a_network(server, name, caplog):
+    server.folder.mkdir()
+    path, url = server.folder / name, f"{server.url}/{name}"
+    for data in (DATA, DATA.copy(data={"tas": DATA.tas + 1})):
+        shutil.rmtree(path, ignore_errors=True)
+        WRITERS[name](data, path)
+        found = read_samples(f"{url}?token=secret")
+        assert_array_equal(found.values, read_samples(data).values)
+    assert [origin["address"] for origin in found.origins] == [url]
+    assert "secret" not in str((found.files, found.origins))
+
+    server.fail("", *[503] * 99)
+    assert_array_equal(read_samples(f"{url}?token=secret").values, found.values)
+    assert "the cached copy is used" in caplog.text
+
+
+def test_urls_are_grouped_by_their_names_as_files_are(server):
+    server.folder.mkdir()
+    for experiment in ("ssp126", "ssp585"):
+        data = run("tas", experiment, years=(2015, 2034)).drop_attrs(deep=False)
+        data.to_netcdf(server.folder / f"tas_{experiment}.nc")
+    urls = [f"{server.url}/{path.name}" for path in server.folder.iterdir()]
+    assert [one.name for one in read_samples(urls * 2).runs] == ["ssp126", "ssp585"]
+
+
+def test_what_is_not_there_or_not_safe_is_refused(server):
+    write_store(DATA, server.folder / "holed.zarr", 100)
+    (server.folder / "holed.zarr/tas/0.0.0").unlink()
+    metadata = json.loads((server.folder / "holed.zarr/.zmetadata").read_text())
+    metadata["metadata"]["tas/.zarray"]["compressor"] = {"id": "pickle"}
+    server.files["pickled.zarr/.zmetadata"] = json.dumps(metadata).encode()
+    server.files["login.nc"] = b"<html>Please log in</html>"
+    for name, words in {
+        "none.nc": "does not exist",
+        "none.zarr": "no Zarr store with consolidated metadata",
+        "login.nc": "no netCDF file",
+        "holed.zarr": "lacks its chunk tas/0.0.0",
+        "pickled.zarr": "pickles",
+    }.items():
+        with pytest.raises(EmulatorError, match=f"{name}.*{words}"):
+            emulator.train(f"{server.url}/{name}")
+
+
+@pytest.mark.parametrize("variables", [None, ["pr"]])
+@pytest.mark.parametrize(
+    "region", [(0, 60, -50, 50), np.eye(6, 8, dtype=bool)], ids=["box", "mask"]
+)
+def test_a_region_keeps_the_true_global_mean(region, variables):
+    runs = climate(30, monthly=True).runs
+    whole = emulator.train(runs, variables=variables)
+    part = emulator.train(runs, variables=variables, region=region)
+    assert_allclose(part.runs["high"], whole.runs["high"], rtol=0, atol=1e-4)
+    expected, found = whole.forced(run="high", region=region), part.forced(run="high")
+    assert_array_equal(found.lon, expected.lon)
+    assert_allclose(found.pr, expected.pr, rtol=1e-3)
+
+
+def test_a_region_without_cells_is_refused():
+    with pytest.raises(EmulatorError, match="holds no cell"):
+        emulator.train(DATA, region=(1, 2, 1, 2))
