@@ -10,6 +10,9 @@ from observed_climates import DRIVER, OBSERVED, RUN, trained
 from scipy.spatial.distance import cdist
 
 import emulator
+from emulator.adjust import local
+from emulator.adjust.surroundings import Blend
+from emulator.model import eofs
 
 TEN_YEARS = range(2001, 2011)
 IS_MONSOON = (np.arange(12) >= 5) & (np.arange(12) < 9)
@@ -198,6 +201,34 @@ def test_a_model_of_one_cell_gets_the_modes_that_its_gauges_need(tmp_path):
     adjusted = emulator.load(tmp_path / "model.h5")
     assert_true_correlations(adjusted, GAUGES, 0.03)
     assert_true_correlations(adjusted.reduce(tolerance=0.05), GAUGES, 0.03)
+
+
+def test_an_annual_model_gets_local_variability_too():
+    run = dataset(RUN, COARSE, **two_fields(np.eye(25), RUN, seed=1))[["tas"]]
+    observed = observations(GAUGES, range(1951, 2021))[["tas"]]
+    made = trained(run, frequency="annual").adjust(observed).residuals(range(1000), seed=1).tas
+    real = observed.tas.coarsen(time=12).mean()
+    assert_allclose(np.corrcoef(made.values[0].T), np.corrcoef(real.values.T), atol=0.1)
+
+
+def test_mixed_loadings_are_the_plain_sum_packed():
+    random = np.random.default_rng(0)
+    patterns = random.standard_normal((2, 5, 45), "f4")
+    blend = Blend(random.integers(0, 5, (7, 4)), random.dirichlet(np.ones(4), 7))
+    found = local.Local(random.random((2, 7), "f4"), random.random((2, 7, 3), "f4") / 3)
+    carriers = np.array([44, 40, 43])
+    mixed = eofs.Loadings(np.empty((2, 7, 45), "i2"), np.empty((2, 7, 1), "f4"))
+    local.mix(patterns, blend, found, carriers, eofs.loading_step(0.02, 45), mixed)
+
+    def unit(rows):
+        return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+    plain = unit((patterns[:, blend.sources] * blend.weights[..., None]).sum(2))
+    plain *= found.slope[..., None]
+    plain[..., carriers] += found.remainders
+    expected = eofs.pack_loadings(unit(plain).reshape(14, 45), 0.02)
+    assert_array_equal(mixed.steps.reshape(14, 45), expected.steps)
+    assert_allclose(mixed.scale.ravel(), expected.scale.ravel(), 1e-6)
 
 
 def test_a_lone_site_and_far_ones_follow_the_esm_alone():

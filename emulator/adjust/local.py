@@ -20,7 +20,7 @@ import numpy as np
 
 from emulator.adjust.method import Scatter
 from emulator.adjust.surroundings import Blend
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array, divide, dot_columns
 from emulator.core.grid import Grid, unit_vectors
 from emulator.core.scratch import ScratchArray, scratch_space
 from emulator.core.threads import serial_blas
@@ -154,7 +154,7 @@ class Means(NamedTuple):
         counts = ~np.isnan(scores) & np.tile(self.neighbourhood.has_neighbour[places], months)
         own = _of_unit_length(np.where(counts, scores, 0))
         around = _of_unit_length(around * counts)
-        slope = np.einsum("yc,yc->c", own, around)
+        slope = dot_columns(own, around)
         own -= slope * around
 
         remainders = np.zeros((patterns, len(slope)), "f4")
@@ -168,7 +168,7 @@ class Means(NamedTuple):
 
 
 def _lengths(columns: Array) -> Array:
-    return np.asarray(np.sqrt(np.einsum("yc,yc->c", columns, columns)))
+    return np.asarray(np.sqrt(dot_columns(columns, columns)))
 
 
 def _of_unit_length(columns: Array) -> Array:
@@ -199,6 +199,7 @@ def _mix(
     steps: Array,
     scale: Array,
 ) -> None:
+    """Fill `steps` and `scale`, as `eofs.pack_loadings` would from the mixed loadings."""
     months, places, modes = steps.shape
     mixed = np.zeros(modes + -modes % PARTIAL_SUMS, np.float32)
     partial = np.empty(PARTIAL_SUMS, np.float32)

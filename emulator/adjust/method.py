@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from emulator.adjust.surroundings import Blend
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array, divide, dot_columns
 from emulator.core.threads import serial_blas
 from emulator.interp import interpolate, tables
 from emulator.interp.tables import Packed, Tables
@@ -71,7 +71,7 @@ class Observed:
 
     def mean_of(self, series: Array) -> Array:
         """Average a series (years, columns) over the years in which each column was observed."""
-        return _dot(series, self.weights)
+        return dot_columns(series, self.weights)
 
     def spread_factor(self, slope: Array) -> Array:
         """Return how much wider the residuals are in these years than at the training mean."""
@@ -159,7 +159,7 @@ class Offsets(Method):
         levels[sd == 0] = 0
         new_spread = Spread(spread.rounded_size(sd), columns.spread.slope)
         new = Columns(response, new_spread, Packed(levels, scale, columns.tables.dry))
-        return Adjusted(new, widening(old_sd, sd))
+        return Adjusted(new, _widening(old_sd, sd))
 
 
 class Scaling(Method):
@@ -194,7 +194,7 @@ class Scaling(Method):
         least = new.quantile(np.full((1, len(sd)), 0.5 / marginal.samples))
         slope = marginal.allowed_slope(columns.spread.slope, least, observed.trained)
         new_spread = Spread(spread.rounded_size(sd), spread.rounded_slope(slope))
-        return Adjusted(Columns(response, new_spread, packed), widening(old_sd, sd))
+        return Adjusted(Columns(response, new_spread, packed), _widening(old_sd, sd))
 
     def _slopes(self, columns: Columns, observed: Observed) -> Array:
         """Return the new relative slopes (terms, columns): the old ones, unless they are capped."""
@@ -213,6 +213,7 @@ class Scaling(Method):
         years = np.count_nonzero(~np.isnan(roots), 0)
         roots[roots == 0] = np.nan
         wet = Scatter.of(roots)
+        # A cube root varies a third as much, relative to its mean, as the value itself.
         seen = divide(wet.sd, wet.mean) / observed.spread_factor(old.spread.slope)
         variation = ObservedSpread.of(seen, wet.years, REPEATED * old_sd / 3, observed.months)
         is_repeated = (wet.years == years) & (variation.weights == 0)
@@ -268,7 +269,7 @@ class QuantileMapping(Method):
         change -= middle
         squares = change * change * weights
         variance = squares.sum(0)
-        lean = divide(_dot(squares, change), 2 * variance)
+        lean = divide(dot_columns(squares, change), 2 * variance)
         reach = np.sqrt(variance + lean**2)
         centres = columns.response.mean + middle + lean + np.stack([-reach, reach])
         low, high = self.marginal.mean_around(centres, columns, self.knot_scores)
@@ -277,7 +278,7 @@ class QuantileMapping(Method):
     def adjust(self, observed: Observed) -> Adjusted:
         columns = self.before
         marginal = self.marginal
-        new = mapped(columns, self.knot_scores, observed, marginal.lowest, marginal.highest)
+        new = _mapped(columns, self.knot_scores, observed, marginal.lowest, marginal.highest)
         x = new.knots
         packed = marginal.pack(x, x[:, 0] == x[:, 1], x[:, -1] == x[:, -2])
         spread = Spread(new.size, np.zeros_like(new.size))
@@ -290,7 +291,7 @@ class QuantileMapping(Method):
             mean = self.mean(shifted(shift), observed.terms, observed.weights)
             return np.asarray(mean - observed.climate)
 
-        return Adjusted(shifted(nudge(excess, len(x))), new.widening)
+        return Adjusted(shifted(_nudge(excess, len(x))), new.widening)
 
 
 METHODS: dict[type[Marginal], type[Method]] = {
@@ -311,16 +312,15 @@ class Scatter(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> "Scatter":
         """Measure values (years, columns), of which NaN are left out."""
-        columns = values.shape[1]
-        found = cls(
-            np.zeros(columns), np.zeros(columns), np.zeros(columns), np.empty(values.shape, "f4")
-        )
+        years, mean, sd = np.zeros((3, values.shape[1]))
+        found = cls(years, mean, sd, np.empty(values.shape, "f4"))
         _scatter(np.ascontiguousarray(values, "f4"), *found)
         return found
 
 
 @kernel
 def _scatter(values: Array, count: Array, mean: Array, sd: Array, anomalies: Array) -> None:
+    """Fill the fields of a `Scatter`. The first three start at 0."""
     years, columns = values.shape
     middle, squares, slope = np.zeros(columns), np.zeros(columns), np.zeros(columns)
     for year in range(years):
@@ -405,13 +405,9 @@ class ObservedSpread(NamedTuple):
         return np.asarray(np.exp(common + own * JamesStein().share(own, variance)).ravel())
 
 
-def widening(before: Array, after: Array) -> Array:
+def _widening(before: Array, after: Array) -> Array:
     """Return the factor between two spreads, or 1 where there was none before."""
     return np.where(before > 0, divide(after, before), 1)
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("yc,yc->c", a, b))
 
 
 def _at_scores(values: Array, scores: Array) -> Array:
@@ -444,7 +440,7 @@ def _standardised(shape: Array) -> Array:
     return np.asarray(centred * divide(1, sd))
 
 
-class Mapped(NamedTuple):
+class _Mapped(NamedTuple):
     """Columns on a new scale of scores, which spans the old table and the observed years."""
 
     knots: Array  # (columns, knots)
@@ -453,9 +449,9 @@ class Mapped(NamedTuple):
     widening: Array  # (columns,): the observed spread over the ESM's
 
 
-def mapped(
+def _mapped(
     columns: Columns, knot_scores: Array, observed: Observed, lowest: float, highest: float
-) -> Mapped:
+) -> _Mapped:
     old_knots = columns.tables.knots(cubed=False)
     response = columns.response
 
@@ -484,13 +480,13 @@ def mapped(
     knots -= _tail(simulated[0] - old, -straight_on, simulated[0] - lowest, seen[0] - lowest)
 
     stretch = (knot_scores[-1] - knot_scores[0]) / (last - first)
-    return Mapped(
+    return _Mapped(
         knots=np.maximum.accumulate(knots).clip(lowest, highest).T.copy(),
         response=Response(
             (response.mean - (first + last) / 2) * stretch, response.slopes * stretch
         ),
         size=size * stretch,
-        widening=widening(simulated.std(0), seen.std(0)),
+        widening=_widening(simulated.std(0), seen.std(0)),
     )
 
 
@@ -519,7 +515,7 @@ def _tail(simulated: Array, straight_on: Array, simulated_room: Array, seen_room
     return np.asarray(np.minimum(share * seen_room, np.maximum(simulated, straight_on)))
 
 
-def nudge(excess: Callable[[Array], Array], columns: int) -> Array:
+def _nudge(excess: Callable[[Array], Array], columns: int) -> Array:
     """Find the shift of the scores, in standard deviations, that leaves no `excess` in the mean.
 
     Mapping leaves a little: a table has tails, and few knots. This is the secant method.

@@ -22,6 +22,11 @@ def slice_if_possible(positions: Array) -> Array | slice:
     return positions
 
 
+def dot_columns(a: Array, b: Array) -> Array:
+    """Return the dot product (columns,) of each column of `a` with that of `b`."""
+    return np.asarray(np.einsum("rc,rc->c", a, b))
+
+
 def keep_bits(values: Array, bits: int) -> Array:
     """Return float32 values rounded to so many bits of mantissa, ties to even."""
     rounded = np.array(values, "f4")

@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from emulator.core.arrays import Array, divide, keep_bits
+from emulator.core.arrays import Array, divide, dot_columns, keep_bits
 from emulator.model.predictors import Terms, squared_norms
 
 STRONGEST_MEMORY = 0.8  # a higher lag-1 correlation would make standard errors explode
@@ -45,13 +45,13 @@ class Design:
         anomaly = values - mean
         norms = squared_norms(terms)[:, None]
         slopes = terms.T @ anomaly / norms
-        total_squares = _dot(anomaly, anomaly)
+        total_squares = dot_columns(anomaly, anomaly)
         anomaly -= terms @ slopes
-        squares = _dot(anomaly, anomaly)
+        squares = dot_columns(anomaly, anomaly)
 
         # Years that resemble their neighbours tell less than as many independent ones.
         later = np.flatnonzero(self.predecessor >= 0)
-        lagged = _dot(anomaly[later], anomaly[self.predecessor[later]])
+        lagged = dot_columns(anomaly[later], anomaly[self.predecessor[later]])
         lagged = lagged * samples / max(len(later), 1)
         memory = np.clip(divide(lagged, squares), 0, STRONGEST_MEMORY)
         variances = squares / max(samples - 1 - count, 1) * (1 + memory) / (1 - memory) / norms
@@ -103,10 +103,6 @@ class Response:
         for term in range(1, len(self.slopes)):  # not a matrix product, whose rounding varies
             change += terms[:, term, None] * self.slopes[term]
         return change
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.asarray(np.einsum("sc,sc->c", a, b))
 
 
 class Shrinkage(Protocol):
