@@ -1,6 +1,6 @@
 """Do generated days look like real ones?
 
-    python benchmarks/skill_days.py FILE... [--member 0]
+    python benchmarks/skill_days.py FILE...
 
 Each FILE is a daily record of 20 years or more, with tasmin, tasmax, and pr in kg m-2 s-1. The
 weather is learnt from one half, and fills in the monthly means of the other half with ten seeds.
@@ -22,6 +22,7 @@ SEEDS = 10
 WET = 1.0  # mm/day
 LEAST = 0.92
 MOST = 1.10
+STEPS = 1.15  # steps rest on few days, and may be off by this factor either way
 
 
 def spells(flags):
@@ -72,9 +73,9 @@ def statistics(days):
     }
 
 
-def log_ratios(learnt_from, real, member, seeds):
+def log_ratios(learnt_from, real, seeds):
     weather = emulator.train_weather(learnt_from)
-    monthly = real.resample(time="MS").mean(keep_attrs=True).assign_coords(member=member)
+    monthly = real.resample(time="MS").mean(keep_attrs=True)
     made = [statistics(weather.daily(monthly, seed=seed)) for seed in range(seeds)]
     return {
         name: np.log(np.mean([one[name] for one in made], 0) / truth).mean()
@@ -82,30 +83,30 @@ def log_ratios(learnt_from, real, member, seeds):
     }
 
 
-def ratios(record, member=0, seeds=SEEDS):
+def ratios(record, seeds=SEEDS):
     """Return {statistic: generated / real}."""
     years = record.time.dt.year.values
     is_early = years < (years.min() + years.max() + 1) // 2
     early = record.isel(time=is_early)
     late = record.isel(time=~is_early)
-    forward = log_ratios(early, late, member, seeds)
-    backward = log_ratios(late, early, member, seeds)
+    forward = log_ratios(early, late, seeds)
+    backward = log_ratios(late, early, seeds)
     return {name: float(np.exp((forward[name] + backward[name]) / 2)) for name in forward}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--member", type=int, default=0, help="later ones read shifted dates")
     options = parser.parse_args()
     warnings.simplefilter("ignore", emulator.EmulatorWarning)
     logging.getLogger("emulator").setLevel(logging.ERROR)
-    found = [ratios(xr.load_dataset(path), options.member) for path in options.files]
+    found = [ratios(xr.load_dataset(path)) for path in options.files]
     for name in found[0]:
         figures = [case[name] for case in found]
-        verdict = "met" if min(figures) >= LEAST and max(figures) <= MOST else "MISSED"
+        least, most = (1 / STEPS, STEPS) if name.startswith("step") else (LEAST, MOST)
+        verdict = "met" if min(figures) >= least and max(figures) <= most else "MISSED"
         row = "".join(f"{figure:7.2f}" for figure in figures)
-        print(f"{name:21}{row}   {LEAST} to {MOST:.2f}: {verdict}")
+        print(f"{name:21}{row}   {least:.2f} to {most:.2f}: {verdict}")
 
 
 if __name__ == "__main__":

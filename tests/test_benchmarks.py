@@ -46,7 +46,7 @@ TARGETS = {  # how many each part must report
         "lazy": 0,
         "validate": 2,
     },
-    days: {"learn": 2, "chunks": 6, "memory": 1, "write": 1},
+    days: {"learn": 2, "chunks": 6, "memory": 1, "write": 1, "grid": 1, "site": 2, "lazy": 1},
     sites: {"csv": 1, "netcdf": 1},
     studies: {"regions": 1, "pathways": 2},
     growth: {

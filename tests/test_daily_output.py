@@ -209,6 +209,56 @@ def test_resuming_and_remaking_need_the_same_weather(files):
     assert json.loads(run("info out --json"))["recipe"]["weather"] == weather().hash
 
 
+def test_days_of_version_0_2_are_neither_remade_nor_resumed(files, monkeypatch):
+    recipe = day_source.Days.recipe
+
+    def old_recipe(days, request):
+        return {key: value for key, value in recipe(days, request).items() if key != "days"}
+
+    with monkeypatch.context() as as_then:
+        as_then.setattr(day_source.Days, "recipe", old_recipe)
+        as_then.setattr(
+            day_source.Days,
+            "recorded",
+            lambda days: {"weather": days.weather.hash, "cells": days.cells},
+        )
+        run(f"{LINE} -o out")
+    Path("out/member_0013.nc").unlink()
+    assert "version 0.2.1" in refused("remake out model.h5 --weather weather.h5 -o again")
+    assert "another ensemble" in refused(f"{LINE} -o out --resume")
+
+
+def test_real_dates_and_an_own_intensification_are_written_remade_and_never_mixed(files):
+    emu = model(calendar="360_day")
+    emu.save("model.h5", overwrite=True)
+    own = "--calendar standard --intensification 0.1"
+    run(f"{LINE} {own} -o out")
+    days = xr.load_dataset("out/member_0013.nc")
+    assert days.indexes["time"].equals(pd.date_range("2019-01-01 12:00", "2021-12-31 12:00"))
+    assert days.intensification == 0.1
+    assert_average_to(days, emu.generate(run="run", members=[13], seed=1, years=WINDOW).squeeze())
+    run("remake out/member_0013.nc model.h5 --weather weather.h5 -o again.nc")
+    assert Path("again.nc").read_bytes() == Path("out/member_0013.nc").read_bytes()
+    for other in ("--calendar standard", "--intensification 0.1"):
+        assert "another ensemble" in refused(f"{LINE} {other} -o out --resume")
+    assert "needs --weather" in refused("generate model.h5 --run run --intensification 0 -o no")
+    assert "one of standard" in refused(f"{LINE} --calendar real -o no")
+
+
+def test_a_region_without_anchors_has_the_bits_of_a_grid_of_many_cells(monkeypatch):
+    lat, lon = np.arange(40.0, 49), np.arange(9.0)
+    years = range(2015, 2045)
+    run = daily_record(lat, lon, years, warming=WARMING, seed=1)[["tas", "pr"]]
+    emu = emulator.train({"run": run}, global_mean=DRIVER)
+    monkeypatch.setattr("emulator.days.weather.WIDEST_TILE", 32)
+    wide = emulator.train_weather(daily_record(lat[::-1], lon, range(1991, 2001)))
+    request = {"members": 2, "seed": 1, "years": WINDOW, "weather": wide}
+    expected = emu.generate(DRIVER, threads=2, **request)
+    for name in ("pr", "tasmax", "rsds"):
+        part = emu.generate(DRIVER, variables=name, region=(43.5, 45.5, 2.5, 3.5), **request)
+        assert part[name].equals(expected[name].sel(lat=[44, 45], lon=[3]))
+
+
 def test_the_weather_is_never_written_over(files):
     Path("weather.h5").rename("weather.nc")
     loaded = emulator.load_weather("weather.nc")

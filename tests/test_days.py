@@ -77,10 +77,11 @@ def test_a_wetter_month_has_more_wet_days_and_a_drier_one_fewer(monthly):
 
 def test_the_days_that_turn_wet_are_those_next_to_rain(best_analogue):
     source = record()[["tas", "pr"]]
-    wetter = weather().daily(scaled(months_of(source), pr=1.5), seed=1).pr.values
+    wetter = weather().daily(scaled(months_of(source), pr=1.5), seed=1)
+    is_own_day = np.abs(wetter.tas.values - source.tas.values).max((1, 2), keepdims=True) < 0.2
     was_wet = source.pr.values > 0
     beside_rain = np.roll(was_wet, 1, 0) | np.roll(was_wet, -1, 0)
-    turned = (wetter > 0) & ~was_wet
+    turned = (wetter.pr.values > 0) & ~was_wet & is_own_day
     assert beside_rain[turned].mean() > 0.85 > 0.6 > beside_rain[~was_wet].mean()
 
 

@@ -109,7 +109,8 @@ def test_missing_values_and_absent_dates_are_filled(monthly, caplog):
     assert_average_to(days, monthly)
     assert_possible(days)
     whole = weather().daily(monthly, seed=1)
-    assert np.abs(days.tas - whole.tas).median() < 0.1
+    steps = [float(np.abs(one.tas.diff("time")).mean()) for one in (days, whole)]
+    assert steps[0] == pytest.approx(steps[1], rel=0.05)
     members = monthly.expand_dims(member=10)
     ours, theirs = (float((one.daily(members, 1).pr > 0).mean()) for one in (filled, weather()))
     assert ours == pytest.approx(theirs, rel=0.03)

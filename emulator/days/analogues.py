@@ -14,6 +14,7 @@ no more than a month of those beside it, and a window has the days of a longer r
 
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ from emulator.kernels.compiling import kernel, lean_kernel
 MOST_ANCHORS = 64
 LAGS = np.array(sorted(range(-8, 9), key=abs))  # days; more would bring in another season
 SEAM_WEIGHT = 0.6
+SEAM_RAIN = 0.6  # of a step in temperature: what one in rain counts for, each in its spread
 BEST_YEARS = 6  # among which one is drawn, with weights 1 / rank
 LOTS = 2**14  # ways in which one month's draw can fall
 FARTHEST = 1.0  # spread beyond all candidates: no anomaly counts for more, or one cell might decide
@@ -40,14 +42,16 @@ NOVEMBER, DECEMBER = 10, 11
 class Candidates(NamedTuple):
     """The stretches of a record, as its anchors saw them. A candidate is lag * years + year."""
 
+    anchors: int
+    distance: float  # see Stretches
     starts: Array  # (12, candidates) the first day in the record
     anomalies: Array  # (12, leaders * anchors, candidates) float32, in spreads
     spreads: Array  # (12, leaders * anchors) of those anomalies; 0 where they never vary
     reach: Array  # (2, 12, leaders * anchors) the least and greatest that count, in spreads
     driest: Array  # (anchors,) see `driest_normal`
-    days: Array  # (record's days, anchors) float32: the anomalies that seams compare, in spreads
-    first_days: Array  # (12, anchors, candidates) of `days`
-    after_november: Array  # (anchors, candidates) of `days`
+    days: Array  # (record's days, signs) float32: what seams compare, in spreads; temperature first
+    first_days: Array  # (12, signs, candidates) of `days`
+    after_november: Array  # (signs, candidates) of `days`
 
 
 def anchors_among(cells: Array) -> Array:
@@ -84,7 +88,9 @@ def choose(
     # A hash of the member and the date, so that no draw depends on which others are made.
     bits = _scrambled(keys[:, None] ^ _scrambled(month.astype("u8")))
     turns = (bits % np.uint64(LOTS)).astype("i8")
-    chosen = Stretches(np.empty(bits.shape, "i8"), lengths, np.zeros(bits.shape))
+    chosen = Stretches(
+        lengths, np.empty(bits.shape, "i8"), np.zeros(bits.shape), candidates.distance
+    )
     _choose(candidates, np.ascontiguousarray(targets, "f4"), waits(), turns, chosen)
     return chosen
 
@@ -133,12 +139,12 @@ def _choose(
             starts[step] = candidates.starts[month, pick]
         for step in range(1, months):
             squares = 0.0
-            for anchor in range(days.shape[1]):
+            for anchor in range(candidates.anchors):
                 gap = (
                     days[starts[step], anchor] - days[starts[step - 1] + lengths[step - 1], anchor]
                 )
                 squares += gap * gap
-            chosen.likeness[member, step] = max(1 - squares / days.shape[1] / 2, 0.0)
+            chosen.likeness[member, step] = max(1 - squares / candidates.anchors / 2, 0.0)
 
 
 @lean_kernel
@@ -211,29 +217,34 @@ def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candid
         return np.asarray((running[:, stops] - running[:, starts]) / (stops - starts))
 
     tiles, rows = np.divmod(anchors, header.tile_width)
-    warmths, wets, driest, seams = [], [], [], []
+    warmths, wets, driest, heats, showers = [], [], [], [], []
     for index in np.unique(tiles).tolist():
         tile = Tile(store, index)
         own = rows[tiles == index]
-        seam = _anomalous_days(tile, own, leaders)
-        seams.append(seam)
+        if header.temperature:
+            heats.append(_temperature_anomalies(tile, own, leaders))
         if leaders.temperatures:
-            warmths.append(means(seam))
-        if leaders.rain:
+            warmths.append(means(heats[-1]))
+        if RAIN in header.roles:
+            rain = tile.days(RAIN, own)
             normal = tile.normal(RAIN)[own]
             driest.append(driest_normal(normal))
-            wets.append(
-                wetness(means(tile.days(RAIN, own)), normal[..., None], driest[-1][..., None])
-            )
+            showers.append(wetness(rain, normal[:, header.month], driest[-1]))
+            if leaders.rain:
+                wets.append(wetness(means(rain), normal[..., None], driest[-1][..., None]))
 
     anomalies = np.concatenate([*warmths, *wets, np.empty((0, *starts.shape))])
     spreads = anomalies.std(2)
     spreads[spreads < 1e-6] = 0
     anomalies = np.ascontiguousarray(divide(anomalies, spreads[..., None]).swapaxes(0, 1), "f4")
-    days = np.concatenate(seams)
+    days = np.concatenate([*heats, *showers] or [np.zeros((len(anchors), header.days))])
     daily_spreads = np.array([days[:, header.month == month].std(1) for month in range(12)])
+    if showers:
+        daily_spreads[:, -len(anchors) :] /= SEAM_RAIN
     days = np.ascontiguousarray(divide(days.T, daily_spreads[header.month]), "f4")
     return Candidates(
+        anchors=len(anchors),
+        distance=_usual_distance(anomalies[..., : len(header.years)]),
         starts=starts,
         anomalies=anomalies,
         reach=np.array([anomalies.min(2) - FARTHEST, anomalies.max(2) + FARTHEST]),
@@ -245,16 +256,20 @@ def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candid
     )
 
 
-def _anomalous_days(tile: Tile, rows: Array, leaders: Leaders) -> Array:
-    """Return anomalies (cells, record's days) of the temperature, or else of the first variable."""
+def _usual_distance(anomalies: Array) -> float:
+    """Return that from a real month to the nearest other, given anomalies (12, features, years)."""
+    nearest = []
+    for month in anomalies:
+        squares = np.diag(np.full(month.shape[1], np.inf))
+        for feature in month:
+            squares += np.subtract.outer(feature, feature) ** 2
+        nearest += squares.min(1).tolist()
+    return fmean(nearest) / max(anomalies.shape[1], 1)
+
+
+def _temperature_anomalies(tile: Tile, rows: Array, leaders: Leaders) -> Array:
+    """Return (cells, record's days), less the trend and the seasons."""
     header = tile.header
-    if header.temperature is None:
-        role = RAIN if RAIN in header.roles else header.roles[0]
-        days = tile.days(role, rows).astype("f8")
-        normal = tile.normal(role)[rows]
-        if role == RAIN:
-            return wetness(days, normal[:, header.month], driest_normal(normal))
-        return np.asarray(days - normal[:, header.month])
     days = tile.leading(leaders, lambda role: tile.days(role, rows).astype("f8"))
     normal = tile.leading(leaders, tile.normal)[rows]
     trend = np.repeat(tile.trend()[rows], np.diff(header.month_edges[::12]), 1)

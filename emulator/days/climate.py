@@ -28,6 +28,8 @@ NEAREST_YEARS = 31  # that tell a year's climate
 TREND_CAUTION = 180.0
 DRIEST_NORMAL = 0.02  # of the annual mean: a drier month's rain is compared with this instead
 WETTEST_RATIO = 27.0  # of a month's rain to its normal, as far as analogues are concerned
+USUAL_STORM_GROWTH = 0.8
+STORM_CAUTION = 1.5  # the weight of that usual value: about that of three years
 RIDGE = 0.02  # steadies a regression on temperature and rain where the two go closely together
 
 
@@ -92,7 +94,7 @@ class Tile:
         self._monthly: dict[str, Array] = {}
         lengths = np.pad(np.diff(self.header.month_edges), 1, constant_values=1)
         starts = np.pad(self.header.month_edges[:-1], 1)[None]
-        self._own_months = Stretches(starts, lengths, np.ones(starts.shape))
+        self._own_months = Stretches(lengths, starts, np.zeros(starts.shape), 0.0)
         self._first_knots = np.pad(self.header.month.astype("f4") * KNOTS, (0, ROW))
 
     def series(
@@ -118,6 +120,9 @@ class Tile:
         rowed = self._in_months(role, rows)[0]
         return np.asarray(rowed[:, np.arange(ROW) < self._own_months.lengths[1:-1, None]])
 
+    def _pieces(self) -> list[Array]:
+        return np.array_split(self.rows, ceil(len(self.rows) / CELLS_AT_A_TIME))
+
     def _in_months(self, role: str, rows: Array) -> tuple[Array, Array]:
         """Return the record's own days (cells, months, ROW), and their means (cells, months)."""
         months = len(self._own_months.lengths)
@@ -134,8 +139,7 @@ class Tile:
                 sums = np.add.reduceat(self._shares(role), edges[:-1], 1, "f8")
                 means = sums / np.diff(edges)
             else:
-                pieces = np.array_split(self.rows, ceil(len(self.rows) / CELLS_AT_A_TIME))
-                means = np.concatenate([self._in_months(role, rows)[1] for rows in pieces])
+                means = np.concatenate([self._in_months(role, rows)[1] for rows in self._pieces()])
             self._monthly[role] = means.reshape(len(means), -1, 12)
         return self._monthly[role]
 
@@ -196,6 +200,26 @@ class Tile:
             ]
             slopes = [slope / (first * second - shared * shared) for slope in slopes]
         return np.asarray(np.array(slopes) * divide(own_spread, np.array(spreads)))
+
+    @_kept
+    def storm_growth(self) -> Array:
+        """Say what makes each cell's wet months wet: the slope of log(rms day) on log(mean day).
+
+        It is 1 where their wet days are only heavier, and less where there are more of them.
+        """
+        means = self.monthly(RAIN)
+        squares = np.empty((len(means), 1, len(self._own_months.lengths)))
+        for rows in self._pieces():
+            days = self._in_months(RAIN, rows)[0][:, None]
+            kernels.means_of(days * days, self._own_months.lengths, squares[rows[0] : rows[-1] + 1])
+        x, y = (
+            nature.log(divide(values, values.mean(1, keepdims=True))).reshape(len(means), -1)
+            for values in (means, squares[..., 1:-1].reshape(means.shape))
+        )
+        wet = x > 0
+        x = wet * (x - divide((wet * x).sum(1), wet.sum(1))[:, None])
+        prior = STORM_CAUTION * USUAL_STORM_GROWTH
+        return np.asarray(((x * y).sum(1) / 2 + prior) / ((x * x).sum(1) + STORM_CAUTION))
 
     @_kept
     def greatest_share(self, role: str) -> Array:

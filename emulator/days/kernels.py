@@ -8,6 +8,7 @@ Each month is worked out with sums, products and square roots in a fixed order. 
 every processor, so the days are the same bits however the work is split.
 """
 
+from collections.abc import Sequence
 from math import isinf, isnan, sqrt
 from typing import NamedTuple
 
@@ -43,15 +44,21 @@ class Series(NamedTuple):
 class Stretches(NamedTuple):
     """The real days behind some members' months, with a month on either side."""
 
-    starts: Array  # (members, months + 2) each one's first day in the record
     lengths: Array  # (months + 2,) in days
+    starts: Array  # (members, months + 2) each one's first day in the record
     likeness: Array  # (members, months + 2) the correlation of the weather across the seam before
+    distance: float  # that is usual between a month and its analogue: 0 if alike, 2 if unrelated
 
     def part(self, members: slice, months: slice = slice(None)) -> "Stretches":
         starts, likeness = (
             np.ascontiguousarray(values[members, months]) for values in (self.starts, self.likeness)
         )
-        return Stretches(starts, self.lengths[months], likeness)
+        return Stretches(self.lengths[months], starts, likeness, self.distance)
+
+    @staticmethod
+    def together(members: Sequence["Stretches"]) -> "Stretches":
+        _, starts, likeness, _ = zip(*members, strict=True)
+        return members[0]._replace(starts=np.concatenate(starts), likeness=np.concatenate(likeness))
 
 
 class Course(NamedTuple):

@@ -49,9 +49,12 @@ from emulator.model.day_change import DayChange
 
 # The shift's share of the way to a month's mean, in logarithms. Scaling does the rest.
 OF_FORCED_CHANGE = 5 / 8  # of rain, and of any change in wind or sunlight
-OF_MISFIT = 0.15  # of rain, where the analogue is about wet enough
-OF_LARGE_MISFIT = 0.75  # An analogue that is far too dry lacks wet days above all.
-LARGE_MISFIT = 2.0
+OF_DRY_MISFIT = 0.75  # of rain. From a dry month to a fairly wet one, it is wet days that count.
+FAIRLY_WET = 0.4  # the logarithm of a month's rain over its normal
+# Beyond that, the share is what gives the record's own `storm_growth`. Scaling alone gives 1.
+SHIFT_GROWTH = 0.65  # and a shift alone about this
+FIT_DISCOUNT = 0.8  # off that share if analogues fit, as a misfit then means a month past them all
+WET_SHARES = -0.3, 0.9  # the least and the most
 SMALLEST_SHARE = 0.05  # a stretch drier than this share of the wanted mean counts as that share
 MOST_OF_ROOM = 0.75  # of the way to its nearer limit, that a variable follows the leaders
 BLOCK_VALUES = 2**19  # days of all its cells and members
@@ -259,9 +262,17 @@ class Block:
         then = np.maximum(self.real.normal(role), self.real.driest)
         change = nature.log(np.clip(now / then, SMALLEST_SHARE, 1 / SMALLEST_SHARE))
         misfit = whole_way - change
-        share = OF_MISFIT + (OF_LARGE_MISFIT - OF_MISFIT) * np.clip(misfit / LARGE_MISFIT, 0, 1)
-        way = nature.exp(OF_FORCED_CHANGE * change + share * misfit)
+        start = nature.log(own / then) - FAIRLY_WET
+        dry = np.minimum(start + misfit, 0) - np.minimum(start, 0)
+        of_misfit = OF_DRY_MISFIT * dry + self._wet_share() * (misfit - dry)
+        way = nature.exp(OF_FORCED_CHANGE * change + of_misfit)
         return np.asarray(own * way / self._factor(self.months.change.intensity))
+
+    def _wet_share(self) -> Array:
+        growth = self.real.tile.storm_growth()[self.real.rows, None, None]
+        fit = max(1 - self.real.stretches.distance, 0)
+        share = (1 - growth) / (1 - SHIFT_GROWTH) - FIT_DISCOUNT * fit
+        return np.asarray(np.clip(share, *WET_SHARES))
 
     def _clear_sky(self, role: str, wanted: Array) -> Array:
         """Return the most sunlight of each day: the record's clearest, or what the month needs."""

@@ -183,8 +183,7 @@ class DaySource(Source):
         years = months.years
         known = [own for draw in draws if (own := draw.chosen.get(years))]
         if len(known) == len(draws):
-            starts, lengths, likeness = zip(*known, strict=True)
-            return Stretches(np.concatenate(starts), lengths[0], np.concatenate(likeness))
+            return Stretches.together(known)
         anchors = self.days.anchors
         order = np.argsort(cells)
         columns = order[np.searchsorted(cells, anchors, sorter=order).clip(max=len(cells) - 1)]
