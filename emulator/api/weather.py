@@ -109,7 +109,10 @@ def train_weather(
 ) -> Weather:
     """Learn a weather from one daily record of ten years or more, observed or simulated.
 
-    sources: a path, glob, folder or Dataset, or a list of them.
+    sources: a path, glob, folder, Dataset or DataFrame, or a list of them. Files may be station
+        tables, and "power:LAT,LON" is NASA POWER's record of a place.
+    place: where a table was measured, as (lat, lon); for several, {station: (lat, lon)} or a table.
+    elevation: in m, or {station: m}.
     variables: those to keep; by default all that vary in time and space.
     years: a range, or (first, last); by default all whole years.
     drop_incomplete: leave out the cells that lack over a tenth of their days.

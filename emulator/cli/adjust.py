@@ -16,6 +16,7 @@ from emulator.io.files import check_target
 @click.argument("observed", nargs=-1, required=True, type=base.FILES)
 @click.option("-o", "--output", type=base.PATH, required=True, help="The model file to write.")
 @flags.record_years_option
+@flags.site_options
 @click.option(
     "--global-mean",
     type=base.PATH,
@@ -33,13 +34,15 @@ from emulator.io.files import check_target
 def adjust(
     model: Path, observed: tuple[str, ...], output: Path, overwrite: bool, **options: Any
 ) -> None:
-    """Give MODEL the climate of the OBSERVED netCDF or Zarr files, folders or globs.
+    """Give MODEL the climate of the OBSERVED files, folders or globs.
 
+    They are netCDF, Zarr or station tables, or power:LAT,LON for NASA POWER's record of a place.
     They may be daily or monthly, on any grid or at stations. The new model lies on their cells,
     and keeps the ESM's change with warming.
 
     \b
-    Example:
+    Examples:
+      emulator adjust model.h5 station.csv --place 40.47,-101.75 -o site.h5
       emulator adjust model.h5 observed/ --years 1981-2010 -o adjusted.h5
     """
     from emulator.api import summary

@@ -31,6 +31,13 @@ def _global_mean(text: str) -> _GlobalMean:
     return _GlobalMean(run, Pattern(file))
 
 
+def _place(text: str) -> Path | tuple[float, float]:
+    if Path(text).exists() or "," not in text:
+        return Path(text)
+    lat, lon = map(float, text.replace("−", "-").split(","))
+    return lat, lon
+
+
 def overriding_options(
     temperature: str, drop_incomplete: str
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -51,6 +58,14 @@ def overriding_options(
     )
 
 
+site_options = base.together(
+    click.option(
+        "--place",
+        type=base.Parsed(_place, "LAT,LON|FILE", "40.47,-101.75 (north, east) or stations.csv"),
+        help="Where a table was measured: 40.47,-101.75. Or a table of station, lat and lon.",
+    ),
+    click.option("--elevation", type=float, metavar="METRES", help="The station's elevation."),
+)
 record_years_option = click.option(
     "--years", type=base.PERIOD, help="Ten or more. Default: all whole years."
 )

@@ -42,6 +42,7 @@ report_options = base.together(
 @base.variables_option
 @runs_options
 @flags.record_years_option
+@flags.site_options
 @flags.observed_driver_options
 @predictors_option
 @base.threads_option

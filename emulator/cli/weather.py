@@ -15,6 +15,7 @@ from emulator.io.files import check_target
 @click.option("-o", "--output", type=base.PATH, required=True, help="The weather file to write.")
 @base.variables_option
 @flags.record_years_option
+@flags.site_options
 @flags.kinds_option
 @flags.overriding_options(
     temperature="The daily mean temperature, if oddly named.",
@@ -23,12 +24,14 @@ from emulator.io.files import check_target
 @base.threads_option
 @base.overwrite_option
 def weather(files: tuple[str, ...], output: Path, overwrite: bool, **options: Any) -> None:
-    """Learn a weather from one daily record: netCDF or Zarr FILES, folders or globs.
+    """Learn a weather from one daily record: FILES, folders or globs.
 
+    They are netCDF, Zarr or station tables, or power:LAT,LON for NASA POWER's record of a place.
     With --weather, `emulator generate` then fills in its months with these days.
 
     \b
-    Example:
+    Examples:
+      emulator weather station.csv --place 40.47,-101.75 -o weather.h5
       emulator weather observed/ --years 1981-2010 -o weather.h5
     """
     check_target(output, overwrite)

@@ -17,6 +17,7 @@ from emulator.core.messages import EmulatorError
 
 LATITUDE = {"standard_name": "latitude", "units": "degrees_north"}
 LONGITUDE = {"standard_name": "longitude", "units": "degrees_east"}
+ELEVATION = {"standard_name": "surface_altitude", "units": "m"}  # of the coordinate `elevation`
 # Degrees. Above float32 rounding and coordinates printed to four decimals; below any grid step.
 SAME_PLACE = 1e-3
 
@@ -164,7 +165,7 @@ class Grid:
         labels = {
             name: Coordinate(("cell",), self.at_cells(name)[cells], coord.attrs)
             for name, coord in self.coords.items()
-            if coord.dims == self.dims and coord.values.dtype.kind == "U"  # station names
+            if coord.dims == self.dims and (coord.values.dtype.kind == "U" or name == "elevation")
         }
         coords = labels | {
             "lat": Coordinate(("cell",), self.lat[cells], LATITUDE),

@@ -125,6 +125,10 @@ def whole_units(units: str) -> str:
     return _factor(units)[1] if _parse(units) else units
 
 
+def is_unit(text: str) -> bool:
+    return _parse(text) is not None
+
+
 def is_temperature(units: str) -> bool:
     return converts(units, "K")
 

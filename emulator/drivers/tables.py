@@ -25,7 +25,7 @@ from emulator.io.dates import (
     read_times,
     without_thousands_marks,
 )
-from emulator.io.tables import MISSING, NUMBER, Table, is_datum, number
+from emulator.io.tables import MISSING, Table, is_datum, number, thousands_doubt
 
 IsMeant = Callable[[str], bool]  # whether a heading plainly names the series that is sought
 
@@ -93,22 +93,8 @@ def read_steps(table: Table, times: Array | None, places: list[tuple[int, int]])
         values=np.array([table.number(row, column) for row, column in places]),
         place=lambda step: table.place(places[step][0]),
         notes=table.notes,
-        thousands_doubt=_thousands_doubt(cells, ",", ".") or _thousands_doubt(cells, ".", ","),
+        thousands_doubt=thousands_doubt(cells),
     )
-
-
-def _thousands_doubt(cells: list[str], mark: str, other_mark: str) -> str:
-    """Quote a number such as 1,234 if nothing shows that its `mark` is a decimal one."""
-    grouped = rf"[+-]?[1-9]\d?\d?([{mark}]\d{{3}})+([{other_mark}]\d+)?"
-    marked = [cell for cell in cells if mark in cell]
-    doubtful = [cell for cell in marked if NUMBER.fullmatch(cell)]
-    if not doubtful or not all(re.fullmatch(grouped, cell) for cell in marked):
-        return ""
-    # A point is the decimal mark, unless it stands beside 987, 0,5 or 1.234.567.
-    hint = re.compile(rf"[+-]?[1-9]\d\d|.*[{other_mark}].*|.*[{mark}].*[{mark}].*")
-    if hints := list(filter(hint.fullmatch, cells)):
-        return f"both {hints[0]} and {doubtful[0]}"
-    return doubtful[0] if mark == "," else ""
 
 
 def _present(cells: list[str]) -> list[str]:

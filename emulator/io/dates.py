@@ -13,6 +13,7 @@ from emulator.io.tables import number
 YEAR_NAME = re.compile(r"(years?|yr|jahr|ann[ée]e|a[ñn]o|anno|jaar|år|rok|год|年)(_ce|_ad)?")
 TIME_NAME = re.compile(rf"{YEAR_NAME.pattern}|(date|datum|time(bound|point)?s?)(_ce|_ad)?")
 
+MONTH_NUMBERS = {name: number for number, name in enumerate(MONTH_NAMES, 1)}
 FIRST_SURE_YEAR = 1000  # a smaller number could as well be a value, or the number of a row
 SAMPLE_SIZE = 20  # cells by which a column is judged
 
@@ -116,5 +117,5 @@ def read_date(stamp: str, day_first: bool) -> Date | None:
         return Date(int(match["year"]), int(match["first"]), int(match["second"]))
     if match := _MONTH_IN_WORDS.fullmatch(stamp):
         day = match["day_before"] or match["day_after"] or 1
-        return Date(int(match["year"]), MONTH_NAMES.index(match["month"]) + 1, int(day))
+        return Date(int(match["year"]), MONTH_NUMBERS[match["month"]], int(day))
     return None

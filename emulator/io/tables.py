@@ -6,6 +6,7 @@ The result is a `Table`, whose cells are still text.
 """
 
 import csv
+import io
 import math
 import os
 import re
@@ -15,7 +16,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, byte_size
+from emulator.core.units import is_unit
 from emulator.io.files import user_path
 
 # --- What one cell of a table holds: a number, a date, an angle or a name.
@@ -43,6 +48,24 @@ def number(cell: str) -> float | None:
     if not NUMBER.fullmatch(cell):
         return None
     return float(cell.lower().replace(",", ".").replace("d", "e"))
+
+
+def thousands_doubt(cells: list[str]) -> str:
+    """Quote a number such as 1,234 if nothing in its column shows that the mark is decimal."""
+    return _thousands_doubt(cells, ",", ".") or _thousands_doubt(cells, ".", ",")
+
+
+def _thousands_doubt(cells: list[str], mark: str, other_mark: str) -> str:
+    grouped = rf"[+-]?[1-9]\d?\d?([{mark}]\d{{3}})+([{other_mark}]\d+)?"
+    marked = [cell for cell in cells if mark in cell]
+    doubtful = [cell for cell in marked if NUMBER.fullmatch(cell)]
+    if not doubtful or not all(re.fullmatch(grouped, cell) for cell in marked):
+        return ""
+    # A point is the decimal mark, unless it stands beside 987, 0,5 or 1.234.567.
+    hint = re.compile(rf"[+-]?[1-9]\d\d|.*[{other_mark}].*|.*[{mark}].*[{mark}].*")
+    if hints := list(filter(hint.fullmatch, cells)):
+        return f"both {hints[0]} and {doubtful[0]}"
+    return doubtful[0] if mark == "," else ""
 
 
 def is_datum(cell: str) -> bool:
@@ -170,7 +193,8 @@ class Row(NamedTuple):
 
 def split_lines(text: str) -> list[str]:
     """Split at any line end, including the doubled one of a file converted twice."""
-    return re.split(r"\r{0,2}\n|\r", text.translate(_TIDY))
+    text = text.translate(_TIDY).replace("\r\r\n", "\n").replace("\r\n", "\n")
+    return text.replace("\r", "\n").split("\n")
 
 
 def sample(items: Sequence[T]) -> Sequence[T]:
@@ -206,6 +230,7 @@ def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 
 def find_delimiter(lines: list[str], single_column: bool) -> str:
     """Choose the delimiter that leaves the most text in cells that are numbers."""
+    lines = lines[:1] + lines[1 :: 1 + len(lines) // 20_000]
     filled = [line for line in lines if line.strip(" \t,;") and not _is_comment(line)]
     examples = sample(filled)
     if single_column and _are_lone_numbers(examples):
@@ -259,7 +284,7 @@ def _tidy(cell: str) -> str:
 _UNIT = re.compile(
     r"[(\[].*|-?|units?"  # anything in brackets, or no unit
     r"|k|kelvin|(°|deg\w*)[ _]?\w*|c"
-    r"|y|yrs?|years?"
+    r"|y|yrs?|years?|[ymd]{2,4}([-/.]?[ymd]{2,4}){1,2}"
     r"|%|pp[mbt]v?( \w+)?|w ?m\W*2|[gmpt][tg] ?[cs]\w*|[\w ]{1,8}/\w{1,4}(\^\d)?",
     re.I,
 )
@@ -278,7 +303,7 @@ def column_names(above: list[Row], first: Row, lines: list[str], delimiter: str)
     if not above:
         return []
     names = above[-1].cells
-    are_units = all(_UNIT.fullmatch(plain(name)) for name in names)
+    are_units = all(_UNIT.fullmatch(plain(name)) or is_unit(name) for name in names)
     if are_units and len(above) > 1 and len(above[-2].cells) >= len(names):
         names = _with_units(above[-2].cells, names)
     elif delimiter == " ":
@@ -416,13 +441,28 @@ class Table:
         return starts_late or has_holes
 
 
+def distinct_cells(column: list[str]) -> tuple[list[str], Array]:
+    """Return a column's distinct cells, and which each row has. A long table has few of them."""
+    import pandas as pd
+
+    which, cells = pd.factorize(np.array(column, object))
+    return cells.tolist(), which
+
+
 def frame_table(frame: Any, name: str) -> Table:
     """Put a pandas DataFrame and its index in the form of a file, so that both read alike."""
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     parts = [(level.name, level) for level in levels] + list(frame.items())
     header = ["" if title is None else str(title) for title, _ in parts]
-    columns = [[str(cell).strip() for cell in cells.tolist()] for _, cells in parts]
+    columns = [_as_text(cells) for _, cells in parts]
     return Table(name, header, columns, list(range(1, len(frame) + 1)), row_word="row")
+
+
+def _as_text(cells: Any) -> list[str]:
+    """Write each distinct value of a Series or Index once."""
+    hashable = cells.map(str) if cells.dtype == object else cells
+    which, distinct = hashable.factorize(use_na_sentinel=False)
+    return list(np.array([str(cell).strip() for cell in distinct.tolist()], object)[which].tolist())
 
 
 # --- Tell a table's header and data from the titles above them and the remarks below.
@@ -430,20 +470,77 @@ def frame_table(frame: Any, name: str) -> Table:
 # A row is data if it has numbers in the columns where most rows have them: the `usual` columns.
 
 _DAMAGED_NUMBER = re.compile(r"#.*|[+-]?inf\w*|.*\d[.,]\d\d+\W*", re.I)  # #REF!, inf, about 1.25
+END_LINES = 400  # at either end of a long table, where titles and remarks may be
 _SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.I)
 
 
 def read_table(path: Path, *, single_column: bool = False) -> Table:
     """Read a table. With `single_column`, lines such as `286,15` may hold one number each."""
-    lines = split_lines(read_text(path))
+    return parse_table(path.name, split_lines(read_text(path)), single_column)
+
+
+def parse_table(name: str, lines: list[str], single_column: bool = False) -> Table:
     try:
         delimiter = find_delimiter(lines, single_column)
-        rows = list(split_rows(lines, delimiter))
-        if delimiter == "\t":
-            rows = _without_spare_tabs(path.name, rows, lines)
-        return _arrange(path.name, rows, lines, delimiter)
+        return _read_long(name, lines, delimiter) or _read_row_by_row(name, lines, delimiter)
     except csv.Error as error:
-        raise EmulatorError(f"{path.name} is not a table ({error}). Check its quotes.") from error
+        raise EmulatorError(f"{name} is not a table ({error}). Check its quotes.") from error
+
+
+def _read_row_by_row(name: str, lines: list[str], delimiter: str) -> Table:
+    rows = list(split_rows(lines, delimiter))
+    if delimiter == "\t":
+        rows = _without_spare_tabs(name, rows, lines)
+    return _arrange(name, rows, lines, delimiter)
+
+
+def _read_long(name: str, lines: list[str], delimiter: str) -> Table | None:
+    """Judge a long table by its ends, and let pandas split the rest, if that is all plain rows."""
+    middle = lines[END_LINES:-END_LINES]
+    if len(middle) < END_LINES:
+        return None
+    if (
+        delimiter == "\t"
+        and len({line.count("\t") for line in lines[END_LINES // 2 : -END_LINES]}) > 1
+    ):
+        return None
+    import pandas as pd
+
+    try:
+        ends = _read_row_by_row(name, lines[:END_LINES] + lines[-END_LINES:], delimiter)
+        seam = ends.lines.index(END_LINES) + 1
+        frame = pd.read_csv(
+            io.StringIO("\n".join(middle)),
+            sep=r"\s+" if delimiter == " " else delimiter,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+    except (EmulatorError, ValueError):
+        return None
+    width = len(ends.header)
+    which, distinct = zip(*(pd.factorize(frame[k].to_numpy()) for k in frame), strict=True)
+    cells = [np.array([*map(_tidy, own)], object) for own in distinct]
+    is_plain = (
+        not ends.notes  # whose line numbers would be wrong
+        and ends.lines[seam : seam + 1] == [END_LINES + 1]
+        and len(frame) == len(middle)
+        and len(cells) >= width
+        and not any(cell for surplus in cells[width:] for cell in surplus)
+        and all(cell and not _is_comment(cell) and cell != ends.header[0] for cell in cells[0])
+        and (delimiter != " " or all(cells[width - 1]))
+    )
+    if not is_plain:
+        return None
+    columns = [
+        own[:seam] + cells[k][which[k]].tolist() + own[seam:] for k, own in enumerate(ends.columns)
+    ]
+    numbers = ends.lines[:seam] + list(range(END_LINES + 1, END_LINES + 1 + len(middle)))
+    numbers += [line + len(middle) for line in ends.lines[seam:]]
+    return replace(ends, columns=columns, lines=numbers)
 
 
 def _without_spare_tabs(name: str, rows: list[Row], lines: list[str]) -> list[Row]:

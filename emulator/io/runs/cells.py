@@ -129,7 +129,8 @@ def _areas(grid: Grid, file: str, sources: list[Source], reading: Reading) -> Ar
     geometric = _geometric_areas(grid, file, reading)
     areas = np.full(np.prod(grid.shape), STATION_AREA) if geometric is None else geometric
     for source in sources:
-        stated = _stated_areas(grid, source, reading)
+        name = area_variable(source)
+        stated = on_grid(grid, source, name, reading) if name else None
         if stated is None:
             continue
         known = stated > 0
@@ -137,7 +138,6 @@ def _areas(grid: Grid, file: str, sources: list[Source], reading: Reading) -> Ar
             return np.asarray(
                 stated.astype("f8") * areas[known].sum() / stated[known].sum(dtype="f8")
             )
-        name = area_variable(source)
         reading.note(source.name, f"{name} is not used, as it is missing for some cells.")
     if geometric is None and grid.size > 1:
         reading.note(
@@ -166,12 +166,9 @@ def _geometric_areas(grid: Grid, file: str, reading: Reading) -> Array | None:
     return None if spaced is None else np.where(unsound, spaced, bounded)
 
 
-def _stated_areas(grid: Grid, source: Source, reading: Reading) -> Array | None:
-    """Return the (points,) areas that a file gives, if it has any for this grid."""
+def on_grid(grid: Grid, source: Source, name: str, reading: Reading) -> Array | None:
+    """Return a file's variable, such as areas, as (points,), if it lies on this grid."""
     with source.in_use():
-        name = area_variable(source)
-        if not name:
-            return None
         # A file may have several sets of coordinates, of which only the grid's own will match.
         own = decode_grid(source, name, "", {**_axes_in(source, grid), **reading.axes})
         if not own or set(source.dims(name)) != set(own.dims):

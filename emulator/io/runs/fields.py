@@ -223,7 +223,7 @@ def grouped(fields: Iterable[Field], key: Callable[[Field], K]) -> dict[K, list[
 
 def file_names(fields: Iterable[Field]) -> tuple[str, ...]:
     """Return the sorted names of the fields' files. Objects in memory have none."""
-    return tuple(sorted({field.source.name for field in fields if field.source.path}))
+    return tuple(sorted({name for field in fields for name in field.source.files}))
 
 
 def described(fields: Iterable[Field]) -> str:

@@ -21,6 +21,7 @@ from emulator.core.years import covers, span_text
 from emulator.io.runs.cells import Cells, find_cells, point_orders
 from emulator.io.runs.fields import Field, described, file_names, scan
 from emulator.io.runs.matching import held_out_names, named_as
+from emulator.io.runs.observed import open_observed
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.renaming import with_true_names
 from emulator.io.runs.runs import Pieces, check_complete, find_runs, one_esm, runs_by_hand
@@ -104,12 +105,19 @@ def _scan(source: Source, reading: Reading) -> tuple[list[Field], set[str]]:
         return [with_units(field, reading) for field in trimmed if field], offered
 
 
-def gather(groups: Groups, reading: Reading, emulated: Sequence[Variable] = ()) -> Gathered:
+def gather(
+    groups: Groups, reading: Reading, emulated: Sequence[Variable] = (), with_tables: bool = True
+) -> Gathered:
     """Open the files, and sort their fields into runs.
 
     emulated: an emulator's variables, if the runs are to have just those, under its names.
+    with_tables: whether the files may be station tables, as those of observations may.
     """
-    opened = with_true_names(open_groups(groups, reading), reading)
+    if with_tables:
+        opened, reading = open_observed(groups, reading)
+    else:
+        opened = open_groups(groups, reading)
+    opened = with_true_names(opened, reading)
     sources = list(dict.fromkeys(source for group in opened.values() for source in group))
     if emulated:
         reading = replace(reading, variables=held_out_names(emulated, sources), kinds={})
@@ -188,7 +196,7 @@ def _note_calendars(fields: list[Field], reading: Reading) -> None:
 
 def make_plan(groups: Groups, reading: Reading, emulated: Sequence[Variable] = ()) -> Plan:
     """Decide what to read, and refuse early what cannot be trained on."""
-    gathered = gather(groups, reading, emulated)
+    gathered = gather(groups, reading, emulated, with_tables=reading.held_out)
     temperature = find_temperature(gathered.fields, reading)
     names = sorted({f.name for f in gathered.fields}, key=lambda name: (name != temperature, name))
     return plan_variables(gathered, names, temperature, reading)

@@ -13,7 +13,7 @@ AXES = ("time", "lat", "lon", "member")
 BY_HAND = "--run NAME=GLOB (sources={name: files})"
 
 
-class ReadingOptions(TypedDict, total=False):
+class _Overrides(TypedDict, total=False):
     """The keywords of every function that reads climate-model files. Each overrides a guess."""
 
     temperature: str | None  # the variable whose area mean is the global mean temperature
@@ -26,11 +26,22 @@ class ReadingOptions(TypedDict, total=False):
     accept: Accept  # the keys of doubtful input that is meant
 
 
-class TrainingReadingOptions(ReadingOptions, total=False):
-    """Two more, for functions that have no emulator to take them from."""
+class ReadingOptions(_Overrides, total=False):
+    """With two more, for functions that may be given observations."""
+
+    place: Any  # of station tables: (lat, lon), {station: (lat, lon)}, or a table of those
+    elevation: float | Mapping[str, float] | None  # m, or {station: m}
+
+
+class TrainingReadingOptions(_Overrides, total=False):
+    """With two more, for functions that have no emulator to take them from."""
 
     kinds: Mapping[str, Any] | None  # {variable: "additive", "ratio", "bounded" or its two bounds}
     frequency: str | None  # "annual" averages months to years, weighted by their days
+
+
+class AnyReadingOptions(ReadingOptions, TrainingReadingOptions, total=False):
+    pass
 
 
 def check_keywords(options: Mapping[str, object], allowed: type[Any]) -> None:
@@ -77,6 +88,8 @@ class Reading:
     columns: Mapping[str, str] = field(default_factory=dict)
     calendar: str | None = None
     stamps: str | None = None
+    place: Any = None
+    elevation: float | Mapping[str, float] | None = None
     drop_incomplete: bool = False
     accepted: Accepted = field(default_factory=Accepted)
     threads: int | None = None
@@ -89,10 +102,10 @@ class Reading:
         variables: str | Iterable[str] | None = None,
         threads: int | None = None,
         held_out: bool = False,
-        **options: Unpack[TrainingReadingOptions],
+        **options: Unpack[AnyReadingOptions],
     ) -> "Reading":
         """Start a reading from a public function's keywords, where None means "guess"."""
-        check_keywords(options, TrainingReadingOptions)
+        check_keywords(options, AnyReadingOptions)
         names = (variables,) if isinstance(variables, str) else tuple(variables or ())
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         given["kinds"] = {name: _kind(name, kind) for name, kind in given.get("kinds", {}).items()}

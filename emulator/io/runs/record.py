@@ -19,6 +19,7 @@ from emulator.core.messages import EmulatorError, counted, listing, option, trac
 from emulator.core.scratch import ScratchArray, scratch_space
 from emulator.io.runs.cells import common_points, grid_of_cells
 from emulator.io.runs.fields import BLOCK_VALUES, Box
+from emulator.io.runs.observed import with_elevation
 from emulator.io.runs.plan import MOST_MISSING, Plan
 from emulator.io.runs.reader import Block, Reader, split_steps
 from emulator.io.runs.reading import Reading
@@ -196,7 +197,8 @@ class Record:
         self._values = {name: values.only(index) for name, values in self._values.items()}
         self.missing = {name: missing[index] for name, missing in self.missing.items()}
         # Only training takes a global mean, so the notes on the cells' areas are not kept.
-        return grid_of_cells(self.plan.fields[0], index, self.plan.sources, Reading())
+        grid = grid_of_cells(self.plan.fields[0], index, self.plan.sources, Reading())
+        return with_elevation(grid, self.plan.sources, reader.reading)
 
     def drop(self, line: Timeline, points: Array, lacks: str) -> None:
         """Refuse or drop the points that lack too much. `lacks` is what the first of them does."""

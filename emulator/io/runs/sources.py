@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+import pandas as pd
 import xarray as xr
 
 from emulator.core.arrays import Array
@@ -39,7 +40,8 @@ class Url(str):
     """The address of a netCDF file or a Zarr store."""
 
 
-Given = str | Cmip6 | xr.Dataset | xr.DataArray  # a string is a path, glob, folder or URL
+# A string is a path, glob, folder or URL.
+Given = str | Cmip6 | xr.Dataset | xr.DataArray | pd.DataFrame
 Item = Path | Url | xr.Dataset | xr.DataArray  # one file, store or object
 
 
@@ -55,11 +57,16 @@ class Source(CFView):
     plain_file: Path | None = None  # if we opened it, so that its values are surely those in it
     origin: Origin | None = None  # where it was fetched from
     old_names: Mapping[str, str] = field(default_factory=dict)  # of the variables that we renamed
+    tables: tuple[str, ...] = ()  # the files, if it was put together from station tables
     _users: list[None] = field(default_factory=list)  # one for each `in_use` block under way
 
     @property
     def file_name(self) -> str:
         return self.path.name if self.path else ""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.name,) if self.path else self.tables
 
     @property
     def is_our_output(self) -> bool:
@@ -143,6 +150,8 @@ def flatten(sources: object) -> list[Given]:
     """List the paths, globs and xarray objects that the user gave, however they were nested."""
     if isinstance(sources, xr.Dataset | xr.DataArray | Cmip6):
         return [sources]
+    if isinstance(sources, pd.DataFrame | pd.Series):
+        return [pd.DataFrame(sources)]
     if isinstance(sources, str | os.PathLike):
         return [parse_cmip6(os.fspath(sources)) or os.fspath(sources)]
     if isinstance(sources, xr.DataTree):
@@ -204,6 +213,11 @@ def expand(sources: object) -> list[Item]:
             raise EmulatorError(
                 f"{given} stands for a model's monthly runs, to train on or to validate against. "
                 "It cannot serve here: give files, or the URLs of the stores that you mean."
+            )
+        if isinstance(given, pd.DataFrame):
+            raise EmulatorError(
+                "A DataFrame serves as observations. To train on one, make a Dataset of it, with "
+                "time, lat and lon."
             )
         items += _paths(given) if isinstance(given, str) else [given]
     return distinct(items)

@@ -1,0 +1,1 @@
+"""Station tables: from text files, DataFrames and NASA POWER to one Dataset of stations."""

@@ -1,0 +1,299 @@
+"""Which station each row belongs to, and its name, place and elevation."""
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulator.core.arrays import Array
+from emulator.core.messages import EmulatorError, listing, option
+from emulator.io.degrees import read_degrees
+from emulator.io.stations.columns import ABSENT, Heading, read_heading
+from emulator.io.stations.formats import Format, format_of
+from emulator.io.tables import NUMBER, Table, distinct_cells, local_file, number, read_table
+from emulator.io.tables import frame_table as table_of_frame
+
+Place = tuple[float, float]  # degrees north and east
+
+PLACE = option("place", "LAT,LON", "(lat, lon)")
+PLACES = option("place", "FILE", "{station: (lat, lon)}")
+NEARBY = 0.25  # degrees, within which a station that was moved is still the same
+LAND = (-450.0, 8850.0)  # m
+LENGTHS = {"ft|feet": 0.3048, "km": 1000.0}  # m
+NO_NAMES = ABSENT | {"nosite", "unknown", "-99"}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A station, as far as it is known."""
+
+    name: str = ""
+    place: Place | None = None
+    elevation: float = math.nan  # m
+    title: str = ""  # its name in words, where `name` is a code
+    file: str = ""
+
+
+def check_place(given: Any, described: str, example: str) -> Place:
+    """Read a latitude and a longitude, as a pair or as text."""
+    try:
+        lat, lon = map(
+            float, given.replace("−", "-").split(",") if isinstance(given, str) else given
+        )
+    except (TypeError, ValueError):
+        lat = lon = math.nan
+    if not (abs(lat) <= 90 and -180 <= lon <= 360):
+        raise EmulatorError(
+            f"{described} needs a latitude and then a longitude, in degrees north and east, such "
+            f"as {example}. It has {given!r}."
+        )
+    return lat, lon
+
+
+def labelled(headings: list[Heading]) -> dict[str, int]:
+    """Find the column of each label. One that the user has named comes first."""
+    order = sorted(range(len(headings)), key=lambda k: (not headings[k].is_chosen, k))
+    return {headings[k].label: k for k in reversed(order) if headings[k].label}
+
+
+def read_sites(table: Table, headings: list[Heading]) -> tuple[list[Site], Array]:
+    """Return a table's stations, and which of them each row (rows,) belongs to."""
+    labels = labelled(headings)
+    stated = _in_header(table)
+    identity = [str(key) for key in ("station", "name") if key in labels][:1]
+    has_places = {"lat", "lon"} <= labels.keys()
+    which = np.zeros(len(table.lines), int)
+    for key in identity or (["lat", "lon"] if has_places else []):
+        cells, own = distinct_cells(table.columns[labels[key]])
+        which = pd.factorize(which * len(cells) + own)[0]
+    # What is said of a station is said again in each of its rows, so few rows need be read.
+    facts = [labels[key] for key in ("lat", "lon", "elevation", "name") if key in labels]
+    codes = pd.DataFrame({-1: which} | {k: distinct_cells(table.columns[k])[1] for k in facts})
+    telling = codes.drop_duplicates().groupby(-1).groups
+    sites = []
+    for station in range(which.max() + 1):
+        rows = table.take(list(telling[station]))
+        name, title = (
+            rows.columns[labels[key]][0] if key in labels else "" for key in ("station", "name")
+        )
+        if identity and not (name or title) and which.max():
+            raise EmulatorError(f"{rows.place(0)} names no station. Name one in each row.")
+        site = replace(stated, name=name or title or stated.name, title=title if name else "")
+        if has_places:
+            site = replace(site, place=_place(rows, labels["lat"], labels["lon"], site.name))
+        if "elevation" in labels:
+            heading = headings[labels["elevation"]]
+            heights = (_metres(cell, heading.typed) for cell in rows.columns[labels["elevation"]])
+            site = replace(site, elevation=max(filter(math.isfinite, heights), default=math.nan))
+        sites.append(site)
+    if len(sites) == 1 and sites[0].place and not format_of(table).always_has_place:
+        # Crop models have no use for the longitude, so their files often give 0.
+        sites = [replace(sites[0], place=sites[0].place if sites[0].place[1] else None)]
+    return sites, which
+
+
+def _place(table: Table, lat: int, lon: int, name: str) -> Place | None:
+    """Return the one place that these rows give, if any is more than a placeholder."""
+
+    def is_given(north: str, east: str) -> bool:
+        are_zero = number(north) == number(east) == 0
+        is_code = re.fullmatch(r"-99+([.,]9*0*)?", north) or re.match("-999", east)
+        return not (are_zero or is_code or north.lower() in ABSENT or east.lower() in ABSENT)
+
+    pairs = zip(table.columns[lat], table.columns[lon], strict=True)
+    rows = table.take([row for row, pair in enumerate(pairs) if is_given(*pair)])
+    if not rows.lines:
+        return None
+    north, east = read_degrees(rows, lat, lon)
+    places = sorted(zip(north.tolist(), east.tolist(), strict=True))
+    _refuse_far_apart(places, name, table.name)
+    return places[len(places) // 2]
+
+
+def _refuse_far_apart(places: list[Place], name: str, files: str) -> None:
+    for place in places:
+        if not are_near(place, places[0]):
+            raise EmulatorError(
+                f"{files}: station {name} lies both at {places[0]} and at {place}. Correct one, or "
+                "give the two different names."
+            )
+
+
+def are_near(one: Place, other: Place) -> bool:
+    return max(abs(one[0] - other[0]), abs((one[1] - other[1] + 180) % 360 - 180)) <= NEARBY
+
+
+def _metres(cell: str, units: str) -> float:
+    value = number(re.sub(r"(?<=\d),(?=\d{3}$)| ?m$", "", cell))
+    return math.nan if value is None else float(metres_in(np.array(value), units))
+
+
+def metres_in(heights: Array, units: str) -> Array:
+    """Turn elevations into metres, and codes for a missing one into NaN."""
+    sizes = (
+        size for word, size in LENGTHS.items() if re.search(rf"(?<![a-z])({word})\b", units.lower())
+    )
+    metres = heights * next(sizes, 1.0)
+    is_land = (metres >= LAND[0]) & (metres <= LAND[1]) & ~np.isin(heights, (-99, -99.9, -999))
+    return np.where(is_land, metres, np.nan)
+
+
+def stated(preamble: str, names: str) -> tuple[str, str, str]:
+    """Find a fact such as `Latitude (deg): 40.5 N`. Return its name, number and what follows."""
+    found = re.search(
+        rf"\b(?P<name>(?:{names})\b(?: ?[(\[][^)\]\n]*[)\]])?)[\"' \t]*[:=,;]?[\"' \t,;:=]*"
+        rf"(?P<number>{NUMBER.pattern})(?P<rest>.*)",
+        preamble.replace("−", "-"),
+        re.I,
+    )
+    return (found["name"], found["number"], found["rest"]) if found else ("", "", "")
+
+
+def _in_header(table: Table) -> Site:
+    text = table.preamble
+    titles, cells = [], []
+    for names in ("(wth)?lat(itude)?", "(wth)?long?(itude)?"):
+        title, cell, rest = stated(text, names)
+        side = re.match(r"[ °º(]*(?:deg\w*)?[ _]*(north|south|east|west|[nsew])\b", rest, re.I)
+        has_minutes = re.match(r" ?[°º:d ] ?\d", rest)
+        titles.append(title)
+        cells.append(
+            ["" if has_minutes else cell + (side[1][0] if side and cell[0] != "-" else "")]
+        )
+    place = _place(Table(table.name, titles, cells, [1], row_word="header from line"), 0, 1, "")
+    title, height, rest = stated(text, r"w?elev(ation)?|alt(itude)?|elevation from [^=\n]*region")
+    name = re.search(
+        r"^\W*(?:station|site|insi)(?:[ _]?(?:name|id))?[\"' ]*[:=,;\t]([^!;\t\n]*)",
+        text,
+        re.I | re.M,
+    )
+    name_text = name[1].strip(" ,'\"") if name else ""
+    is_heading = bool(
+        name
+        and any(table.header)
+        and name.end() >= text.rstrip().rfind("\n")
+        and table.header[0] in name[0]
+    )
+    return Site(
+        name="" if is_heading or name_text.lower() in NO_NAMES else name_text,
+        place=place,
+        elevation=_metres(height, f"{title} {rest[:6]}"),
+        file=table.name,
+    )
+
+
+def listed_sites(place: Any) -> dict[str, Site] | Place | None:
+    """Read the keyword `place`: one place, or those of several stations by their names."""
+    described = option("place")
+    if isinstance(place, Mapping):
+        return {
+            str(name): Site(place=check_place(pair, f"{described} of {name}", "(40.47, -101.75)"))
+            for name, pair in place.items()
+        }
+    if isinstance(place, pd.DataFrame):
+        table = table_of_frame(place, "The DataFrame of places")
+    elif isinstance(place, os.PathLike) or (isinstance(place, str) and "," not in place):
+        table = read_table(local_file(place))
+    else:
+        return None if place is None else check_place(place, described, "40.47,-101.75")
+    headings = [read_heading(title, table, Format()) for title in table.header]
+    labels = labelled(headings)
+    if not ({"lat", "lon"} <= labels.keys() and {"station", "name"} & labels.keys()):
+        raise EmulatorError(
+            f"{table.name}, for {described}, needs the columns station, lat and lon, and may have "
+            f"elevation. It has {listing(filter(None, table.header))}."
+        )
+    return {site.name: site for site in read_sites(table, headings)[0]}
+
+
+def settle_sites(
+    sites: list[Site], listed: dict[str, Site] | Place | None
+) -> tuple[list[Site], list[int]]:
+    """Join the sites of all tables that are one station, and give each its name and place.
+
+    Return the stations in order of name, and which of them each of `sites` is.
+    """
+    if isinstance(listed, tuple):
+        sites = _all_at(sites, listed)
+    elif listed:
+        sites = [_as_listed(site, listed) for site in sites]
+    if lost := [site for site in sites if site.place is None]:
+        names = dict.fromkeys(site.name or _stem(site) for site in sites)
+        remedy = f"Give it with {PLACE}."
+        if len(names) > 1:
+            whose = listing(dict.fromkeys(site.name or _stem(site) for site in lost), 4)
+            remedy = f"For {whose}, give a table of station, lat and lon with {PLACES}."
+            if not any(site.name for site in sites):
+                remedy += f" If all files are of one station, use {PLACE}."
+        raise EmulatorError(
+            f"{lost[0].file} does not say where it was measured, or has only a placeholder such as "
+            f"a longitude of 0. {remedy}"
+        )
+    groups: list[list[Site]] = []
+    group_of = []
+    by_name: dict[str, list[int]] = {}
+    for site in sites:
+        candidates = by_name.setdefault(site.name, [])
+        same = next((k for k in candidates if _is_same(site, groups[k][0])), len(groups))
+        if same == len(groups):
+            candidates.append(same)
+            groups.append([])
+        groups[same].append(site)
+        group_of.append(same)
+    stations = _with_distinct_names([_joined(group) for group in groups])
+    order = sorted(range(len(stations)), key=lambda k: stations[k].name)
+    rank = np.argsort(order)
+    return [stations[k] for k in order], [int(rank[k]) for k in group_of]
+
+
+def _stem(site: Site) -> str:
+    return os.path.splitext(os.path.basename(site.file))[0]  # noqa: PTH119, PTH122 (no path)
+
+
+def _is_same(site: Site, other: Site) -> bool:
+    """Files that a program wrote for many places may all have one name, so the place decides."""
+    return site.place == other.place
+
+
+def _all_at(sites: list[Site], place: Place) -> list[Site]:
+    names = {site.name for site in sites} - {""}
+    if len(names) > 1 or len({site.place for site in sites} - {None}) > 1:
+        raise EmulatorError(
+            f"{listing(dict.fromkeys(site.file for site in sites), 3)}: there are several "
+            f"stations, and {option('place')} gives one place. Leave it out, or give a table of "
+            f"station, lat and lon with {PLACES}."
+        )
+    return [replace(site, name=max(names, default=""), place=place) for site in sites]
+
+
+def _as_listed(site: Site, listed: dict[str, Site]) -> Site:
+    names = [name for name in (site.name, site.title, _stem(site), site.file) if name in listed]
+    if not names:
+        return site
+    given = listed[names[0]]
+    elevation = site.elevation if math.isnan(given.elevation) else given.elevation
+    return replace(site, name=site.name or names[0], place=given.place, elevation=elevation)
+
+
+def _joined(sites: list[Site]) -> Site:
+    heights = [site.elevation for site in sites if math.isfinite(site.elevation)]
+    first = min(sites, key=lambda site: site.file)
+    return replace(first, elevation=max(heights, default=math.nan))
+
+
+def _with_distinct_names(stations: list[Site]) -> list[Site]:
+    """Call a station without a name of its own after its file, or else after its place."""
+    if len(stations) == 1:
+        return [replace(stations[0], name=stations[0].name or "site")]
+    for name_of in (_stem, lambda site: "{:g}_{:g}".format(*site.place)):
+        counts = pd.Series([site.name for site in stations]).value_counts()
+        stations = [
+            site if site.name and counts[site.name] == 1 else replace(site, name=name_of(site))
+            for site in stations
+        ]
+    return stations
