@@ -30,10 +30,83 @@ from emulator.model.predictors import Predictors, forced_means
 from emulator.model.settings import Settings
 from emulator.model.store import InScratch
 
-# --- Fit the response, spread and tables of one variable, one tile of its cells at a time.
-
 TYPICAL_COLUMNS = 4096  # that show how common each effect is: enough for shares of a percent
 OUT_OF_ORDER = 0.1  # K: a minimum or maximum that passes its mean by more is not rounding
+ENOUGH_SAMPLES = 30
+EOF_COLUMNS = 2048  # at a time, in the products that find the EOFs
+
+
+def fit_blocks(
+    samples: Samples[Matrix],
+    settings: Settings,
+    file_format: Format,
+    keep_training_data: bool,
+    workers: Workers,
+) -> InScratch:
+    """Train. If the samples lie on disk, so does the result."""
+    header = new_header(samples, settings, file_format)
+    values = samples.values
+    _check_size(header)
+    space = values.space if isinstance(values, ScratchArray) else ScratchSpace()
+    with serial_blas():  # also keeps the model the same for any number of threads
+        modes, notes = _fit_columns(values, header, space, workers)
+        count = modes.shape[1]
+        eofs.check_tolerance(settings.tolerance, count)
+        header = replace(
+            header,
+            modes=count,
+            weight_step=eofs.weight_step(settings.tolerance, count),
+            provenance=header.provenance | {"notes": header.provenance["notes"] + notes},
+        )
+        _project(modes, header, space, workers)
+    whole = {
+        "table_scores": knot_scores(header.samples, settings.knots),
+        "modes": np.rint(modes * eofs.MODE_UNIT).astype("i2"),
+        "fingerprints": _fingerprints(values),
+    }
+    return InScratch(header, space, whole, values if keep_training_data else None)
+
+
+def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format) -> Header:
+    """Return the header of the emulator to be fitted. Its modes are not yet known."""
+    count, _, months, cells = samples.values.shape
+    runs = forced_means(samples.runs, samples.scenarios, settings)
+    grid = samples.grid
+    header = Header(
+        format=file_format,
+        variables=samples.variables,
+        orderings=find_orderings(samples.variables),
+        precipitation=find_precipitation(samples.variables),
+        runs=runs,
+        grid=grid,
+        calendar=samples.calendar,
+        months=months,
+        samples=count,
+        modes=0,
+        settings=settings,
+        predictors=Predictors.fit(runs, settings.shape.curved, settings.shape.derived),
+        expected_slopes=expected_slopes(samples.variables),
+        weight_step=0.0,
+        true_global_mean=bool(samples.true_global_mean),
+        probes=[[float(grid.lat[cell]), float(grid.lon[cell])] for cell in probe_cells(cells)],
+        provenance={
+            "esm": samples.esm,
+            "files": list(samples.files),
+            "notes": list(samples.notes),
+            "package_version": __version__,
+            **({"origins": list(samples.origins)} if samples.origins else {}),
+            **({"accepted": list(samples.accepted)} if samples.accepted else {}),
+        },
+    )
+    return replace(header, fit_error=FitError.fit(header.design()))
+
+
+def probe_cells(cells: int) -> Array:
+    """Return the evenly spread cells whose values fingerprint a sample."""
+    return (2 * np.arange(PROBES) + 1) * cells // (2 * PROBES)
+
+
+# One variable, a tile of its cells at a time.
 
 
 class Findings(NamedTuple):
@@ -137,52 +210,7 @@ def report(header: Header, index: int, findings: Iterable[Findings]) -> list[str
     return notes
 
 
-# --- All that training decides before it looks at any column: the predictors, and what goes where.
-
-
-def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format) -> Header:
-    """Return the header of the emulator to be fitted. Its modes are not yet known."""
-    count, _, months, cells = samples.values.shape
-    runs = forced_means(samples.runs, samples.scenarios, settings)
-    grid = samples.grid
-    header = Header(
-        format=file_format,
-        variables=samples.variables,
-        orderings=find_orderings(samples.variables),
-        precipitation=find_precipitation(samples.variables),
-        runs=runs,
-        grid=grid,
-        calendar=samples.calendar,
-        months=months,
-        samples=count,
-        modes=0,
-        settings=settings,
-        predictors=Predictors.fit(runs, settings.shape.curved, settings.shape.derived),
-        expected_slopes=expected_slopes(samples.variables),
-        weight_step=0.0,
-        true_global_mean=bool(samples.true_global_mean),
-        probes=[[float(grid.lat[cell]), float(grid.lon[cell])] for cell in probe_cells(cells)],
-        provenance={
-            "esm": samples.esm,
-            "files": list(samples.files),
-            "notes": list(samples.notes),
-            "package_version": __version__,
-            **({"origins": list(samples.origins)} if samples.origins else {}),
-            **({"accepted": list(samples.accepted)} if samples.accepted else {}),
-        },
-    )
-    return replace(header, fit_error=FitError.fit(header.design()))
-
-
-def probe_cells(cells: int) -> Array:
-    """Return the evenly spread cells whose values fingerprint a sample."""
-    return (2 * np.arange(PROBES) + 1) * cells // (2 * PROBES)
-
-
-# --- From the matrix of samples to an emulator, one block of cells at a time.
-
-ENOUGH_SAMPLES = 30
-EOF_COLUMNS = 2048  # at a time, in the products that find the EOFs
+# The two passes over all blocks.
 
 
 class _Block(NamedTuple):
@@ -206,37 +234,6 @@ class _FittedBlock(NamedTuple):
 class _Projection(NamedTuple):
     basis: Array  # (samples, modes): U/√n
     tolerance: float
-
-
-def fit_blocks(
-    samples: Samples[Matrix],
-    settings: Settings,
-    file_format: Format,
-    keep_training_data: bool,
-    workers: Workers,
-) -> InScratch:
-    """Train. If the samples lie on disk, so does the result."""
-    header = new_header(samples, settings, file_format)
-    values = samples.values
-    _check_size(header)
-    space = values.space if isinstance(values, ScratchArray) else ScratchSpace()
-    with serial_blas():  # also keeps the model the same for any number of threads
-        modes, notes = _fit_columns(values, header, space, workers)
-        count = modes.shape[1]
-        eofs.check_tolerance(settings.tolerance, count)
-        header = replace(
-            header,
-            modes=count,
-            weight_step=eofs.weight_step(settings.tolerance, count),
-            provenance=header.provenance | {"notes": header.provenance["notes"] + notes},
-        )
-        _project(modes, header, space, workers)
-    whole = {
-        "table_scores": knot_scores(header.samples, settings.knots),
-        "modes": np.rint(modes * eofs.MODE_UNIT).astype("i2"),
-        "fingerprints": _fingerprints(values),
-    }
-    return InScratch(header, space, whole, values if keep_training_data else None)
 
 
 def _column_count(header: Header) -> int:
