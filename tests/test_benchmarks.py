@@ -6,6 +6,7 @@ import resource
 import sys
 from pathlib import Path
 
+import adjusting
 import beside_release
 import days
 import growth
@@ -32,6 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::emulator.EmulatorWarning")
 
 TARGET = re.compile(r"(\S+) \S+ +at (most|least) (\S+): (met|MISSED)")
 TARGETS = {  # how many each part must report
+    adjusting: {"fine": 0, "memory": 2},
     size: {"default": 3, "coarser": 2},
     speed: {
         "start": 2,
