@@ -94,6 +94,9 @@ def of_emulator(store: Store) -> Summary:
         "reasons": _reasons(header),
         "uncertainty": header.fit_error is not None,
         "orderings": _orderings(header),
+        "learnt_from_days": [
+            one.name for one in header.stored_variables if one.name in header.learnt_from_days
+        ],
         "adjustment": _adjustment_facts(store),
         "settings": asdict(header.settings),
         "provenance": deepcopy(origin),
@@ -113,6 +116,7 @@ def of_emulator(store: Store) -> Summary:
         "Pre-industrial": [] if header.preindustrial is None else [f"{header.preindustrial:.3f} K"],
         "Terms": [", ".join(facts["terms"]), *facts["reasons"]],
         "Fit's error": ["drawn for each member" if facts["uncertainty"] else "not in the members"],
+        "Days' change": [_day_change(facts["learnt_from_days"])] if header.months == 12 else [],
         "Adjusted": _adjustment_lines(header, facts["adjustment"]),
         "Settings": [", ".join(f"{key} {value}" for key, value in facts["settings"].items())],
         "Climate model": [origin["esm"] or "not named"],
@@ -232,6 +236,12 @@ def _reasons(header: Header) -> list[str]:
     if not header.settings.shape.derived:
         reasons.insert(0, f"lag: left out, as the response is {header.settings.response}.")
     return reasons
+
+
+def _day_change(learnt: list[str]) -> str:
+    if learnt:
+        return f"learnt from the daily {', '.join(learnt)}; any other follows the defaults"
+    return "the defaults, as it was not learnt from daily temperature or rain"
 
 
 def _orderings(header: Header) -> list[str]:

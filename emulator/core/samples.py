@@ -1,8 +1,8 @@
 """What the readers hand to training: variables, runs, and one matrix of distinct years."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -103,6 +103,13 @@ class Run:
     predictors: dict[str, Array] = field(default_factory=dict)  # the user's own, each (years,)
 
 
+class Measure(NamedTuple):
+    """What training wants to know of each month's days, where its files are daily."""
+
+    size: int  # how many statistics
+    write: Callable[[Array, Array], None]  # from float32 (days, cells), into (size, cells)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples(Generic[Values]):
     """Distinct model years, numbered in order of first appearance in the runs."""
@@ -119,3 +126,5 @@ class Samples(Generic[Values]):
     scenarios: tuple[str, ...] = ()  # of each run: its experiment, or its name without the member
     origins: tuple[dict[str, str], ...] = ()  # of what was fetched: address, version and licence
     accepted: tuple[str, ...] = ()  # the doubts that arose, and that the user accepted
+    # By variable, a `Measure` of its days (samples, statistics, 12, cells). NaN where it had none.
+    measures: Mapping[str, Matrix] = field(default_factory=dict)

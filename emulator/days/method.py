@@ -45,10 +45,10 @@ from emulator.days.analogues import Analogues
 from emulator.days.climate import SIDES, Leaders, Tile
 from emulator.days.kernels import ROW, Course, Stretches
 from emulator.days.weather import WeatherHeader, WeatherStore
-from emulator.model.day_change import DayChange
+from emulator.model.day_change import OF_FORCED_CHANGE, DayChange
 
-# The shift's share of the way to a month's mean, in logarithms. Scaling does the rest.
-OF_FORCED_CHANGE = 5 / 8  # of rain, and of any change in wind or sunlight
+# The shift's share of the way to a month's mean, in logarithms. Scaling does the rest. For the
+# forced change of rain, and for any change in wind or sunlight, it is OF_FORCED_CHANGE.
 OF_DRY_MISFIT = 0.75  # of rain. From a dry month to a fairly wet one, it is wet days that count.
 FAIRLY_WET = 0.4  # the logarithm of a month's rain over its normal
 # Beyond that, the share is what gives the record's own `storm_growth`. Scaling alone gives 1.

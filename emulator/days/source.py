@@ -26,7 +26,7 @@ from emulator.days.weather import WeatherStore
 from emulator.generate.monthly import MonthlySource
 from emulator.generate.request import OutputField, Request, Stage
 from emulator.generate.source import ALL_YEARS, BLOCK_BYTES, Source
-from emulator.model.day_change import DayChange
+from emulator.model.day_change import DayChange, learnt_rates
 from emulator.model.header import Header
 from emulator.model.predictors import Terms, sample_means, whole_past
 from emulator.model.store import Store
@@ -107,6 +107,7 @@ class DaySource(Source):
         self.model_cells = np.arange(len(days.cells)) if request.cells is None else request.cells
         self.cells = len(self.model_cells)
         self.monthly = self._monthly_source(self._roles_behind(request.fields), request.cells)
+        self._rates: dict[MonthlySource, dict[str, Array]] = {}
         self.noise_bytes = 400 * len(request.years) + self.monthly.noise_bytes
 
     def noise(self, member: int) -> Draw:
@@ -272,7 +273,8 @@ class DaySource(Source):
             )
             warming = np.repeat(globe[:, None], count, 1)
             normal = np.zeros((12, count))
-        change = DayChange.default(normal).with_intensity(self.days.intensification)
+        learnt = {role: rates[..., cells] for role, rates in self._learnt(source).items()}
+        change = DayChange.default(normal).with_learnt(learnt, self.leaders.temperatures)
         return Months(
             years,
             self.request.calendar,
@@ -281,8 +283,15 @@ class DaySource(Source):
             means,
             forced,
             warming[None],
-            change,
+            change.with_intensity(self.days.intensification),
         )
+
+    def _learnt(self, source: MonthlySource) -> dict[str, Array]:
+        """Return by role the leaders' learnt rates of change at a source's cells."""
+        if source not in self._rates:
+            leaders = {role: self.given[role] for role in self.leaders.roles}
+            self._rates[source] = learnt_rates(self.store, leaders, source.request.cells)
+        return self._rates[source]
 
     def _around(self, role: str, values: Array, made: range, years: range) -> Array:
         """Convert a model's values (members, months, cells) of the years `made` for Months."""

@@ -84,6 +84,9 @@ class Header:
     hidden: tuple[Variable, ...] = ()  # reduced away, but others need them: see `needed_for`
     preindustrial: float | None = None  # K: the ESM's global mean then, if the user has told it
     adjustments: tuple[Adjustment, ...] = ()  # to observations, the earliest first
+    learnt_from_days: tuple[
+        str, ...
+    ] = ()  # the variables with rates of their own: see `day_change`
     optional_arrays: tuple[str, ...] = ()  # those that it has, of the ones that are optional
 
     @property

@@ -42,6 +42,8 @@ ARRAYS = {
     "fingerprints": Layout("fingerprints", "<f4", ("variable", "sample", PROBES)),
     # The mean over the observed years before and after adjusting, and the factor on the spread.
     "adjustment": Layout("adjustment", "<f4", (*COLUMN, 3), is_optional=True),
+    # Two rates at which the days within a month change with warming: see `day_change`.
+    "day_change": Layout("day_change", "<i2", (*COLUMN, 2), is_optional=True),
     "training_data": Layout("training_data", "<f4", (*COLUMN, "sample")),
 }
 TABLE_ARRAYS = ("table_levels", "table_scale", "table_dry")  # in the order of Packed
@@ -60,6 +62,7 @@ OPERATIONS = {
     "distribution": Operation(("tables",)),
     "recognise_training_years": Operation(("fingerprints",)),
     "adjustment": Operation(("adjustment",)),
+    "day_change": Operation(("day_change",)),
     "training_data": Operation(("training_data",), diagnostic=True),
     "training_residuals": Operation(
         ("training_data", "response", "spread", "tables"), diagnostic=True

@@ -1,6 +1,6 @@
 """Read climate-model output, however it was saved, into one matrix of distinct years."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Unpack, cast
@@ -9,7 +9,7 @@ import numpy as np
 
 from emulator.core.doubts import Accepted
 from emulator.core.messages import log, warn
-from emulator.core.samples import Matrix, Samples, Variable
+from emulator.core.samples import Matrix, Measure, Samples, Variable
 from emulator.drivers.global_mean import (
     GLOBAL_MEAN,
     given_means,
@@ -65,14 +65,16 @@ def read_for_training(
     global_mean: object = None,
     region: object = None,
     threads: int | None = None,
+    measures: Mapping[str, Measure] | None = None,
     **options: Unpack[TrainingReadingOptions],
 ) -> Samples[Matrix]:
     """Do as `read_samples` does, but keep large data on disk, until `scratch` closes.
 
     region: a box or a mask of the cells to keep. The global mean is still that of all.
+    measures: by role, what to measure of each month's days, where the files are daily.
     """
     reading = Reading.from_keywords(variables, threads, **options)
-    return _read(sources, global_mean, reading, scratch, region=region)
+    return _read(sources, global_mean, reading, scratch, region=region, measures=measures)
 
 
 def read_held_out(
@@ -94,6 +96,7 @@ def _read(
     scratch: ExitStack | None,
     emulated: Sequence[Variable] = (),
     region: object = None,
+    measures: Mapping[str, Measure] | None = None,
 ) -> Samples[Matrix]:
     names = archive_variables(reading, global_mean is None, emulated)
     groups = with_archives(list_groups(sources), names, reading)
@@ -106,7 +109,7 @@ def _read(
         means = own_means(groups, plan, reading)
     else:
         means = given_means(global_mean, plan, reading)
-    values = read_values(plan, reading, scratch)
+    values = read_values(plan, reading, scratch, measures)
     if not means and values.temperature_lost_cells:
         means = means_of_all_cells(plan, reading)
     if means:

@@ -202,6 +202,10 @@ class InScratch(Store):
         absent = ["training_data"] if training_data is None else []
         self.names = tuple(n for n in ARRAYS if n in header.arrays and n not in absent)
 
+    def with_header(self, header: Header) -> "InScratch":
+        """Return the same blocks under another header, which may name more arrays."""
+        return InScratch(header, self.space, self._whole.arrays, self._training_data)
+
     def _block(self, name: str, variable: int, block: int) -> Array:
         if name == "training_data" and self._training_data is not None:
             return np.moveaxis(cells_of(self._training_data, variable, self._spans[block]), 0, -1)

@@ -10,6 +10,7 @@ from emulator.core.messages import byte_size, log
 from emulator.core.scratch import fits_in_memory
 from emulator.core.threads import Pool, thread_limit
 from emulator.drivers.alignment import Scale, check_kelvin
+from emulator.model import day_change
 from emulator.model import file as model_file
 from emulator.model.file import in_newest_format
 from emulator.model.fitting import fit_blocks
@@ -40,10 +41,13 @@ def _fit(
         workers: Workers = ThreadWorkers(pool)
         if scheduler is not None:  # before reading, so that a wrong address wastes no time
             workers = ClusterWorkers(connection.enter_context(connect(scheduler)))
-        samples = read_for_training(sources, scratch, threads=threads, **reading)
+        samples = read_for_training(
+            sources, scratch, threads=threads, measures=day_change.MEASURES, **reading
+        )
         log.info(describe(samples))
         samples = with_run_predictors(samples, predictors)
         fitted = fit_blocks(samples, settings, model_file.NEWEST, keep_training_data, workers)
+        fitted = day_change.learn(samples, fitted, workers)
     if preindustrial is not None:
         fitted.header = _header_with_preindustrial(fitted.header, preindustrial)
     return fitted

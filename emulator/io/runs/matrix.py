@@ -5,7 +5,7 @@ those years twice would make the variability too regular, so each is compared wi
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import product
@@ -23,6 +23,7 @@ from emulator.core.samples import (
     MOST_SAMPLES,
     TRAINING_OVERHEAD,
     Matrix,
+    Measure,
     Run,
     Samples,
     Variable,
@@ -30,6 +31,7 @@ from emulator.core.samples import (
 from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
 from emulator.core.threads import check_memory
 from emulator.core.units import conversion, is_temperature
+from emulator.io.runs.days import Measuring, measures_for
 from emulator.io.runs.fields import Box, Field
 from emulator.io.runs.likeness import check_alike
 from emulator.io.runs.plan import Plan, check_enough
@@ -60,6 +62,7 @@ class Values(NamedTuple):
     """A plan's values, as they were read."""
 
     matrix: ScratchArray  # (samples, variables, months, cells)
+    measures: dict[str, ScratchArray]  # of the days, as in `Samples`
     grid: Grid
     runs: tuple[Run, ...]  # whose mean is over the cells, or NaN if there is no temperature
     true_global_mean: bool
@@ -68,10 +71,18 @@ class Values(NamedTuple):
     survey: Survey
 
 
-def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Values:
-    """With `scratch`, a large matrix lies on disk until that closes."""
-    reader = _WholeReader(plan, reading)
-    matrix, samples_of_runs = _distinct_years(reader, scratch)
+def read_values(
+    plan: Plan,
+    reading: Reading,
+    scratch: ExitStack | None,
+    measures: Mapping[str, Measure] | None = None,
+) -> Values:
+    """With `scratch`, a large matrix lies on disk until that closes.
+
+    measures: by role, what to measure of each month's days, where the files are daily.
+    """
+    reader = _WholeReader(plan, reading, measures_for(plan, measures) if measures else {})
+    matrix, measured, samples_of_runs = _distinct_years(reader, scratch)
     kept = reader.complete(
         reader.grid.index,
         "values that are missing only sometimes",
@@ -96,6 +107,7 @@ def read_values(plan: Plan, reading: Reading, scratch: ExitStack | None) -> Valu
     )
     return Values(
         matrix=matrix,
+        measures={name: held.only(kept, len(matrix)) for name, held in measured.items()},
         grid=grid,
         runs=tuple(runs),
         true_global_mean=is_global,
@@ -147,26 +159,39 @@ def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
         files=plan.files,
         notes=reading.notes(),
         scenarios=plan.scenarios,
+        measures=values.measures,
     )
 
 
 class _WholeReader(Reader):
     """Reads years in which each variable must have data just where the first run starts with it."""
 
+    def __init__(self, plan: Plan, reading: Reading, measures: dict[str, Measure]) -> None:
+        super().__init__(plan, reading)
+        self.measures = measures
+
     @property
     def shape(self) -> tuple[int, int, int]:
         """That of one year: (variables, months, cells)."""
         return len(self.plan.units), self.plan.months, self.grid.size
 
-    def years(self, lines: list[Timeline]) -> Array:
-        """Return these years, with a timeline for each variable, as (years, *shape)."""
+    def years(self, lines: list[Timeline]) -> tuple[Array, dict[str, Array]]:
+        """Return these years, with a timeline for each variable, as (years, *shape).
+
+        Return too what was measured of their days: by variable, (years, 12, statistics, cells).
+        """
         slab = np.empty((len(lines[0].years), *self.shape), "f4")
+        measured = {}
         for column, line in enumerate(lines):
-            means, _ = self.means(line, line.years, self.plan.months)
+            onlooker = None
+            if line.name in self.measures and line.step <= 1:
+                measuring = Measuring(line, self.grid.index, self.measures[line.name])
+                onlooker, measured[line.name] = measuring.add, measuring.found
+            means, _ = self.means(line, line.years, self.plan.months, onlooker=onlooker)
             slab[:, column] = means.at(self.grid.index).reshape(slab[:, column].shape)
             if self.reading.drop_incomplete:  # NaN would keep a year from equalling its repeat
                 np.nan_to_num(slab[:, column], copy=False)
-        return slab
+        return slab, measured
 
     def block(self, steps: Timeline, box: Box = ()) -> Block:
         block = super().block(steps, box)
@@ -283,9 +308,12 @@ class _DistinctYears:
 
 
 def _make_room(
-    runs: list[list[Timeline]], shape: tuple[int, int, int], most: int, scratch: ExitStack | None
-) -> ScratchArray:
+    reader: _WholeReader, most: int, scratch: ExitStack | None
+) -> tuple[ScratchArray, dict[str, ScratchArray]]:
     """Find room for the `most` years that may come, and refuse at once what cannot fit."""
+    runs = reader.plan.runs.values()
+    shape = _, months, cells = reader.shape
+    sizes = {name: measure.size for name, measure in reader.measures.items()}
     years_of_member = defaultdict[str, set[int]](set)
     for line, *_ in runs:
         years_of_member[line.field_at(-1).identity.member].update(line.years)
@@ -297,13 +325,17 @@ def _make_room(
         unshared = sum(year not in SHARED_YEARS for line, *_ in runs for year in line.years)
         likely = min(most, unshared + fewest)
         size = prod(shape) * (BYTES_PER_VALUE * likely + BYTES_PER_COLUMN)
+        size += 4 * likely * sum(sizes.values()) * months * cells
         space = scratch_space(size, "Training")
         scratch.callback(space.close)
     if not space.folder:
         _check_memory(fewest, shape)
-    _, months, cells = shape
     width = cell_blocks(cells, months)[0].stop if space.folder else cells
-    return ScratchArray(space, (most, *shape), width)
+    measured = {
+        name: ScratchArray(space, (most, size, months, cells), width)
+        for name, size in sizes.items()
+    }
+    return ScratchArray(space, (most, *shape), width), measured
 
 
 def _number_stored_years(runs: list[list[Timeline]]) -> list[Array]:
@@ -353,22 +385,27 @@ def _slabs(runs: list[list[Timeline]], numbers: list[Array]) -> Iterator[_Slab]:
 
 def _distinct_years(
     reader: _WholeReader, scratch: ExitStack | None
-) -> tuple[ScratchArray, list[Array]]:
-    """Return the matrix, and for each run the sample that holds each of its years."""
+) -> tuple[ScratchArray, dict[str, ScratchArray], list[Array]]:
+    """Return the matrix, the measures, and for each run the sample that holds each of its years."""
     runs = list(reader.plan.runs.values())
     numbers = _number_stored_years(runs)
     slabs = list(_slabs(runs, numbers))
     most = sum(len(slab.numbers) for slab in slabs)
-    room = _make_room(runs, reader.shape, most, scratch)
+    room, measured = _make_room(reader, most, scratch)
     distinct = _DistinctYears(room, _rounding(runs, reader.plan.units))
     sample_at = np.empty(most, "i8")  # by the number of the stored year
     with reader.pool() as pool:
         read = zip(slabs, pool.map(reader.years, [slab.lines for slab in slabs]), strict=True)
-        for slab, values in track(read, "Reading", len(slabs)):
+        for slab, (values, measures) in track(read, "Reading", len(slabs)):
+            first = distinct.count
             years = zip(slab.lines[0].years, values, strict=True)
             sample_at[slab.numbers] = [distinct.sample_of(year, own) for year, own in years]
+            is_new = sample_at[slab.numbers] >= first
+            for name, found in measures.items():
+                for n, values in enumerate(np.moveaxis(found[is_new], 2, 0)):
+                    measured[name].put(n, first, np.arange(values.shape[-1]), values)
     distinct.put_group()
-    return room.only(slice(None), distinct.count), [sample_at[own] for own in numbers]
+    return room.only(slice(None), distinct.count), measured, [sample_at[own] for own in numbers]
 
 
 # One pass over the distinct years, for the little that is needed of all of them at once.

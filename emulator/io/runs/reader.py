@@ -5,7 +5,7 @@ a value is missing. They differ in how much may be missing, and tell it which ce
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -118,7 +118,9 @@ class Reader:
 
     def converted(self, line: Timeline, steps: Array, box: Box = ()) -> Block:
         """Return some of a timeline's steps, which lie in one file, in the plan's units."""
-        block = self.block(line.only(steps), box)
+        return self._in_plan_units(line, steps, self.block(line.only(steps), box))
+
+    def _in_plan_units(self, line: Timeline, steps: Array, block: Block) -> Block:
         scale, offset = self._conversion(line, line.field_at(steps[0]), line.months)
         scale = scale[line.periods(line.years, line.months)[steps]]
         if offset or not np.allclose(scale, 1, 0, 1e-12):
@@ -126,12 +128,19 @@ class Reader:
         return block
 
     def means(
-        self, line: Timeline, years: range, months: int, box: Box = ()
+        self,
+        line: Timeline,
+        years: range,
+        months: int,
+        box: Box = (),
+        onlooker: Callable[[Array, Block], None] | None = None,
     ) -> tuple[Block, Array]:
         """Average a timeline to the months of `years`, or with `months` 1 to the years.
 
         Return the means (periods, points) of the values that are there, in the plan's units, and
         how many those were. The counts broadcast against the means.
+
+        onlooker: is shown the steps that are averaged and their block, in the plan's units.
         """
         period = line.periods(years, months)
         length = len(years) * months
@@ -146,6 +155,8 @@ class Reader:
         totals, counts = np.zeros((length, 0)), np.zeros((length, 0), "i2")
         for steps in parts:
             block = self.block(line.only(steps), box)
+            if onlooker:
+                onlooker(steps, self._in_plan_units(line, steps, block))
             if len(more := np.union1d(points, block.points)) > len(points):
                 totals, counts = (_at(sums, points, more, 0) for sums in (totals, counts))
                 points = more

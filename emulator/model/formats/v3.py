@@ -14,11 +14,11 @@ from emulator.model.formats.v2 import Format2
 from emulator.model.header import Header
 
 # {a field of `Header`, and its key in the file: its usual value}. Tuples are stored as lists.
-HEADER_FACTS: dict[str, Any] = {"precipitation": (), "optional_arrays": ()}
+HEADER_FACTS: dict[str, Any] = {"precipitation": (), "learnt_from_days": (), "optional_arrays": ()}
 # The same for the fields of `Variable`, and of `Adjustment`.
 VARIABLE_FACTS: dict[str, Any] = {"cell_methods": ""}
 ADJUSTMENT_FACTS: dict[str, Any] = {"cell_size": 0.0}
-OPTIONAL_ARRAYS: tuple[str, ...] = ()
+OPTIONAL_ARRAYS: tuple[str, ...] = ("day_change",)
 
 
 class Format3(Format2):
@@ -40,6 +40,8 @@ class Format3(Format2):
             changes[key] = tuple(replace(item, **_stated(entry, facts)) for entry, item in pairs)
         header = replace(header, **changes)
         need(set(header.optional_arrays) <= set(OPTIONAL_ARRAYS), "it names an unknown array")
+        has_rates = "day_change" in header.optional_arrays
+        need(has_rates or not header.learnt_from_days, "it lacks what it learnt from days")
         stored = {variable.name for variable in header.stored_variables}
         has_parts = stored & set(header.precipitation[1:])
         need(not has_parts or header.precipitation[0] in stored, "it lacks its precipitation")
