@@ -31,7 +31,7 @@ from emulator.generate.selection import choose_region, choose_variables
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.model import file as model_file
 from emulator.model import reducer
-from emulator.model.file import in_newest_format
+from emulator.model.file import in_format_2_or_later
 from emulator.model.layout import arrays_read_by
 from emulator.model.reading import TrainingReadingOptions
 from emulator.model.settings import Settings
@@ -49,7 +49,7 @@ def stripped(
     cells, grid = choose_region(store.header.grid, region)
     smaller = reducer.strip(store, chosen, cells, grid)
     if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
-        return in_newest_format(smaller)
+        return in_format_2_or_later(smaller)
     return smaller
 
 

@@ -54,7 +54,7 @@ def stored_type(name: str) -> str:
     return "<u2" if name == "loadings" else ARRAYS[name].dtype
 
 
-def in_newest_format(store: Store) -> InMemory:
+def in_format_2_or_later(store: Store) -> InMemory:
     """Return the same emulator, which makes the same members, in format 2 or later."""
     arrays = store.read("generate")
     arrays |= {name: store.take(name, None, None) for name in store.names if name not in arrays}

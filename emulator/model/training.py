@@ -12,7 +12,7 @@ from emulator.core.threads import Pool, thread_limit
 from emulator.drivers.alignment import Scale, check_kelvin
 from emulator.model import day_change
 from emulator.model import file as model_file
-from emulator.model.file import in_newest_format
+from emulator.model.file import in_format_2_or_later
 from emulator.model.fitting import fit_blocks
 from emulator.model.header import Header
 from emulator.model.own_predictors import with_run_predictors
@@ -78,8 +78,8 @@ def train_to_file(sources: Any, path: Path, overwrite: bool, **options: Any) -> 
 
 def with_preindustrial(store: Store, kelvin: float) -> InMemory:
     """Return the same model with the temperature from which its warming is counted."""
-    newest = in_newest_format(store)  # the oldest cannot hold it
-    return InMemory(_header_with_preindustrial(newest.header, kelvin), newest.arrays)
+    upgraded = in_format_2_or_later(store)  # format 1 cannot hold it
+    return InMemory(_header_with_preindustrial(upgraded.header, kelvin), upgraded.arrays)
 
 
 def _header_with_preindustrial(header: Header, kelvin: float) -> Header:
