@@ -1,16 +1,21 @@
 """A CMIP6 model by name gives what its files would, from an archive with every reported defect."""
 
+import gc
 import gzip
 import json
 import shutil
+import weakref
 from pathlib import Path
 
+import cftime
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from archives import COLUMNS, EXPERIMENTS, MODEL, Archive, run
 from commands import invoke, refused
 from commands import run as command
+from numcodecs import Blosc
 from numpy.testing import assert_allclose, assert_array_equal
 from shared_data import SHARED, needs_shared
 
@@ -83,6 +88,18 @@ def test_each_chunk_is_decoded_once(archive, monkeypatch):
     assert len(chunks) == len(set(chunks)) == 12
 
 
+def test_the_decoded_chunks_are_let_go_once_they_are_read(archive, monkeypatch):
+    publish(archive, runs())
+    space, spaces = stores.ScratchSpace, weakref.WeakSet()
+    monkeypatch.setattr(stores, "scratch_space", lambda *_: spaces.add(own := space()) or own)
+    gc.disable()
+    try:
+        read_samples(SOURCE, variables=["pr"])
+        assert not spaces
+    finally:
+        gc.enable()
+
+
 def test_the_first_member_that_has_all_is_taken_whatever_its_grid_version_or_institution(archive):
     publish(archive, runs()[:3])  # r1 lacks the scenario's rain
     publish(archive, runs(member="r10i1p1f1"))
@@ -150,6 +167,7 @@ def test_a_faulty_store_counts_as_absent(archive, place, spoil, words):
         (lambda chunk: chunk[:-40], "pr/2.0.0 cannot be decoded"),
         (lambda chunk: chunk[:16] + bytes([255]) * (len(chunk) - 16), "cannot be decoded"),
         (lambda chunk: b"", "cannot be decoded"),
+        (lambda chunk: Blosc().encode(np.ones(48, "f4")), "cannot be decoded"),
     ],
 )
 def test_a_missing_or_damaged_chunk_is_an_error_until_it_is_mended(archive, spoil, words, is_local):
@@ -267,3 +285,25 @@ def test_each_real_model_gets_its_first_whole_member_and_its_licence():
 
     licences = pd.read_csv(REAL / "cmip6_licences.csv").fillna("unknown")
     assert list(map(catalogue.licence_of, licences.source_id)) == list(licences.licence)
+
+
+@needs_shared
+def test_stores_with_the_real_attributes_and_their_unlike_time_units_are_joined(archive):
+    excerpts = json.loads((REAL / "zmetadata_excerpts.json").read_text()).values()
+    expected = []
+    for real, first_year in zip(excerpts, (1850, 2015), strict=True):
+        labels, steps = real[".zattrs (part)"], real["tas/.zarray"]["shape"][0]
+        data = run("tas", labels["experiment_id"], model=labels["source_id"])
+        edges = xr.date_range(f"{first_year}", periods=steps + 1, freq="MS", calendar="noleap")
+        days = cftime.date2num(edges, "days since 1850-01-01", "noleap").astype(float)
+        middles = cftime.num2date((days[1:] + days[:-1]) / 2, "days since 1850-01-01", "noleap")
+        time = cftime.date2num(middles, real["time/.zattrs"]["units"], "noleap")
+        bounds = np.column_stack([days[:-1], days[1:]])
+        data["time"] = "time", time, real["time/.zattrs"]
+        data["time_bnds"] = data.time_bnds.dims, bounds, {"units": "days since 1850-01-01"}
+        data.tas.attrs = real["tas/.zattrs"]
+        archive.add(data.set_coords("time_bnds"), grid=labels["grid_label"])
+        expected.append(data.tas.values)
+    found = read_samples("cmip6:GFDL-CM4", variables=["tas"])
+    assert (found.notes, found.calendar, found.runs[0].years[0]) == ((), "noleap", 1850)
+    assert_array_equal(found.values.ravel(), np.concatenate(expected).ravel())

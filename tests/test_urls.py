@@ -46,6 +46,13 @@ def test_a_url_gives_the_current_values_and_the_last_ones_without_a_network(serv
     assert "the cached copy is used" in caplog.text
 
 
+def test_other_protocols_are_fsspecs(server, tmp_path):
+    write_store(DATA, tmp_path / "a b.zarr", 100)
+    shutil.make_archive(tmp_path / "all", "zip", tmp_path, "a b.zarr")
+    for url in ((tmp_path / "a b.zarr").as_uri(), f"zip://a b.zarr::{tmp_path}/all.zip"):
+        assert_array_equal(read_samples(url).values, read_samples(DATA).values)
+
+
 def test_urls_are_grouped_by_their_names_as_files_are(server):
     server.folder.mkdir()
     for experiment in ("ssp126", "ssp585"):

@@ -13,8 +13,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,13 +22,14 @@ from urllib.parse import urljoin
 import pandas as pd
 
 from emulator.core.messages import EmulatorError, counted, listing, option
-from emulator.io.downloads import fetch, is_url, over_https, without_secrets
+from emulator.io.downloads import fetch, is_url, plain_address, without_secrets
 from emulator.io.files import user_path
 from emulator.io.runs.names import MEMBER, tidy_experiment
 
 CATALOGUE = "https://storage.googleapis.com/cmip6/pangeo-cmip6.csv"
 CATALOGUE_VARIABLE = "EMULATOR_CMIP6_CATALOGUE"
 MAX_AGE = 30 * 86_400  # seconds, after which the server is asked whether it has changed
+BLOCK = 2**22  # bytes of the catalogue that are searched at a time
 PREFIX = "cmip6:"
 
 VARIABLES = ("tas", "pr")
@@ -87,6 +87,15 @@ class Entry(NamedTuple):
     grid: str
     address: str
     version: str
+    catalogue: str  # its URL or absolute path
+
+    def location(self) -> str:
+        """Return the store's URL or path. A relative one counts from the catalogue's folder."""
+        if is_url(self.address):
+            return self.address
+        if is_url(self.catalogue) and not user_path(self.address).is_absolute():
+            return urljoin(self.catalogue, self.address)
+        return str(Path(self.catalogue).parent / user_path(self.address))
 
     def __str__(self) -> str:
         """Name the store as CMIP6 names its files."""
@@ -233,62 +242,60 @@ def _hint(typed: str, names: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(by_bare[bare] for bare in list(close)[:5])}?" * bool(close)
 
 
-def _location(catalogue: Location) -> str:
-    return over_https(os.fspath(catalogue or os.environ.get(CATALOGUE_VARIABLE) or CATALOGUE))
-
-
-def _read(catalogue: Location, words: Sequence[str] = ("",)) -> pd.DataFrame:
-    """Return the rows in which any of these words occurs, which is quicker than parsing all."""
-    location = _location(catalogue)
+def _read(catalogue: Location, words: Sequence[str] = ()) -> pd.DataFrame:
+    """Return the rows in which any of these words occurs, or all if there are none."""
+    location = plain_address(
+        os.fspath(catalogue or os.environ.get(CATALOGUE_VARIABLE) or CATALOGUE)
+    )
     name = without_secrets(location)
-    wanted = re.compile("|".join(map(re.escape, words)).encode())
-
-    def parse(path: Path, most: int | None = None) -> pd.DataFrame:
-        try:
-            with gzip.open(path) if name.endswith(".gz") else path.open("rb") as file:
-                lines = [file.readline(), *islice(filter(wanted.search, file), most)]
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(error) from error
-        rows = pd.read_csv(io.BytesIO(b"".join(lines)), dtype=str, na_filter=False)
-        if lacking := set(COLUMNS) - {"version", *rows.columns}:
-            raise ValueError(f"it has no column {listing(sorted(lacking))}")
-        return rows.reindex(columns=list(COLUMNS), fill_value="").rename(columns=COLUMNS)
-
+    parse = partial(_parse, is_gzipped=name.endswith(".gz"))
     try:
         if is_url(location):
-            rows = parse(fetch(location, check=lambda new: parse(new, 0), max_age=MAX_AGE).path)
+            path = fetch(location, check=partial(parse, words=["\0"]), max_age=MAX_AGE).path
         else:
-            rows = parse(user_path(location))
+            path = user_path(location).absolute()
+        return parse(path, words).assign(catalogue=location if is_url(location) else str(path))
     except (OSError, ValueError) as error:
         raise EmulatorError(
             f"{name} cannot be read as a catalogue ({getattr(error, 'strerror', error)}). "
             f"{option('catalogue')} and {CATALOGUE_VARIABLE} take a CSV file like Pangeo's."
         ) from error
-    rows.attrs["location"] = location
-    return rows
+
+
+def _parse(path: Path, words: Sequence[str], is_gzipped: bool) -> pd.DataFrame:
+    try:
+        with gzip.open(path) if is_gzipped else path.open("rb") as file:
+            parts = [file.readline()]
+            while block := file.read(BLOCK) + file.readline():
+                parts += _lines_with(words, block) if words else [block]
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(error) from error
+    rows = pd.read_csv(io.BytesIO(b"".join(parts)), dtype=str, na_filter=False)
+    if lacking := set(COLUMNS) - {"version", *rows.columns}:
+        raise ValueError(f"it has no column {listing(sorted(lacking))}")
+    return rows.reindex(columns=list(COLUMNS), fill_value="").rename(columns=COLUMNS)
+
+
+def _lines_with(words: Sequence[str], text: bytes) -> list[bytes]:
+    """Find the lines in which a word ends. To parse the others would take most of the time."""
+    lines = {}
+    for word in words:
+        for found in re.finditer(re.escape(word.encode()) + rb"(?![\w/-]).*\n?", text):
+            start = text.rfind(b"\n", 0, found.start()) + 1
+            lines[start] = text[start : found.end()].rstrip(b"\r\n") + b"\n"
+    return list(lines.values())
 
 
 def _entries(rows: pd.DataFrame, variables: Sequence[str]) -> list[Entry]:
     """Return the stores of monthly variables. Of two that hold the same, the better is later."""
-    location = rows.attrs["location"]
-    rows = rows[rows["table"].isin(MONTHLY_TABLES) & rows["variable"].isin(variables)]
-    entries = [
-        entry._replace(address=_absolute(entry.address, location))
-        for entry in map(Entry._make, rows.to_numpy().tolist())
-        if re.fullmatch(MEMBER, entry.member) and entry.address  # a forecast's is s1960-r1i1p1f1
-    ]
+    is_wanted = rows["table"].isin(MONTHLY_TABLES) & rows["variable"].isin(variables)
+    is_run = rows["member"].str.fullmatch(MEMBER)  # a forecast's is s1960-r1i1p1f1
+    entries = map(
+        Entry._make, rows[is_wanted & is_run & (rows["address"] != "")].to_numpy().tolist()
+    )
     return sorted(
         entries, key=lambda one: (-MONTHLY_TABLES.index(one.table), one.version.lstrip("v"), one)
     )
-
-
-def _absolute(address: str, catalogue: str) -> str:
-    """A relative address counts from the catalogue's folder."""
-    if is_url(address) or user_path(address).is_absolute():
-        return address if is_url(address) else str(user_path(address))
-    if is_url(catalogue):
-        return urljoin(catalogue, address)
-    return str(user_path(catalogue).absolute().parent / address)
 
 
 # Choosing runs

@@ -12,6 +12,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -60,8 +61,12 @@ def is_url(text: str) -> bool:
     return bool(re.match(r"\w[\w+.-]+:(//|:)", text))
 
 
-def over_https(url: str) -> str:
-    """Return the address at which anyone can read what lies in a public Google bucket."""
+def plain_address(url: str) -> str:
+    """Turn a file's URL into its path, and a public Google bucket's into one that all can read."""
+    if url.startswith("file://"):
+        from urllib.request import url2pathname
+
+        return url2pathname(urlsplit(url).path)
     return re.sub("^gs://", GOOGLE_STORAGE, url)
 
 
@@ -132,7 +137,7 @@ class _Entry:
     """The files that the cache has for one URL. Nothing in a URL can lead out of the folder."""
 
     def __init__(self, url: str, version: str) -> None:
-        self.url = url = over_https(url)
+        self.url = url = plain_address(url)
         words = re.sub(r"[^A-Za-z0-9-]+", "_", without_secrets(url).partition("//")[2])[-150:]
         digest = hashlib.sha256(f"{url} {version}".encode(errors="replace")).hexdigest()[:24]
         self.path = downloads_folder() / f"{digest}_{words}"
@@ -343,14 +348,12 @@ class _Transfer:
         fsspec = require("fsspec", "remote")
         self.partial.truncate(0)
         try:
-            opened = fsspec.open(self.url, expand=False).open()
+            with fsspec.open(self.url, expand=False) as file:
+                shutil.copyfileobj(file, self, PIECE)
         except FileNotFoundError:
             raise NotFoundError(f"{self.name} does not exist.") from None
         except Exception as error:  # each protocol's package has errors of its own
             raise EmulatorError(f"{self.name} cannot be fetched ({self._cause(error)}).") from None
-        with opened as file:
-            while piece := file.read(PIECE):
-                self.write(piece)
 
     # fsspec takes whatever has these four for a file to write to.
 

@@ -7,6 +7,8 @@ for decades, so it is decoded once, into scratch space, from which a few years a
 
 import asyncio
 import json
+import re
+import struct
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -31,12 +33,13 @@ from emulator.io.downloads import (
     forget,
     is_cached,
     is_url,
-    over_https,
+    plain_address,
     without_secrets,
 )
 
 METADATA = (".zmetadata", "zarr.json")  # consolidated, in Zarr 2 and in Zarr 3
 LONG_CHUNK = 60  # steps of whole maps. Shorter chunks are read as they are, several at a time.
+OTHER_RUN = "Choose another member or experiment."
 MOST_EXPECTED = 2**33  # bytes: of a store that is larger, only a part can be meant
 
 
@@ -78,10 +81,9 @@ class Store:
     A store with a `version` never changes, so its copy in the cache is used without asking.
     """
 
-    def __init__(self, address: str, decoded: Decoded, version: str | None = None) -> None:
-        self.address = over_https(address)
-        self.name = without_secrets(self.address) if is_url(address) else address
-        self._decoded = decoded
+    def __init__(self, address: str, version: str | None = None) -> None:
+        self.address = address = plain_address(address)
+        self.name = without_secrets(address) if is_url(address) else address
         self._version = version or ""
         self._max_age = 0 if version is None else inf
         self._files: dict[str, Path] = {}  # by key: those that are known to be whole and current
@@ -90,9 +92,30 @@ class Store:
         self.origin = Origin(self.name, self._version)
         self._zarr = _as_zarr_store(self.read)
 
+    def dataset(self, decoded: Decoded) -> xr.Dataset:
+        """Return the store unread, and with its attributes as they are stored."""
+        try:
+            data = xr.open_dataset(
+                self._zarr,
+                engine="zarr",
+                consolidated=True,
+                decode_cf=False,
+                cache=False,
+                create_default_indexes=False,
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedError(f"{self.name}: its metadata cannot be read ({error}).") from error
+        variables = {
+            name: _Values(self, str(name), variable, decoded).as_variable()
+            for name, variable in data.variables.items()
+        }
+        coords = {name: variables.pop(name) for name in data.coords}
+        return xr.Dataset(variables, xr.Coordinates(coords, indexes={}), data.attrs)
+
     def _url(self, key: str) -> str:
-        folder, mark, query = self.address.partition("?")
-        return f"{folder.rstrip('/')}/{key}{mark}{query}"
+        """The key goes before a query, and before the archive that a chained URL names."""
+        folder, *rest = re.split(r"(\?|::(?!\w*\]))", self.address, maxsplit=1)
+        return "".join([folder.rstrip("/"), "/", key, *rest])
 
     def _read_metadata(self, is_fixed: bool) -> dict[str, Any]:
         """Return all that describes the store, by key. zarr asks the server for none of it."""
@@ -138,86 +161,10 @@ class Store:
             return self.file(key)
         except NotFoundError:
             raise DamagedError(
-                f"{self.name} lacks its chunk {key}, whose values are therefore unknown. Use "
-                "another run. If the store leaves out empty chunks on purpose, open it with "
+                f"{self.name} lacks its chunk {key}, whose values are therefore unknown. "
+                f"{OTHER_RUN} If the store leaves out empty chunks on purpose, open it with "
                 "xarray, and give the Dataset."
             ) from None
-
-    def read(self, key: str, part: slice) -> bytes:
-        """Answer zarr. Only of metadata may it learn that there is none."""
-        if key.rpartition("/")[2] in (*METADATA, ".zgroup", ".zattrs", ".zarray"):
-            if key not in self._documents:
-                raise FileNotFoundError(key)
-            return json.dumps(self._documents[key]).encode()
-        self._just_read.add(key)
-        path = self.chunk(key)
-        try:
-            with path.open("rb") as file:
-                span = range(path.stat().st_size)[part]
-                file.seek(span.start)
-                content = file.read(len(span))
-        except OSError as error:  # which zarr would take for an absent chunk
-            raise ValueError(error.strerror) from error
-        if self._is_blosc(key) and int.from_bytes(content[12:16], "little") != len(content):
-            raise ValueError("its length is not that which it states")  # Blosc would read on
-        return content
-
-    def _is_blosc(self, key: str) -> bool:
-        name = key.partition("/")[0]
-        if ".zmetadata" in self._documents:
-            compressor = self._documents[f"{name}/.zarray"]["compressor"] or {}
-            return compressor.get("id") == "blosc"
-        arrays = self._documents["zarr.json"]["consolidated_metadata"]["metadata"]
-        return bool(arrays[name]["codecs"][-1]["name"] == "blosc")
-
-    def dataset(self) -> xr.Dataset:
-        """Return the store undecoded and unread, but for its coordinates."""
-        try:
-            data = xr.open_dataset(
-                self._zarr,
-                engine="zarr",
-                consolidated=True,
-                decode_cf=False,
-                cache=False,
-                create_default_indexes=False,
-            )
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise DamagedError(f"{self.name}: its metadata cannot be read ({error}).") from error
-        variables = {name: self._guarded(one) for name, one in data.variables.items()}
-        coords = {name: variables.pop(name) for name in data.coords}
-        return xr.Dataset(variables, xr.Coordinates(coords, indexes={}), data.attrs)
-
-    def _guarded(self, variable: xr.Variable) -> xr.Variable:
-        values = _Values(self, variable, self._decoded)
-        encoding = dict(variable.encoding)
-        if values.steps:  # a single step now costs no more than its share
-            encoding["preferred_chunks"] = dict(variable.sizes) | {variable.dims[0]: 1}
-        lazy = indexing.LazilyIndexedArray(values)
-        # Coordinates and their bounds are looked at again and again.
-        is_small = variable.ndim < 2 or (variable.ndim == 2 and variable.shape[1] == 2)
-        held = indexing.MemoryCachedArray(lazy) if is_small else lazy  # type: ignore[no-untyped-call]
-        return xr.Variable(variable.dims, held, variable.attrs, encoding)
-
-    def values(self, variable: xr.Variable) -> Array:
-        """Read a part of the store. What will not decode is fetched once more, and then refused."""
-        for is_last_try in (False, True):
-            self._just_read.clear()
-            try:
-                return variable.values
-            except (EmulatorError, MemoryError):
-                raise
-            except Exception as error:  # each codec has errors of its own
-                keys = sorted(self._just_read)
-                for key in keys:
-                    self._files.pop(key, None)
-                    forget(self._url(key), self._version)
-                if is_last_try:
-                    raise DamagedError(
-                        f"{self.name} is damaged: {'its' if len(keys) < 2 else 'one of the'} chunk"
-                        f"{'s' * (len(keys) > 1)} {listing(keys, 3)} cannot be decoded ({error}). "
-                        "Use another run."
-                    ) from error
-        raise AssertionError
 
     def chunks_of(self, name: str, axis: int, positions: Array) -> dict[str, int]:
         """Return the chunks that hold some positions along an axis: {key: bytes of its values}."""
@@ -232,6 +179,80 @@ class Store:
             chunks[key] = int(values) * array.dtype.itemsize
         return chunks
 
+    def read(self, key: str, part: slice = slice(None)) -> Array:
+        """Return the bytes under a key. Only of metadata may zarr learn that there is none."""
+        if key.rpartition("/")[2] in (*METADATA, ".zgroup", ".zattrs", ".zarray"):
+            if key not in self._documents:
+                raise FileNotFoundError(key)
+            return np.frombuffer(json.dumps(self._documents[key]).encode(), "u1")
+        self._just_read.add(key)
+        path = self.chunk(key)
+        try:
+            span = range(path.stat().st_size)[part]
+            content = np.fromfile(path, "u1", len(span), offset=span.start)
+        except OSError as error:  # which zarr would take for an absent chunk
+            raise ValueError(error.strerror) from error
+        if self._is_blosc(key.partition("/")[0]) and _blosc_sizes(content)[1] != len(content):
+            raise ValueError("its length is not that which it states")  # Blosc would read on
+        return content
+
+    def _is_blosc(self, name: str) -> bool:
+        if described := self._documents.get(f"{name}/.zarray"):
+            return bool((described["compressor"] or {}).get("id") == "blosc")
+        arrays = self._documents["zarr.json"]["consolidated_metadata"]["metadata"]
+        return bool(arrays[name]["codecs"][-1]["name"] == "blosc")
+
+    def maps(self, name: str, variable: xr.Variable, number: int) -> Array:
+        """Decode one chunk of whole maps. The last may be padded with fill values."""
+        shape = tuple(variable.encoding["chunks"])
+        described = self._documents.get(f"{name}/.zarray", {})
+        is_plain = described.get("order") == "C" and not described.get("filters")
+        if not (is_plain and self._is_blosc(name) and shape[1:] == variable.shape[1:]):
+            return variable[number * shape[0] : (number + 1) * shape[0]].values
+        # Pangeo's chunks are all of this kind. zarr would take twice the time and memory.
+        corner = [str(number)] + ["0"] * (len(shape) - 1)
+        content = self.read(f"{name}/{described.get('dimension_separator', '.').join(corner)}")
+        values = np.empty(shape, described["dtype"])
+        if _blosc_sizes(content)[0] != values.nbytes:
+            raise ValueError("it has another number of values than the metadata says")
+        require("numcodecs", "remote").Blosc().decode(content, values)
+        return values
+
+    def decoding(self, decode: Callable[[], Array]) -> Array:
+        """Read a part of the store. What will not decode is fetched once more, and then refused."""
+        with suppress(_UndecodableError):
+            return self._try(decode)
+        try:
+            return self._try(decode)
+        except _UndecodableError as error:
+            raise DamagedError(f"{self.name} is damaged: {error}. {OTHER_RUN}") from error
+
+    def _try(self, decode: Callable[[], Array]) -> Array:
+        self._just_read.clear()
+        try:
+            return decode()
+        except (EmulatorError, MemoryError):
+            raise
+        except Exception as error:  # each codec has errors of its own
+            keys = sorted(self._just_read)
+            for key in keys:
+                self._files.pop(key, None)
+                forget(self._url(key), self._version)
+            which = "its chunk" if len(keys) == 1 else "one of its chunks"
+            raise _UndecodableError(
+                f"{which} {listing(keys, 3)} cannot be decoded ({error})"
+            ) from error
+
+
+class _UndecodableError(Exception):
+    """One try at decoding has failed."""
+
+
+def _blosc_sizes(content: Array) -> tuple[int, int]:
+    """Return the bytes of the values and of the whole chunk, as Blosc's header states them."""
+    _, decoded, _, stored = struct.unpack("<4I", content[:16].tobytes().ljust(16, b"\xff"))
+    return decoded, stored
+
 
 def _json(path: Path) -> dict[str, Any]:
     document = json.loads(path.read_bytes())
@@ -240,12 +261,12 @@ def _json(path: Path) -> dict[str, Any]:
     return document
 
 
-def _as_zarr_store(read: Callable[[str, slice], bytes]) -> Any:
+def _as_zarr_store(read: Callable[[str, slice], Array]) -> Any:
     """Give zarr a file system of fsspec whose files are what `read` returns."""
     zarr, asyn = require("zarr", "remote"), require("fsspec.asyn", "remote")
 
-    async def cat_file(key: str, start: int | None = None, end: int | None = None) -> bytes:
-        return await asyncio.to_thread(read, key.lstrip("/"), slice(start, end))
+    async def cat_file(key: str, start: int | None = None, end: int | None = None) -> memoryview:
+        return (await asyncio.to_thread(read, key.lstrip("/"), slice(start, end))).data
 
     files = asyn.AsyncFileSystem(asynchronous=True, skip_instance_cache=True)
     files._cat_file = cat_file  # the one method that a reader of consolidated stores calls
@@ -255,34 +276,44 @@ def _as_zarr_store(read: Callable[[str, slice], bytes]) -> Any:
 class _Values(BackendArray):
     """The values of one variable of a store, as xarray's lazy arrays ask for them."""
 
-    def __init__(self, store: Store, variable: xr.Variable, decoded: Decoded) -> None:
+    def __init__(self, store: Store, name: str, variable: xr.Variable, decoded: Decoded) -> None:
         self.shape, self.dtype = variable.shape, variable.dtype
-        self._store, self._variable, self._decoded = store, variable, decoded
-        chunks = variable.encoding.get("chunks") or (1,)
-        self.steps = 0  # of a chunk, if those are kept once they are decoded
-        if (
-            variable.ndim > 2
-            and chunks[0] >= LONG_CHUNK
-            and all(map(ge, chunks[1:], self.shape[1:]))
-        ):
-            self.steps = chunks[0]
-            decoded.expected_bytes += variable.nbytes
+        self._store, self._name, self._variable, self._decoded = store, name, variable, decoded
+        steps, *rest = variable.encoding.get("chunks", ()) or [1]
+        self._steps = int(steps)  # of one chunk
+        has_whole_maps = variable.ndim > 2 and all(map(ge, rest, self.shape[1:]))
+        self._is_kept = has_whole_maps and self._steps >= LONG_CHUNK
+        decoded.expected_bytes += variable.nbytes * self._is_kept
+
+    def as_variable(self) -> xr.Variable:
+        own = self._variable
+        encoding = dict(own.encoding)
+        if self._is_kept:  # a single step then costs no more than its share
+            encoding["preferred_chunks"] = dict(own.sizes) | {own.dims[0]: 1}
+        lazy: Any = indexing.LazilyIndexedArray(self)
+        if own.ndim < 2 or own.shape[1:] == (2,):  # coordinates and bounds are read many times
+            lazy = indexing.MemoryCachedArray(lazy)  # type: ignore[no-untyped-call]
+        return xr.Variable(own.dims, lazy, own.attrs, encoding)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._take)
 
     def _take(self, key: tuple[Any, ...]) -> Array:
-        if not self.steps:
-            return self._store.values(self._variable[key])
+        if not self._is_kept:
+            return self._store.decoding(lambda: self._variable[key].values)
         wanted = np.arange(self.shape[0])[key[0]]
-        group, place = np.divmod(np.atleast_1d(wanted), self.steps)
-        maps = np.empty((len(group), *self.shape[1:]), self.dtype)
-        for number in np.unique(group).tolist():
-            part = self._variable[number * self.steps : (number + 1) * self.steps]
-            held = self._decoded.get((self, number), partial(self._store.values, part))
-            maps[slice_if_possible(np.flatnonzero(group == number))] = held[
-                slice_if_possible(place[group == number])
-            ]
+        chunk, place = np.divmod(np.atleast_1d(wanted), self._steps)
+        maps = np.empty((len(chunk), *self.shape[1:]), self.dtype)
+        for number in np.unique(chunk).tolist():
+            own = np.flatnonzero(chunk == number)
+            maps[slice_if_possible(own)] = self._maps(number)[slice_if_possible(place[own])]
         first = slice(None) if np.ndim(wanted) else 0
         return xr.Variable(self._variable.dims, maps)[(first, *key[1:])].values
+
+    def _maps(self, number: int) -> Array:
+        def decode() -> Array:
+            maps = partial(self._store.maps, self._name, self._variable, number)
+            return self._store.decoding(maps)[: self.shape[0] - number * self._steps]
+
+        return self._decoded.get((self._store, self._name, number), decode)

@@ -132,10 +132,11 @@ def _choose_stores(
 def _open(entry: Entry, reading: Reading, decoded: Decoded) -> _Opened | str:
     """Read a store's coordinates, and cut it at LAST_YEAR. Return its fault, if it has one."""
     try:
-        store = Store(entry.address, decoded, entry.version)
-        data = store.dataset()
-        for axis in data.sizes.keys() & data.variables.keys():
-            data.variables[axis].load()
+        store = Store(entry.location(), entry.version)
+        data = store.dataset(decoded)
+        for variable in data.variables.values():
+            if variable.ndim < 3:  # the coordinates and their bounds
+                variable.load()
     except (NotFoundError, DamagedError) as error:
         return str(error)
     name = str(entry)
@@ -151,7 +152,10 @@ def _open(entry: Entry, reading: Reading, decoded: Decoded) -> _Opened | str:
     source = Source(name, data, None)
     if not (time := find_time(source, entry.variable, reading)):
         return "it has no time axis."
-    axis = read_time(source, time, replace(reading, remarks={}))  # the reader makes these notes
+    try:
+        axis = read_time(source, time, replace(reading, remarks={}))  # the reader makes its notes
+    except EmulatorError as error:
+        return str(error).removeprefix(f"{name}: ")
     (dim,) = source.dims(time)
     opened = _Opened(store, data, source.dims(entry.variable).index(dim), axis.position, axis.month)
     kept = axis.month // 12 <= LAST_YEAR

@@ -22,7 +22,7 @@ from emulator.io.downloads import (
     fetch,
     is_cached,
     is_url,
-    over_https,
+    plain_address,
     without_secrets,
 )
 from emulator.io.files import is_zarr_store, netcdf_lock
@@ -129,7 +129,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _paths(text: str) -> Iterator[Path | Url]:
-    if is_url(text):
+    if is_url(text := plain_address(text)):
         yield Url(text)
         return
     literal = os.path.expanduser(text)  # noqa: PTH111 (Path would turn "" into ".")
@@ -252,12 +252,12 @@ def open_source(item: Item, name: str = "", decoded: Decoded | None = None) -> S
 
 def _open_url(url: Url, name: str, decoded: Decoded) -> Source:
     """Open a store where it lies, or fetch a file whole. Without an ending it may be either."""
-    address = without_secrets(over_https(url))
+    address = without_secrets(url)
     if not (address.lower().endswith(NETCDF_SUFFIXES) or is_cached(url)):
         try:
             with _naming_errors(name):
-                store = Store(url, decoded)
-                return Source(name, store.dataset(), None, origin=store.origin)
+                store = Store(url)
+                return Source(name, store.dataset(decoded), None, origin=store.origin)
         except NotFoundError:
             if address.endswith((".zarr", "/")):
                 raise
