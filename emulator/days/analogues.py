@@ -35,7 +35,8 @@ SEAM_WEIGHT = 0.6
 SEAM_RAIN = 0.6  # of a step in temperature: what one in rain counts for, each in its spread
 BEST_YEARS = 6  # among which one is drawn, with weights 1 / rank
 LOTS = 2**14  # ways in which one month's draw can fall
-FARTHEST = 1.0  # spread beyond all candidates: no anomaly counts for more, or one cell might decide
+# In spreads. A larger anomaly counts as this, or the record's rarest months would hardly be drawn.
+FARTHEST = 2.0
 NOVEMBER, DECEMBER = 10, 11
 
 
@@ -47,7 +48,6 @@ class Candidates(NamedTuple):
     starts: Array  # (12, candidates) the first day in the record
     anomalies: Array  # (12, leaders * anchors, candidates) float32, in spreads
     spreads: Array  # (12, leaders * anchors) of those anomalies; 0 where they never vary
-    reach: Array  # (2, 12, leaders * anchors) the least and greatest that count, in spreads
     driest: Array  # (anchors,) see `driest_normal`
     days: Array  # (record's days, signs) float32: what seams compare, in spreads; temperature first
     first_days: Array  # (12, signs, candidates) of `days`
@@ -84,7 +84,7 @@ def choose(
     month = 12 * first_year - 1 + np.arange(len(lengths))
     spreads = candidates.spreads[month % 12]
     targets = anomalies / np.where(spreads > 0, spreads, np.nan)
-    targets = np.clip(targets, *candidates.reach[:, month % 12])
+    targets = np.clip(targets, -FARTHEST, FARTHEST)
     # A hash of the member and the date, so that no draw depends on which others are made.
     bits = _scrambled(keys[:, None] ^ _scrambled(month.astype("u8")))
     turns = (bits % np.uint64(LOTS)).astype("i8")
@@ -138,13 +138,13 @@ def _choose(
             pick = _draw(distances, waits, turns[member, step], best)
             starts[step] = candidates.starts[month, pick]
         for step in range(1, months):
-            squares = 0.0
+            squares = np.float64(0)
             for anchor in range(candidates.anchors):
                 gap = (
                     days[starts[step], anchor] - days[starts[step - 1] + lengths[step - 1], anchor]
                 )
                 squares += gap * gap
-            chosen.likeness[member, step] = max(1 - squares / candidates.anchors / 2, 0.0)
+            chosen.likeness[member, step] = max(1 - float(squares) / candidates.anchors / 2, 0.0)
 
 
 @lean_kernel
@@ -246,8 +246,7 @@ def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candid
         anchors=len(anchors),
         distance=_usual_distance(anomalies[..., : len(header.years)]),
         starts=starts,
-        anomalies=anomalies,
-        reach=np.array([anomalies.min(2) - FARTHEST, anomalies.max(2) + FARTHEST]),
+        anomalies=anomalies.clip(-FARTHEST, FARTHEST),
         spreads=spreads.T.copy(),
         driest=np.concatenate([*driest, np.empty((0, 1))]).ravel(),
         days=days,

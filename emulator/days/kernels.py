@@ -234,9 +234,8 @@ def _shift_for(
     """Return the shift, in knots, that moves a month's mean by `misfit`, and how far it does."""
     middle = int(series.first_knot[start + length // 2]) + KNOTS // 2
     table = series.tables[row]
-    slope = (
-        (table[middle + KNOTS_PER_SCORE] - table[middle - KNOTS_PER_SCORE]) / KNOTS_PER_SCORE / 2
-    )
+    rise = np.float64(table[middle + KNOTS_PER_SCORE] - table[middle - KNOTS_PER_SCORE])
+    slope = float(rise / (2 * KNOTS_PER_SCORE))
     if not (slope > 0 and abs(misfit) > 0):
         return 0.0, 0.0
     guess = (1.0 if misfit > 0 else -1.0) * min(max(abs(misfit) / slope, 0.1), LARGEST_SHIFT)
@@ -338,8 +337,8 @@ def _value(series: Series, row: int, day: int) -> float:
     """Look up a single day of the record."""
     level = int(series.scores[day // SPAN, row, day % SPAN])
     knot = int(series.first_knot[day]) + level // LEVELS_PER_KNOT
-    below, above = float(series.tables[row, knot]), float(series.tables[row, knot + 1])
-    return below + level % LEVELS_PER_KNOT / LEVELS_PER_KNOT * (above - below)
+    below, above = np.float64(series.tables[row, knot]), np.float64(series.tables[row, knot + 1])
+    return float(below + level % LEVELS_PER_KNOT / LEVELS_PER_KNOT * (above - below))
 
 
 @lean_kernel
