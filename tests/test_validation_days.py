@@ -239,7 +239,7 @@ def test_what_cannot_be_scored_is_refused(emu, weather):
 
 def test_the_return_levels_are_drawn(result):
     figure = emulator.plot.validation(result)
-    titles = [ax.get_title() for ax in figure.axes]
+    titles = [ax.get_title().removesuffix(", area mean") for ax in figure.axes]
     assert titles == ["Wettest day", "Wettest 5 days", "Hottest day", "Coldest day"]
     periods, observed = figure.axes[0].lines[1].get_data()
     wettest = 86_400 * record()["pr"].groupby("time.year").max().max("year")

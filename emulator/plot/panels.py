@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 import xarray as xr
-from matplotlib import pyplot
+from matplotlib import pyplot, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing
@@ -56,6 +56,7 @@ FLOORS_IN_SCALE = 4  # a colour scale spans at least this many, so that noise st
 Panel = Callable[[Axes], None]
 
 
+@rc_context({"axes.titley": 1})  # as finding room for each title is slow
 def validation(
     result: xr.Dataset, subject: str | None = None, figure: Figure | None = None
 ) -> Figure:
@@ -138,11 +139,12 @@ def _map(line: xr.Dataset, ax: Axes) -> None:
     reach = max(FLOORS_IN_SCALE * line["floor"].item(), np.nanquantile(size.values, 0.98), 1e-30)
     title = f"{score.capitalize()} in {run}" if run else score.capitalize()
     share = marked.sum().item() / difference.count().item()
+    real = "record" if line.attrs["frequency"] == "daily" else "held-out"
     field(
         difference,
         ax,
         title=f"{title}\n{share:.0%} of the cells beyond sampling",
-        label=f"emulated − held-out ({MAPPED[score] or line['units'].item()})",
+        label=f"emulated − {real} ({MAPPED[score] or line['units'].item()})",
         stipple=marked,
         cmap="RdBu_r",
         vmin=-reach,
@@ -179,7 +181,7 @@ def _correlation(curves: xr.Dataset, ax: Axes) -> None:
     _against_members(ax, curves["distance"].values, curves["correlation"].values)
     ax.set(title="Correlation in space", xlabel="Distance (km)", ylabel="Correlation")
     if (curves["distance"] > 0).any():
-        ax.set_xscale("log")
+        _logarithmic_x(ax)
 
 
 def _return_levels(curves: xr.Dataset, ax: Axes) -> None:
@@ -190,17 +192,25 @@ def _return_levels(curves: xr.Dataset, ax: Axes) -> None:
     _against_members(ax, periods, np.array([record, low, pooled, high]), ".", OF_DAYS_POOLED)
     name = curves["extreme_subject"].item()
     title = curves["extreme"].item().removeprefix(name).strip().capitalize()
-    ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200) if tick <= periods[-1]]
-    ax.set(title=title, xscale="log", xlabel="Return period (years)")
+    if curves.attrs["cells"] > 1:
+        title += ", area mean"
+    ax.set(title=title, xlabel="Return period (years)")
     ax.set_ylabel(with_units(name, curves["extreme_units"].item()))
-    ax.set_xticks(ticks, list(map(str, ticks)))
-    ax.xaxis.set_minor_locator(NullLocator())
+    _logarithmic_x(ax)
 
 
 def _seasons(curves: xr.Dataset, ax: Axes) -> None:
     _against_members(ax, curves["season"].values, curves["by_season"].values, ".-", OF_DAYS)
     name = with_units(curves["subject"].item(), curves["units"].item())
     ax.set(title=curves["score"].item().capitalize(), ylabel=name)
+
+
+def _logarithmic_x(ax: Axes) -> None:
+    """Label it with plain numbers: 1, 3, 10."""
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def _against_members(

@@ -151,7 +151,7 @@ def _picture(result: xr.Dataset, subject: str | None) -> str:
 
     figure = validation(result, subject, Figure())  # not pyplot's, which may want a screen
     png = BytesIO()
-    figure.savefig(png, format="png", dpi=130)
+    figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 2})
     source = f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
     text = f"Curves and maps for {subject}" if subject else "Return levels"
     return f'<img alt="{escape(text)}" src="{source}">'
