@@ -121,6 +121,22 @@ def months_written(bench):
     report(what, cost.peak / GB, "GB", most=1, detail=f"{cost.seconds:.0f} s")
 
 
+def months_validated(bench):
+    """The held-out runs are another member's four, so 521 years are compared."""
+    training = bench.monthly_workload()
+    size = "tiny" if bench.tiny else "isimip"
+    annual = bench.made(f"{size}-second", lambda folder: make_workload.main(size, folder, 2))
+    held_out = bench.made(f"{annual.name}-monthly", partial(make_workload.monthly, annual))
+    calls = {
+        "validate": ["validate", measure.model_of(training), held_out],
+        "cross-validate": ["cross-validate", training],
+    }
+    for name, arguments in calls.items():
+        cost = measure.command(*arguments, "-o", training.with_suffix(".json"))
+        what = f"Monthly isimip: peak memory of {name}"
+        report(what, cost.peak / GB, "GB", most=1.5, detail=f"{cost.seconds:.0f} s")
+
+
 PARTS = {
     "cells": more_cells,
     "cells-written": more_cells_written,
@@ -131,6 +147,7 @@ PARTS = {
     "months": months,
     "variables": seven_variables,
     "months-written": months_written,
+    "months-validated": months_validated,
 }
 
 if __name__ == "__main__":

@@ -61,6 +61,12 @@ def test_only_the_scenario_with_other_rain_fails(data):
     assert found.attrs["verdict"] != "pass"
 
 
+def test_folds_on_disk_give_the_same(data, result, monkeypatch):
+    monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
+    found = emulator.cross_validate(data.runs, global_mean=data.global_mean, knots=32)
+    xr.testing.assert_identical(found, result)
+
+
 def test_the_files_are_read_once(data, monkeypatch):
     calls = []
 

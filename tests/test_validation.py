@@ -153,6 +153,35 @@ def test_the_size_of_a_tile_changes_no_score(emu, result, monkeypatch):
     np.testing.assert_allclose(validate(emu, fresh())["excess"], result["excess"], atol=2e-3)
 
 
+def test_runs_on_disk_and_a_model_that_is_read_in_blocks_score_the_same(
+    emu, result, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
+    monkeypatch.setattr(survey, "WIDEST_TILE", 20)
+    monkeypatch.setattr(survey, "BLOCK_COLUMNS", 40)
+    emu.save(tmp_path / "model.h5")
+    with emulator.open(tmp_path / "model.h5") as opened:
+        take = opened._store.take
+        widths = []
+
+        def watched(name, variables, cells):
+            array = take(name, variables, cells)
+            widths.append(array.shape[2] if name == "loadings" else 0)
+            return array
+
+        monkeypatch.setattr(opened._store, "take", watched)
+        found = validate(opened, fresh())
+    assert max(widths) == 40 < result.attrs["cells"]
+    np.testing.assert_allclose(found["excess"], result["excess"], atol=2e-3)
+    np.testing.assert_allclose(found["difference"], result["difference"], rtol=1e-3, atol=1e-4)
+
+
+def test_the_page_does_not_use_the_quantile_of_xarray(result, monkeypatch):
+    """Where numbagg is installed, that compiles for ten seconds."""
+    monkeypatch.delattr("xarray.DataArray.quantile")
+    assert "<img" in as_html(result.sel(line=["tas bias"]))
+
+
 def test_training_years_are_recognised_in_other_units_and_under_another_name(emu, training):
     run = training.runs["low"]
     celsius = run.assign(tas=(run.tas - 273.15).assign_attrs(units="degC"))
