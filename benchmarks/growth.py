@@ -127,12 +127,13 @@ def months_validated(bench):
     size = "tiny" if bench.tiny else "isimip"
     annual = bench.made(f"{size}-second", lambda folder: make_workload.main(size, folder, 2))
     held_out = bench.made(f"{annual.name}-monthly", partial(make_workload.monthly, annual))
+    less = ["--variables", "tas", "--region", "45,90,0,360"] if bench.tiny else []
     calls = {
         "validate": ["validate", measure.model_of(training), held_out],
         "cross-validate": ["cross-validate", training],
     }
     for name, arguments in calls.items():
-        cost = measure.command(*arguments, "-o", training.with_suffix(".json"))
+        cost = measure.command(*arguments, *less, "-o", training.with_suffix(".json"))
         what = f"Monthly isimip: peak memory of {name}"
         report(what, cost.peak / GB, "GB", most=1.5, detail=f"{cost.seconds:.0f} s")
 

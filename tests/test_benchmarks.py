@@ -61,6 +61,7 @@ TARGETS = {  # how many each part must report
         "months": 1,
         "variables": 1,
         "months-written": 1,
+        "months-validated": 2,
     },
 }
 

@@ -61,6 +61,21 @@ def test_only_the_scenario_with_other_rain_fails(data):
     assert found.attrs["verdict"] != "pass"
 
 
+def test_each_fold_keeps_its_own_maps(data):
+    found = emulator.cross_validate(
+        data.runs, "years", global_mean=data.global_mean, variables="tas"
+    )
+    bias = found.sel(line="tas bias", map="tas bias")
+    weights = np.cos(np.radians(found["lat"]))
+    mean = bias["difference"].weighted(weights).mean(["lat", "lon"])
+    np.testing.assert_allclose(mean, bias["emulated"], atol=2e-3)
+    assert found["sampling"].sel(map="tas bias in low").count(["lat", "lon"]).values.tolist() == [
+        0,
+        24,
+        24,
+    ]
+
+
 def test_folds_on_disk_give_the_same(data, result, monkeypatch):
     monkeypatch.setattr("emulator.core.scratch.SMALL_BYTES", 0)
     found = emulator.cross_validate(data.runs, global_mean=data.global_mean, knots=32)

@@ -140,13 +140,13 @@ def test_the_record_that_was_learnt_and_another_of_its_climate_pass(emu, weather
 
 
 def test_sampling_allows_as_much_as_records_of_one_climate_differ(result):
-    """With one try, the range is 2.5 standard errors wide on each side."""
+    """With one try, the range is 2.5 errors wide on each side, by the larger of two estimates."""
     rain = [daily_record(LAT, LON, YEARS, warming=WARMING, seed=seed)["pr"] for seed in range(30)]
     wettest = np.array([one.values[:7300].reshape(20, 365, 4).max(1) for one in rain])
     levels = np.log([hdquantiles(one, [0.5], axis=0)[0] for one in wettest]).mean(1)
     line = result.sel(line="pr 2-year wettest day")
     allowed = np.log(line["high"] / line["low"]).item() / 2
-    assert allowed / 2.5 == pytest.approx(levels.std(ddof=1), rel=0.35)
+    assert 0.85 < allowed / 2.5 / levels.std(ddof=1) < 1.5
 
 
 @pytest.mark.parametrize(
@@ -212,6 +212,24 @@ def test_tiles_and_groups_change_nothing_but_the_neighbours(emu, weather, result
     monkeypatch.setattr(days, "GROUP_BYTES", 2**22)
     found = emulator.validate(emu, record(), weather=weather, threads=2)
     xr.testing.assert_allclose(found, result, rtol=1e-4, atol=1e-6)
+
+
+def test_a_station_table_scores_as_its_dataset_does(emu, weather):
+    site = record().isel(lat=[1], lon=[1])[["tasmax", "pr"]]
+    table = pd.DataFrame(
+        {
+            "date": site["time"].values,
+            "MxT (K)": site["tasmax"].values.ravel(),
+            "rain (mm)": 86_400 * site["pr"].values.ravel(),
+        }
+    )
+    found = emulator.validate(
+        emu, table, weather=weather, place=(45, 20), columns={"MxT": "tasmax"}
+    )
+    wanted = emulator.validate(emu, site, weather=weather)
+    np.testing.assert_allclose(
+        found["excess"].sel(line=wanted["line"]), wanted["excess"], atol=0.02
+    )
 
 
 def test_a_part_of_the_record_can_be_scored(emu, weather):

@@ -16,9 +16,10 @@ import xarray as xr
 
 from emulator.core.arrays import Array
 from emulator.core.cluster import ThreadWorkers
+from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice, listing, log, option, speaking_of
 from emulator.core.samples import FEWEST_SAMPLES, Matrix, Run, Samples
-from emulator.core.scratch import ScratchArray, cell_blocks, scratch_space
+from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
 from emulator.core.threads import Pool, thread_limit
 from emulator.core.years import span_text
 from emulator.generate.selection import choose_region
@@ -38,7 +39,9 @@ from emulator.model.store import Store
 from emulator.validation.comparison import check_ensemble, compare
 from emulator.validation.held_out import part_of, sample_years, true_spans
 from emulator.validation.report import stack
+from emulator.validation.result import MAPS
 
+LIKELY_MAPS = 100  # of one fold
 MOST_BLOCKS = 5
 SHORTEST_BLOCK = 20  # years, so that each block has a 20-year mean
 Folds = dict[str, Array]  # by name, (samples,) bool: left out
@@ -89,14 +92,39 @@ def cross_validate(
         data = with_run_predictors(data, predictors)
         cells, grid = choose_region(data.grid, region)  # refuses a wrong one before any training
 
+        folds = split(data, leave_out)
+        size = 4 * len(MAPS) * LIKELY_MAPS * len(folds) * prod(grid.shape)
+        maps = scratch.enter_context(closing(scratch_space(size, "Cross-validating")))
         results = {}
-        for name, left_out in split(data, leave_out).items():
+        for name, left_out in folds.items():
             log.info(f"Leaving out {name}.")
             with speaking_of(f"Without {name}"), _trained(without(data, left_out), settings) as fit:
                 store = Cropped(fit, None, cells, grid)
                 runs = part_of(store.header, data, left_out)
-                results[name] = compare(store, runs, int(members), int(seed))
-    return stack(results, leave_out)
+                results[name] = _put_maps_aside(
+                    compare(store, runs, int(members), int(seed)), name, maps
+                )
+        return _with_maps(stack(results, leave_out), results, maps, grid)
+
+
+def _put_maps_aside(result: xr.Dataset, fold: str, maps: ScratchSpace) -> xr.Dataset:
+    """On a fine grid, the maps of all folds are too large to hold twice while they are joined."""
+    for name in MAPS:
+        maps.put((fold, name), result[name].values)
+    return result.drop_vars(list(MAPS))
+
+
+def _with_maps(
+    stacked: xr.Dataset, results: dict[str, xr.Dataset], maps: ScratchSpace, grid: Grid
+) -> xr.Dataset:
+    for name, meaning in MAPS.items():
+        joined = np.full((len(results), stacked.sizes["map"], *grid.shape), np.nan, "f4")
+        for own, (fold, result) in zip(joined, results.items(), strict=True):
+            own[stacked.get_index("map").get_indexer(result.get_index("map"))] = maps.get(
+                (fold, name)
+            )
+        stacked[name] = ("fold", "map", *grid.dims), joined, {"long_name": meaning}
+    return stacked
 
 
 @contextmanager

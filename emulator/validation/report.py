@@ -57,7 +57,7 @@ def summary(result: xr.Dataset) -> str:
     if result.attrs["independent"]:
         return sentence
     if is_daily(result):
-        return f"{sentence} The weather was learnt from this record, so it tests the method alone."
+        return f"{sentence} The weather was learnt from this record, so this tests the method."
     return f"{sentence} These are training years: no independent test."
 
 

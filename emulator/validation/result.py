@@ -24,6 +24,10 @@ from emulator.validation.verdicts import Line, Tally, verdict, worst
 
 QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}  # of the members
 CURVES = ("held-out", *QUANTILES)
+MAPS = {
+    "difference": "emulated minus held-out",
+    "sampling": "size of difference that sampling exceeds in 5% of the cells",
+}
 
 
 class Map(NamedTuple):
@@ -107,12 +111,10 @@ def label_maps(maps: Mapping[Key, Map], grid: Grid) -> xr.Dataset:
     """Return maps over `map`. Their scatter is the difference that sampling allows."""
     grid = deepcopy(grid)  # as its arrays end up in the user's hands
     dims = ("map", *grid.dims)
-    difference, sampling = (grid.scatter(np.stack(own)) for own in zip(*maps.values(), strict=True))
-    allowed = "size of difference that sampling exceeds in 5% of the cells"
     return xr.Dataset(
         {
-            "difference": (dims, difference, {"long_name": "emulated minus held-out"}),
-            "sampling": (dims, sampling, {"long_name": allowed}),
+            name: (dims, grid.scatter(np.stack(values)), {"long_name": MAPS[name]})
+            for name, values in zip(MAPS, zip(*maps.values(), strict=True), strict=True)
         },
         {"map": [str(key) for key in maps], **labels.grid_coords(grid)},
     )
