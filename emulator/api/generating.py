@@ -70,6 +70,7 @@ class Generating(ABC):
         years: a range, or (first, last), cut from the driver.
         lazy: return Dask arrays.
         weather: a Weather, or its file. The steps are then days, which average to the months.
+            `variables` may then name "evspsblpot" (FAO-56's ET0) and "vp", which are derived.
         each: a label of the driver's series, such as "run_id". It becomes the first dimension.
         independent: False gives all those pathways the same variability.
         accept: keys of doubtful input that is meant. A refusal names its key.
@@ -173,7 +174,8 @@ class Generating(ABC):
         driver: as for `generate`. `run` or `warming` may take its place.
             With none of the three, the members are residuals.
         residuals: write the variability alone, at the spread of `driver` if there is one.
-        format: "netcdf", "npy" or "zarr". By default the path decides.
+        format: "netcdf", "npy" or "zarr". By default the path decides. With a weather,
+            "aquacrop", "pcse", "dssat" or "apsim" give that model's file for each site and member.
         compression: 0 to 9. keep_bits: round to this many bits of mantissa.
         resume: write only the members that are missing. overwrite: replace what exists.
         scheduler: the address of a Dask cluster that shares the file system.

@@ -194,8 +194,8 @@ running_options = base.together(
 )
 @click.option(
     "--format",
-    type=click.Choice(["netcdf", "npy", "zarr"]),
-    help="Default: zarr for NAME.zarr, else netcdf.",
+    type=click.Choice(["netcdf", "npy", "zarr", "aquacrop", "pcse", "dssat", "apsim"]),
+    help="Default: zarr for NAME.zarr, else netcdf. The last four are crop models' weather files.",
 )
 @click.option(
     "--compression", type=click.IntRange(0, 9), default=1, show_default=True, help="0: none."

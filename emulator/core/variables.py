@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from math import inf
+from math import inf, log
 from typing import ClassVar
 
 
@@ -103,6 +103,7 @@ SUNLIGHT = "rsds"
 DAYLIGHT = "rsds_daylight"  # as Daymet has it: the mean over the hours between sunrise and sunset
 DAY_LENGTH = "dayl"
 WIND = "sfcwind"
+WIND_AT_2_M = "wind_2m"  # as crop models take it. It is derived, and no role of a record.
 PRESSURE = "ps"
 EVAPORATIVE_DEMAND = "evspsblpot"
 
@@ -446,6 +447,14 @@ def wind_height(name: str, long_name: str = "") -> float | None:
     if stated := re.search(r"(?<!\d)(2|10|50)(?!\d)", name):
         return float(stated[1])
     return 10.0 if _listed(_unadjusted(name), "sfc_wind fg vs") else None
+
+
+def wind_profile(old: float, new: float) -> float:
+    """Return the factor that brings a wind from one height in metres to another, over grass.
+
+    This is equation 47 of FAO-56. It is rounded, as processors differ in a logarithm's last digit.
+    """
+    return round(log(67.8 * new - 5.42) / log(67.8 * old - 5.42), 6)
 
 
 def names_pattern(*roles: str) -> str:

@@ -22,6 +22,7 @@ from emulator.core.variables import ADDITIVE, RAIN
 from emulator.days import matching, method, nature
 from emulator.days.analogues import anchors_among, keys_of
 from emulator.days.climate import Leaders, Tile, at_cells, driest_normal, local_line, nearby_sums
+from emulator.days.derived import UNITS, Derived, change_to
 from emulator.days.method import Months, Output
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import own_seed
@@ -75,32 +76,47 @@ def fill_in(
     if lacking := [name for name in layout.names if name not in given.values()]:
         raise matching.lacks_variables(header, lacking, "leave them out of the Dataset")
     described = {role: _variable(data[name]) for role, name in given.items()}
-    variables = matching.with_companions(header, described)
+    formulas = Derived.suiting(store, described)
+    # Of what can be derived, only the record's own ET0 comes along.
+    derived = {role: one for role, one in formulas.offered(given).items() if role in header.roles}
+    variables = matching.with_companions(header, described) | derived
     lengths = step_days(layout.years, 12, layout.calendar).astype(int).ravel()
     shape = prod(layout.outer.values()), int(lengths.sum()), len(layout.points.lat)
-    check_memory(4 * len(variables) * prod(shape), "This request", "Fill in a part at a time.")
+    count = len(variables) + 2 * len(formulas.inputs(*derived))
+    check_memory(4 * count * prod(shape), "This request", "Fill in a part at a time.")
 
     means = {role: _means(data[name], layout, header, role) for role, name in given.items()}
     has_data = np.any([~np.isnan(values).all((0, 1)) for values in means.values()], axis=0)
     places = np.flatnonzero(has_data)
     cells = _cells(header, layout.points, places)
-    outputs = []
-    for role, variable in variables.items():
-        change = matching.daily_change(header.variable(role), daily_units(variable.units))
-        outputs.append(Output(role, *change, np.full(shape, np.nan, "f4")))
+
+    def output(role: str, units: str) -> Output:
+        change = matching.daily_change(header.variable(role), daily_units(units))
+        return Output(role, *change, np.full(shape, np.nan, "f4"))
+
+    outputs = [output(role, one.units) for role, one in variables.items() if role not in derived]
+    inputs = [output(role, UNITS[role]) for role in formulas.inputs(*derived)]
     means = {role: values[..., places] for role, values in means.items()}
     months = _with_climate(store, cells, layout, means, intensification)
     keys = keys_of(_seeds(data, layout, seed), _members(data, layout))
     anchors = anchors_among(cells)
     chosen = method.choose(store, months.part(layout.years, cells=anchors), cells[anchors], keys)
     with Pool(threads) as pool:
-        method.fill(pool, store, months, chosen, cells, outputs, places)
+        method.fill(pool, store, months, chosen, cells, outputs + inputs, places)
+        made = list(dict.fromkeys(one.role for one in outputs + inputs))
+        for role, variable in derived.items():
+            formulas = formulas.at(cells)
+            demand = Output(role, *change_to(role, variable.units), np.full(shape, np.nan, "f4"))
+            days = {one.role: one.values[..., places] for one in inputs}
+            formulas.fill(pool, days, layout.years, layout.calendar, cells, [demand], places)
+            outputs.append(demand)
 
     month_of_day = np.repeat(np.arange(len(lengths)), lengths)
     wanted_days = np.isin(month_of_day, layout.slots)
     values = {variables[output.role]: output.values for output in outputs}
     attrs = {key: deepcopy(value) for key, value in data.attrs.items() if key not in OF_MONTHS}
-    attrs |= weather_attrs(store, list(variables), list(given)) | {"weather_seed": seed}
+    attrs |= weather_attrs(store, made, list(given)) | {"weather_seed": seed}
+    attrs |= formulas.attrs(derived, cells)
     if intensification is not None:
         attrs["intensification"] = intensification
     return _labelled(data, layout, values, wanted_days).assign_attrs(attrs)

@@ -1,6 +1,7 @@
 """What `weather=` adds to a request: days for steps, and the weather's variables for fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from emulator.core.units import cf_units, daily_units
 from emulator.days import matching
 from emulator.days.climate import Leaders
 from emulator.days.daily import weather_attrs
+from emulator.days.derived import FORMULAS, OUTPUTS, Derived, change_to, elevation_of
 from emulator.days.source import METHOD, Days
 from emulator.days.weather import WeatherHeader, WeatherStore
-from emulator.generate.call import Call
+from emulator.generate.call import Call, Needs
 from emulator.generate.request import OutputField, Stage, check_has_days
 from emulator.generate.selection import Content, Where, as_names, units_for
 from emulator.model.day_change import check_intensification
@@ -36,20 +38,38 @@ def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> 
     given = {
         role: own[name] for role, name in matching.match_roles(weather, header.variables).items()
     }
-    chosen = _choose(weather, given, list(own), call.variables)
-    fields = _fields(weather, chosen, call.units)
-    needed = {behind for role in chosen for behind in matching.roles_behind(weather, role, given)}
+    formulas = Derived.suiting(store, given)
+    derivable = formulas.offered([*given] if call.needs else [*given, *own])
+    offered = matching.with_companions(weather, given) | derivable
+    units: object
+    if call.needs:
+        chosen, units = _for_format(weather, offered, call.needs)
+    else:
+        chosen, units = _choose(weather, offered, list(own), call.variables), call.units
+    derived = [role for role in chosen if role in derivable]
+    fields = _fields(weather, chosen, derived, units)
+    made = [role for role in chosen if role not in derived]
+    made += [role for role in formulas.inputs(*derived) if role not in made]
+    needed = {behind for role in made for behind in matching.roles_behind(weather, role, given)}
     for role in sorted(
         needed.union(Leaders.among(given).roles)
     ):  # refuse now what would not convert
         matching.daily_change(weather.variable(role), daily_units(given[role].units))
 
     intensification = check_intensification(call.intensification)
-    days = Days(store, _weather_cells(weather, header.grid, where), intensification)
+    asked = np.arange(header.grid.size) if where.cells is None else where.cells
+    days = Days(store, _weather_cells(weather, header.grid, asked), intensification)
 
     with_means = matching.match_roles(weather, header.stored_variables)
-    attrs = weather_attrs(store, list(chosen), list(with_means))
-
+    attrs = weather_attrs(store, made, list(with_means))
+    cells = days.cells[asked]
+    if derived or call.needs:
+        formulas = formulas.at(cells, elevation_of(header.grid)[asked])
+        attrs |= formulas.attrs(derived, cells)
+    if call.needs:
+        names = zip(_names(where.grid), _names(weather.grid)[cells], strict=True)
+        attrs["site_names"] = [str(ours or theirs) for ours, theirs in names]
+        attrs["site_elevations"] = formulas.elevation[cells]
     if intensification is not None:
         attrs["intensification"] = intensification
 
@@ -57,13 +77,16 @@ def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> 
         check_has_days(years, call.calendar or header.calendar)
         return fields
 
-    return Content(fields_over, (days,), attrs)
+    return Content(fields_over, (days, formulas) if derived else (days,), attrs)
 
 
 def restore_stage(store: WeatherStore | None, name: str, recorded: Mapping[str, Any]) -> Stage:
     """Rebuild a stage from an output's record, with the weather that the user has given."""
-    restore = {Days.name: _restore_days}[name]
-    return restore(store, **recorded)
+    restore: dict[str, Callable[..., Stage]] = {
+        Days.name: _restore_days,
+        Derived.name: _restore_derived,
+    }
+    return restore[name](store, **recorded)
 
 
 def _restore_days(
@@ -89,10 +112,33 @@ def _restore_days(
     return Days(store, cells, intensification)
 
 
-def _weather_cells(weather: WeatherHeader, grid: Grid, where: Where) -> Array:
+def _restore_derived(
+    store: WeatherStore,
+    *,
+    method: str,
+    humidity: tuple[str, ...],
+    wind_height: float,
+    elevation: Array,
+) -> Derived:
+    """The days come first, so the weather is known to be the right one."""
+    if method != FORMULAS:
+        raise KeyError(method)  # of a later version
+    return Derived(store, humidity, wind_height, elevation)
+
+
+def _names(grid: Grid) -> Array:
+    """Return each cell's name, as a station has one, or ''."""
+    texts = (
+        grid.at_cells(name)
+        for name, coord in grid.coords.items()
+        if coord.dims == grid.dims and coord.values.dtype.kind == "U"
+    )
+    return next(texts, np.full(grid.size, ""))
+
+
+def _weather_cells(weather: WeatherHeader, grid: Grid, asked: Array) -> Array:
     """Return the weather's cell at each of the model's. It must have those that are asked for."""
     cells = matching.match_cells(weather, grid.lat, grid.lon)
-    asked = np.arange(grid.size) if where.cells is None else where.cells
     remedy = (
         f"put the emulator on the weather's cells with `adjust`, or keep to a {option('region')}"
     )
@@ -102,18 +148,27 @@ def _weather_cells(weather: WeatherHeader, grid: Grid, where: Where) -> Array:
 
 def _choose(
     weather: WeatherHeader,
-    given: dict[str, Variable],
+    offered: dict[str, Variable],
     own_names: list[str],
     wanted: str | Sequence[str] | None,
 ) -> dict[str, Variable]:
     """Return the output's variables by role: the emulator's first, then the weather's others."""
-    offered = matching.with_companions(weather, given)
+    if wanted is None:
+        names = [*own_names, *(offered[role].name for role in offered if role in weather.roles)]
+    else:
+        names = as_names(wanted)
+    # What can be derived answers to its own name too, whatever the record calls it.
+    offered = {
+        role: replace(variable, name=role) if role in names and role in OUTPUTS else variable
+        for role, variable in offered.items()
+    }
     known = [variable.name for variable in offered.values()]
-    names = [*own_names, *known] if wanted is None else as_names(wanted)
     if lacking := [name for name in names if name in own_names and name not in known]:
         raise matching.lacks_variables(
             weather, lacking, f"choose others with {option('variables')}"
         )
+    if lacking := [name for name in names if name in OUTPUTS and name not in known]:
+        raise _lacks(weather, lacking, f"{option('variables')} asks for")
     if not names or set(names) - set(known):
         raise EmulatorError(
             f"The emulator and the weather have the variables {listing(known)}, but were asked "
@@ -122,8 +177,29 @@ def _choose(
     return {role: variable for role, variable in offered.items() if variable.name in names}
 
 
+def _for_format(
+    weather: WeatherHeader, offered: dict[str, Variable], needs: Needs
+) -> tuple[dict[str, Variable], dict[str, str]]:
+    """Return a crop model's variables, each named after its role, and their units."""
+    if lacking := [role for role in needs.required if role not in offered]:
+        raise _lacks(weather, lacking, f"{choice('format', needs.format)} needs")
+    units = {
+        role: one for role, one in (needs.required | needs.optional).items() if role in offered
+    }
+    return {role: replace(offered[role], name=role) for role in units}, units
+
+
+def _lacks(weather: WeatherHeader, roles: list[str], who: str) -> EmulatorError:
+    named = (f"{role} (from {OUTPUTS[role].source})" if role in OUTPUTS else role for role in roles)
+    held = listing(variable.name for variable in weather.offered.values())
+    return EmulatorError(
+        f"{who} {listing(named)}, but the weather has only {held}. Learn it from a record that has "
+        "what is missing, such as NASA POWER's (power:LAT,LON)."
+    )
+
+
 def _fields(
-    weather: WeatherHeader, chosen: dict[str, Variable], asked_for: object
+    weather: WeatherHeader, chosen: dict[str, Variable], derived: list[str], asked_for: object
 ) -> tuple[OutputField, ...]:
     units = units_for([variable.name for variable in chosen.values()], asked_for)
     fields = []
@@ -136,6 +212,11 @@ def _fields(
                     "another rate."
                 )
             wanted = matching.noting_daily_units(variable)
-        matching.daily_change(weather.variable(role), wanted)
-        fields.append(OutputField(weather.roles.index(role), variable, wanted))
+        if role in derived:
+            change_to(role, wanted)
+            index = len(weather.roles) + list(OUTPUTS).index(role)
+        else:
+            matching.daily_change(weather.variable(role), wanted)
+            index = weather.roles.index(role)
+        fields.append(OutputField(index, variable, wanted))
     return tuple(fields)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, Literal, Self, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, Self, TypedDict, get_args
 
 import numpy as np
 
@@ -28,6 +28,14 @@ Variability = Literal["multipliers", "phases", "shared-phases"]
 MOST_MEMBERS = 1_000_000  # in one request
 ID_LIMIT = 2**31
 SEED_BITS = 63
+
+
+class Needs(NamedTuple):
+    """The variables that a format of files holds, by role, each with its units."""
+
+    format: str
+    required: dict[str, str]
+    optional: dict[str, str]  # taken where the days have them
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,7 @@ class Call:
     variables: str | Sequence[str] | None = None
     units: Mapping[str, str] | None = None
     calendar: str | None = None  # in place of the model's own
+    needs: Needs | None = None  # of a crop model's format, in place of variables and units
 
     # Where it is, and how it is laid out.
     region: Any = None

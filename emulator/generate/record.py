@@ -37,7 +37,7 @@ KINDS: dict[str, type[Kind]] = {"additive": Additive, "ratio": Ratio, "bounded":
 Stored = dict[str, Any]  # one thing, under its frozen names
 RestoreStage = Callable[[str, Mapping[str, Any]], Stage]  # from its name and what it recorded
 
-FORMATS = ("netcdf", "npy", "zarr")
+FORMATS = ("netcdf", "npy", "zarr", "aquacrop", "pcse", "dssat", "apsim")
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from emulator.core.messages import EmulatorError, byte_size, choice, option
 from emulator.generate.record import Storage
 from emulator.generate.request import Part
 from emulator.generate.writers import swaps
+from emulator.generate.writers.crops import CROP_FOLDERS
 from emulator.generate.writers.folder import NpyFolder
 from emulator.generate.writers.means import CsvMeans, NetcdfMeans
 from emulator.generate.writers.netcdf import NetcdfFolder
@@ -35,6 +36,7 @@ FIELDS_BY_FORMAT: dict[str, type[Target]] = {
     "netcdf": NetcdfFolder,
     "npy": NpyFolder,
     "zarr": ZarrStore,
+    **CROP_FOLDERS,
 }
 MEANS_BY_SUFFIX: dict[str, type[Target]] = {".csv": CsvMeans, ".nc": NetcdfMeans}
 SUFFIXES_OF_ONE_OUTPUT = (*MEANS_BY_SUFFIX, ".zarr")
@@ -44,7 +46,7 @@ LEAST_SHARE = 0.01  # of their size, to which values could ever be compressed
 class WritingOptions(TypedDict, total=False):
     """Keywords that say how output is stored, and not what it holds."""
 
-    format: Literal["netcdf", "npy", "zarr"] | None
+    format: Literal["netcdf", "npy", "zarr", "aquacrop", "pcse", "dssat", "apsim"] | None
     compression: int
     keep_bits: int | None
     overwrite: bool
@@ -126,6 +128,8 @@ def split_options(
     running = Running(**_take(making, Running))
     if storage.format == "npy" and making.get("layout") is None and making.get("regions") is None:
         making["layout"] = "cells"
+    if storage.format in CROP_FOLDERS:
+        making |= CROP_FOLDERS[storage.format].keywords(making, storage)
     return Destination(target, storage, running), making
 
 

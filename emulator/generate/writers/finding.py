@@ -9,7 +9,6 @@ import h5py
 
 from emulator.core.messages import EmulatorError, require
 from emulator.generate.writers.member_files import (
-    DESCRIBED_SUFFIXES,
     description_of,
     files_by_member,
     member_of,
@@ -37,7 +36,7 @@ class Output:
 
 def is_output(path: Path) -> bool:
     """Tell output, even if it is damaged, from the other files that a user may name."""
-    suffixes = (".csv", ".json", ".zarr", *DESCRIBED_SUFFIXES)
+    suffixes = (".csv", ".json", ".zarr", ".npy")
     if where_written(path).is_dir() or path.suffix.lower() in suffixes:
         return True
     return member_of(path.name) is not None or "recipe" in read_attrs(path)

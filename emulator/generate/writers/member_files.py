@@ -17,7 +17,8 @@ import numpy as np
 from emulator.core.arrays import checksum
 from emulator.io.files import file_safe
 
-DESCRIBED_SUFFIXES = (".npy",)  # of the members' files that a JSON file describes
+# Of the members' files that a JSON file describes.
+DESCRIBED_SUFFIXES = (".npy", ".txt", ".csv", ".WTH", ".met")
 _NAME = re.compile(r"member_(\d{4}|[1-9]\d{4,9})(\.nc|\.json|_.+)", re.ASCII)
 
 
@@ -46,10 +47,11 @@ def member_of(name: str) -> int | None:
 def description_of(file: Path) -> Path:
     """Return the file that holds this one's attributes: a JSON file, or else itself."""
     member = member_of(file.name)
+    of_means = file.with_name(f"{file.name}.json")  # NAME.json may be the user's file of regions
+    if file.suffix.lower() == ".csv" and (member is None or of_means.exists()):
+        return of_means
     if member is not None and file.suffix in DESCRIBED_SUFFIXES:
         return file.with_name(member_file(member, ".json"))
-    if file.suffix.lower() == ".csv":
-        return file.with_name(f"{file.name}.json")  # NAME.json may be the user's file of regions
     return file
 
 

@@ -1,0 +1,329 @@
+"""The weather files of crop models: one file of text for each site and member.
+
+A format is a subclass of `CropFolder`. It names the variables that it needs, in its own units and
+limits, and lays out a heading and the rows. docs/crops.md says where each rule comes from.
+"""
+
+import json
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from math import inf, isnan
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array, checksum
+from emulator.core.calendars import GREGORIAN, REFORM
+from emulator.core.messages import EmulatorError, choice, option, warn
+from emulator.core.threads import Pool
+from emulator.core.variables import (
+    DEW_POINT,
+    EVAPORATIVE_DEMAND,
+    MAXIMUM,
+    MINIMUM,
+    RAIN,
+    SUNLIGHT,
+    VAPOUR_PRESSURE,
+    WIND_AT_2_M,
+)
+from emulator.core.years import span_text
+from emulator.generate.call import Needs
+from emulator.generate.record import Storage
+from emulator.generate.request import Part, Request
+from emulator.generate.source import BLOCK_BYTES, Source
+from emulator.generate.writers.folder import DescribedFolder
+from emulator.generate.writers.frame import step_dates
+from emulator.generate.writers.target import Running
+from emulator.io.text import format_rows
+from emulator.model.layout import tiles
+
+YEARS = range(REFORM + 1, 10_000)  # that crop models, Python and the standard calendar date alike
+BASICS = {MINIMUM: "degC", MAXIMUM: "degC", RAIN: "mm/day"}
+
+Days = dict[str, Array]  # of one site and member: each variable (days,) by role, and the dates
+
+
+class Site(NamedTuple):
+    name: str  # on one line
+    lat: float
+    lon: float  # from -180 to 180
+    elevation: float  # m, or NaN
+
+
+class CropFolder(DescribedFolder):
+    """A folder of files `member_0007_SITE.SUFFIX`, each with all the days of one site."""
+
+    needs: ClassVar[Needs]
+    limits: ClassVar[Mapping[str, tuple[float, float]]] = {}  # beyond which the crop model stops
+    value_bytes = 10
+
+    def __init__(
+        self, part: Part, path: Path, storage: Storage, running: Running, name: str = ""
+    ) -> None:
+        super().__init__(part, path, storage, running, name)
+        years = self.request.years
+        if years[0] not in YEARS or years[-1] not in YEARS:
+            raise EmulatorError(
+                f"Crop models take dates from {YEARS[0]} to {YEARS[-1]}, and these days are in "
+                f"{span_text(years)}. Choose others with {option('years')}."
+            )
+        self.sites = _sites(self.request)
+        self.recipe |= {"format": storage.format, "sites": checksum(repr(self.sites).encode())}
+
+    @classmethod
+    def keywords(cls, given: Mapping[str, Any], storage: Storage) -> dict[str, Any]:
+        """Return the keywords of a call that this format decides, and refuse any that differ."""
+        named = choice("format", storage.format)
+        if given.get("weather") is None:
+            raise EmulatorError(f"{named} holds days, so it needs {option('weather')}.")
+        if given.get("regions") is not None or given.get("layout") not in (None, "cells"):
+            raise EmulatorError(
+                f"{named} has a file for each site, and no means or grid. Choose the sites with "
+                f"{option('cells')} or {option('region')}."
+            )
+        stated = {**given, "keep_bits": storage.keep_bits}
+        for name in ("variables", "units", "keep_bits"):
+            if np.size(stated.get(name) or []):
+                raise EmulatorError(f"{named} fixes its own columns. Leave out {option(name)}.")
+        if given.get("calendar") not in (None, *GREGORIAN):
+            raise EmulatorError(f"{named} has real dates. Leave out {option('calendar')}.")
+        return {"needs": cls.needs, "layout": "cells", "calendar": "standard"}
+
+    @abstractmethod
+    def heading(self, site: Site, days: Days) -> str:
+        """Return the lines above the rows."""
+
+    @abstractmethod
+    def columns(self, days: Days) -> list[tuple[str, Array]]:
+        """Return each column's template for `format_rows`, and its values."""
+
+    def labels(self) -> list[str]:
+        """Number the sites whose names some file systems would take for one."""
+        names = [site.name for site in self.sites]
+        if max(Counter(map(str.casefold, names)).values()) == 1:
+            return names
+        return [f"{number}_{name}" for number, name in enumerate(names)]
+
+    def contents(self, source: Source, member: int, pool: Pool) -> Iterator[Iterable[bytes]]:
+        request = self.request
+        roles = [field.variable.name for field in request.fields]
+        draw = source.noise(member)
+        width = max(1, int(BLOCK_BYTES / (4 * len(roles) * request.steps)))
+        for cells in tiles(len(self.sites), width):
+            sites = self.sites[cells]
+            block = np.empty((len(roles), 1, request.steps, len(sites)), "f4")
+            outs = dict(enumerate(block))
+            source.fill(pool, [draw], outs, np.arange(len(sites)), first_cell=cells.start)
+            for column, site in enumerate(sites):
+                values = np.ascontiguousarray(block[:, 0, :, column])
+                days = self._within_limits(dict(zip(roles, values, strict=True))) | self._dates
+                templates, columns = zip(*self.columns(days), strict=True)
+                rows = format_rows("".join(templates) + "\n", columns)
+                yield self.heading(site, days).encode(), rows
+
+    def _within_limits(self, days: Days) -> Days:
+        """Keep to what the crop model accepts. Rain beyond that falls on the next day instead."""
+        for role, (lowest, highest) in self.limits.items():
+            values = days.get(role)
+            if values is None or lowest <= values.min() <= values.max() <= highest:
+                continue
+            if role == RAIN:
+                while len(over := np.flatnonzero(values[:-1] > highest)):
+                    excess = values[over] - highest
+                    values[over] = highest
+                    values[over + 1] += excess
+            # A floor just above 0 moves a value by no more than its rounding does.
+            if role == RAIN or values.max() > highest or values.min() < lowest < 0:
+                units = (self.needs.required | self.needs.optional)[role]
+                fate = "Their excess falls on the next day" if role == RAIN else "They stop there"
+                warn(
+                    f"{self.storage.format} rejects {role} outside {lowest:g} to {highest:g} "
+                    f"{units}, which some days are. {fate}."
+                )
+            np.clip(values, lowest, highest, out=values)
+        return days
+
+    @cached_property
+    def _dates(self) -> Days:
+        lengths = self.request.steps_in_each_year
+        day_of_year = (
+            1 + np.arange(self.request.steps) - (lengths.cumsum() - lengths).repeat(lengths)
+        )
+        return step_dates(self.request) | {"day of year": day_of_year}
+
+    def _monthly_temperatures(self, days: Days) -> Array:
+        """Return the means (years, 12) of the midpoint of the extremes."""
+        firsts = np.flatnonzero(days["day"] == 1)
+        sums = np.add.reduceat(days[MINIMUM] + days[MAXIMUM], firsts, dtype="f8")
+        return np.asarray(sums / 2 / np.diff(firsts, append=self.request.steps)).reshape(-1, 12)
+
+
+class AquaCropFolder(CropFolder):
+    """The table that `prepare_weather` of AquaCrop-OSPy reads. It has no room for the site."""
+
+    suffix = ".txt"
+    needs = Needs("aquacrop", BASICS | {EVAPORATIVE_DEMAND: "mm/day"}, {})
+
+    def heading(self, site: Site, days: Days) -> str:
+        return "Day Month Year Tmin(C) Tmax(C) Prcp(mm) Et0(mm)\n"
+
+    def columns(self, days: Days) -> list[tuple[str, Array]]:
+        dates = [("{:d}", days["day"]), (" {:d}", days["month"]), (" {:d}", days["year"])]
+        return dates + [(" {:.2f}", days[role]) for role in self.needs.required]
+
+
+class PcseFolder(CropFolder):
+    """The file that PCSE's `CSVWeatherDataProvider` reads, for WOFOST, LINTUL and LINGRA."""
+
+    suffix = ".csv"
+    needs = Needs(
+        "pcse",
+        BASICS | {SUNLIGHT: "kJ m-2 day-1", VAPOUR_PRESSURE: "kPa", WIND_AT_2_M: "m/s"},
+        {},
+    )
+    limits: ClassVar = {
+        MINIMUM: (-50, 60),
+        MAXIMUM: (-50, 60),
+        RAIN: (0, 250),
+        SUNLIGHT: (0, 40_000),
+        VAPOUR_PRESSURE: (0.007, 19.9),
+    }
+
+    def labels(self) -> list[str]:
+        """PCSE's cache goes by a file's name alone, and would give one level another's days."""
+        ensemble = checksum(json.dumps(self.recipe, sort_keys=True).encode())[:8]
+        return [f"{label}_{ensemble}" for label in super().labels()]
+
+    def heading(self, site: Site, days: Days) -> str:
+        # PCSE splits a line at ; and =, and only then reads the parts as Python.
+        name = ascii(site.name).replace(";", r"\x3b").replace("=", r"\x3d")
+        elevation = 0 if isnan(site.elevation) else site.elevation
+        return (
+            "## Site Characteristics\n"
+            "Country = ''\n"
+            f"Station = {name}\n"
+            "Description = 'Emulated days'\n"
+            "Source = 'climate-field-emulator'\n"
+            "Contact = ''\n"
+            f"Longitude = {site.lon:.4f}; Latitude = {site.lat:.4f}; Elevation = {elevation:.0f}; "
+            "AngstromA = 0.25; AngstromB = 0.50; HasSunshine = False\n"
+            "## Daily weather observations (missing values are NaN)\n"
+            "DAY,IRRAD,TMIN,TMAX,VAP,WIND,RAIN,SNOWDEPTH\n"
+        )
+
+    def columns(self, days: Days) -> list[tuple[str, Array]]:
+        return [
+            ("{:d}", 10_000 * days["year"] + 100 * days["month"] + days["day"]),
+            (",{:.0f}", days[SUNLIGHT]),
+            (",{:.2f}", days[MINIMUM]),
+            (",{:.2f}", days[MAXIMUM]),
+            (",{:.3f}", days[VAPOUR_PRESSURE]),
+            (",{:.2f}", days[WIND_AT_2_M]),
+            (",{:.2f},NaN", days[RAIN]),
+        ]
+
+
+class DssatFolder(CropFolder):
+    """A weather file of DSSAT 4.8, whose `$` says that the years have four digits."""
+
+    suffix = ".WTH"
+    needs = Needs(
+        "dssat", BASICS | {SUNLIGHT: "MJ m-2 day-1"}, {DEW_POINT: "degC", WIND_AT_2_M: "km/day"}
+    )
+    # Five characters have to hold each value, and -99 means "missing".
+    limits: ClassVar = {
+        SUNLIGHT: (0.1, 100),
+        RAIN: (0, 999.9),
+        DEW_POINT: (-89, 99),
+        WIND_AT_2_M: (1, 9999),
+    }
+    HEADINGS: ClassVar = {
+        SUNLIGHT: "SRAD",
+        MAXIMUM: "TMAX",
+        MINIMUM: "TMIN",
+        RAIN: "RAIN",
+        DEW_POINT: "DEWP",
+        WIND_AT_2_M: "WIND",
+    }
+
+    def heading(self, site: Site, days: Days) -> str:
+        code = re.sub("[^A-Z0-9]", "", site.name.upper())[:4].ljust(4, "X")
+        elevation = -99 if isnan(site.elevation) else site.elevation
+        normals = self._monthly_temperatures(days).mean(0)
+        names = "".join(f"{name:>6}" for role, name in self.HEADINGS.items() if role in days)
+        return (
+            f"$WEATHER DATA : {site.name.replace('@', '(at)')}\n\n"
+            "@ INSI      LAT     LONG  ELEV   TAV   AMP REFHT WNDHT\n"
+            f"  {code}{site.lat:9.3f}{site.lon:9.3f}{elevation:6.0f}"
+            f"{normals.mean():6.1f}{np.ptp(normals):6.1f}   2.0   2.0\n"
+            f"@  DATE{names}\n"
+        )
+
+    def columns(self, days: Days) -> list[tuple[str, Array]]:
+        # DSSAT stops where the extremes are both 0, and before 4.8 wherever they are equal.
+        lowest = np.round(days[MINIMUM], 1)
+        days = days | {MINIMUM: lowest, MAXIMUM: np.maximum(days[MAXIMUM], lowest + 0.1)}
+        return [("{:7d}", 1000 * days["year"] + days["day of year"])] + [
+            (" {:5.0f}" if role == WIND_AT_2_M else " {:5.1f}", days[role])
+            for role in self.HEADINGS
+            if role in days
+        ]
+
+
+class ApsimFolder(CropFolder):
+    """A `.met` file, for APSIM Classic and Next Generation."""
+
+    suffix = ".met"
+    needs = Needs(
+        "apsim", BASICS | {SUNLIGHT: "MJ m-2 day-1"}, {VAPOUR_PRESSURE: "hPa", WIND_AT_2_M: "m/s"}
+    )
+    limits: ClassVar = {SUNLIGHT: (0.01, 40), VAPOUR_PRESSURE: (0.01, inf)}
+    HEADINGS: ClassVar = {
+        SUNLIGHT: ("radn", "(MJ/m^2)"),
+        MAXIMUM: ("maxt", "(oC)"),
+        MINIMUM: ("mint", "(oC)"),
+        RAIN: ("rain", "(mm)"),
+        VAPOUR_PRESSURE: ("vp", "(hPa)"),
+        WIND_AT_2_M: ("wind", "(m/s)"),
+    }
+
+    def heading(self, site: Site, days: Days) -> str:
+        monthly = self._monthly_temperatures(days)
+        names, units = zip(*(self.HEADINGS[r] for r in self.HEADINGS if r in days), strict=True)
+        # Five lines come before the names, which is what apsimNGpy skips.
+        return (
+            "[weather.met.weather]\n"
+            f"latitude = {site.lat:.4f} (DECIMAL DEGREES) ! {site.name}\n"
+            f"longitude = {site.lon:.4f} (DECIMAL DEGREES)\n"
+            f"tav = {monthly.mean():.2f} (oC) ! annual average ambient temperature\n"
+            f"amp = {np.ptp(monthly, 1).mean():.2f} (oC) ! annual amplitude in mean monthly "
+            "temperature\n"
+            f"year day {' '.join(names)}\n"
+            f"() () {' '.join(units)}\n"
+        )
+
+    def columns(self, days: Days) -> list[tuple[str, Array]]:
+        dates = [("{:d}", days["year"]), (" {:d}", days["day of year"])]
+        return dates + [(" {:.2f}", days[role]) for role in self.HEADINGS if role in days]
+
+
+CROP_FOLDERS: dict[str, type[CropFolder]] = {
+    folder.needs.format: folder for folder in (AquaCropFolder, PcseFolder, DssatFolder, ApsimFolder)
+}
+
+
+def _sites(request: Request) -> list[Site]:
+    """Describe the request's cells. One without a name is called after its place."""
+    grid = request.grid
+    names, elevations = request.attrs["site_names"], request.attrs["site_elevations"]
+    sites = []
+    for name, lat, east, elevation in zip(names, grid.lat, grid.lon, elevations, strict=True):
+        lon = (east + 180) % 360 - 180
+        place = f"{abs(lat):.3f}{'NS'[int(lat < 0)]}_{abs(lon):.3f}{'EW'[int(lon < 0)]}"
+        name = " ".join(name.split()) or place
+        sites.append(Site(name, float(lat), float(lon), float(elevation)))
+    return sites
