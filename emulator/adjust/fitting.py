@@ -26,6 +26,7 @@ from emulator.model import eofs
 from emulator.model.header import Header
 from emulator.model.layout import ARRAYS, COLUMN_ARRAYS, by_cell, columns_at, put_columns
 from emulator.model.multipliers import random_stream
+from emulator.model.parts import Part, Product, correlation, shares
 from emulator.model.predictors import Terms
 from emulator.model.store import InScratch, Store
 
@@ -126,6 +127,8 @@ def _anomalies(header: Header, observations: Observations, index: int, places: s
     values = observed(header.stored_variables[index].name)
     if ordering := header.ordering(index):
         values = ordering.gap(values, observed(ordering.anchor)).clip(0)
+    if part := Part.of(header, index):
+        values = shares(values, observations.whole_of(part, places))
     if header.marginal(index).cubed_knots:
         values = np.cbrt(values)  # nearly normal, as the scores are
     return local.anomalies(values.reshape(len(values), -1))
@@ -150,14 +153,17 @@ class _Adjuster:
         count = len(blend.weights)
         climate = _Climate(self, cells, sources, blend)
         for index in range(len(self.header.stored_variables)):
+            loadings = self._loadings(index, cells, climate.varies(index))
+            if part := Part.of(self.header, index):
+                of_whole = self._loadings(part.whole, cells, climate.varies(part.whole))
+                climate.settle(part, correlation(loadings, of_whole).ravel())
             arrays = {name: self._empty(name, count) for name in COLUMN_ARRAYS}
             put_columns(arrays, climate.columns[index], slice(None))
             arrays["adjustment"] = self._empty("adjustment", count)
             arrays["adjustment"][...] = self._record(climate, index, sources, blend)
             for name in self.header.optional_arrays:
                 arrays[name] = self._blended(name, index, sources, blend)
-            varies = arrays["table_levels"][..., -1] > 0
-            yield arrays | self._loadings(index, cells, varies)
+            yield arrays | dict(zip(LOADING_ARRAYS, loadings, strict=True))
 
     def _empty(self, name: str, cells: int) -> Array:
         shape = (self.header.months, cells, self.header.shape(name)[-1])
@@ -176,7 +182,7 @@ class _Adjuster:
         old = self.store.take(name, [index], sources)[0]
         return blend.mean(old.transpose(0, 2, 1)).transpose(0, 2, 1).astype(old.dtype)
 
-    def _loadings(self, index: int, cells: slice, varies: Array) -> dict[str, Array]:
+    def _loadings(self, index: int, cells: slice, varies: Array) -> eofs.Loadings:
         """Blend the loadings. `varies` (months, cells) marks the columns that need some."""
         header = self.header
         sources, blend = self.blend.at(cells)
@@ -204,7 +210,7 @@ class _Adjuster:
         months, places = np.nonzero(is_own & ((own_steps.scale[:, blend.nearest, 0] > 0) | ~varies))
         for array, old in zip(new, own_steps, strict=True):
             array[months, places] = old[months, blend.nearest[places]]
-        return dict(zip(LOADING_ARRAYS, new, strict=True))
+        return new
 
     def _patterns(self, index: int, sources: Array) -> tuple[Array, eofs.Loadings]:
         """Return the loadings to blend (months, sources, modes), and the sources' stored ones."""
@@ -249,6 +255,7 @@ class _Climate:
         ]
         self.columns = [method.before for method in self._methods]
         self.changes: dict[int, _Change] = {}
+        self._widening: dict[int, Array] = {}  # of the observed parts' shares
 
         observations = adjuster.observations
         self._values = {
@@ -259,9 +266,40 @@ class _Climate:
         }
         for name in inferred_anchors(header, list(observations.names)):
             self._values[header.index_of(name)] = self._infer(name)
-        for index in list(self._values):
-            if header.ordering(index) is None:
+        for index, values in self._values.items():
+            if part := Part.of(header, index):
+                found = shares(values, observations.whole_of(part, cells).reshape(values.shape))
+                self._widening[index] = self._adjust(index, found, np.nanmean(found, 0))
+            elif header.ordering(index) is None:
                 self._adjust_with_extremes(index)
+
+    def varies(self, index: int) -> Array:
+        """Mark the columns (months, cells) of a variable that are not constant."""
+        return np.asarray(self.columns[index].tables.levels[:, -1] > 0).reshape(
+            self._header.months, -1
+        )
+
+    def settle(self, part: Part, correlation: Array) -> None:
+        """Move an observed part's shares until its own mean is right, and say how it has changed.
+
+        That mean depends on the `correlation` (columns,) of its scores with those of the whole.
+        """
+        if part.whole not in self.changes:
+            return
+        adjuster, index = self._adjuster, part.index
+        method = self._methods[index]
+        scale = part.scale(adjuster.observations.years).repeat(
+            len(correlation) // self._header.months, 1
+        )
+        old, new = (
+            Product(part, whole, correlation, method.knot_scores, adjuster.terms)
+            for whole in (self._methods[part.whole].before, self.columns[part.whole])
+        )
+        if index in self._values:
+            self.columns[index] = new.matching(self.columns[index], self._values[index] / scale)
+        before = (old.forced(method.before) * scale).mean(0)
+        after = (new.forced(self.columns[index]) * scale).mean(0)
+        self.changes[index] = _Change(before, after, self._widening.get(index, np.ones_like(after)))
 
     def _forced(self, index: int) -> Array:
         """Return the present response (years, columns) of a variable's own columns."""

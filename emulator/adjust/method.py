@@ -9,7 +9,6 @@ Each kind of variable has its own `Method`: `Offsets` for temperature, `Scaling`
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from emulator.interp import interpolate, tables
 from emulator.interp.tables import Packed, Tables
 from emulator.kernels.compiling import kernel
 from emulator.model import spread
-from emulator.model.bounded import BoundedValues
+from emulator.model.bounded import BoundedValues, nudge
 from emulator.model.marginals import Columns, Differences, Factors, Marginal
 from emulator.model.predictors import Terms
 from emulator.model.response import JamesStein, Response
@@ -47,9 +46,6 @@ SHAPE_SCORES = np.linspace(-4, 4, 25, dtype="f4")  # at which the observed shape
 IMAGINED_WEIGHT = 32  # of normal cube roots, which steady the shape: as much as ten years have
 
 REACH = 3.5  # of a bounded table on each side of the observed years, in standard deviations
-FIRST_NUDGE = 0.05  # standard deviations
-LARGEST_NUDGE = 1.0
-NUDGES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,7 +287,7 @@ class QuantileMapping(Method):
             mean = self.mean(shifted(shift), observed.terms, observed.weights)
             return np.asarray(mean - observed.climate)
 
-        return Adjusted(shifted(_nudge(excess, len(x))), new.widening)
+        return Adjusted(shifted(nudge(excess, len(x))), new.widening)
 
 
 METHODS: dict[type[Marginal], type[Method]] = {
@@ -513,20 +509,3 @@ def _tail(simulated: Array, straight_on: Array, simulated_room: Array, seen_room
         return simulated
     share = np.where(simulated_room > 0, divide(simulated, simulated_room), 1)
     return np.asarray(np.minimum(share * seen_room, np.maximum(simulated, straight_on)))
-
-
-def _nudge(excess: Callable[[Array], Array], columns: int) -> Array:
-    """Find the shift of the scores, in standard deviations, that leaves no `excess` in the mean.
-
-    Mapping leaves a little: a table has tails, and few knots. This is the secant method.
-    """
-    earlier = np.zeros(columns)
-    earlier_excess = excess(earlier)
-    shift = -FIRST_NUDGE * np.sign(earlier_excess)
-    for _ in range(NUDGES):
-        found = excess(shift)
-        step = found * divide(shift - earlier, found - earlier_excess)
-        earlier = shift
-        earlier_excess = found
-        shift = (shift - step).clip(-LARGEST_NUDGE, LARGEST_NUDGE)
-    return shift

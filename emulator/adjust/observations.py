@@ -29,6 +29,7 @@ from emulator.io.runs.variables import Extent, needs_clipping
 from emulator.model.fitting import OUT_OF_ORDER
 from emulator.model.header import Header
 from emulator.model.ordering import Ordering
+from emulator.model.parts import MOST_EXCESS, Part, excess
 
 MOST_FILLED_MONTHS = 3  # in a year that still gives an annual mean
 
@@ -45,6 +46,11 @@ class Observations:
     def take(self, name: str, cells: slice | Array) -> Array:
         """Return float32 means (years, months, cells) at ascending cells, NaN where missing."""
         return self._values.take(self.names.index(name), cells)
+
+    def whole_of(self, part: Part, cells: slice) -> Array:
+        """Return the precipitation in the same way, but in the units of a part of it."""
+        whole = self.take(part.header.stored_variables[part.whole].name, cells)
+        return np.asarray(whole * part.scale(self.years)[..., None])
 
     def only(self, cells: Array) -> "Observations":
         """Keep some cells. The others remain as points without data."""
@@ -88,6 +94,7 @@ def read_observations(
     names = tuple(variable.name for variable in observed)
     observations = Observations(names, plan.years, grid, values).only(kept)
     _check_order(header, observations, plan.described, reading)
+    _check_parts(header, observations, plan.described)
     return observations
 
 
@@ -182,3 +189,27 @@ def _check_order(header: Header, observations: Observations, files: str, reading
             )
         if crossed.any():
             reading.note(ordering.variable, f"{fact}, and was taken as equal to it there.")
+
+
+def _check_parts(header: Header, observations: Observations, files: str) -> None:
+    """Refuse snowfall or rainfall that cannot be made a share of the observed precipitation."""
+    for name in observations.names:
+        if (part := Part.of(header, header.index_of(name))) is None:
+            continue
+        whole = header.precipitation[0]
+        fact = f"{files}: the emulator makes {name} as a share of {whole}"
+        others = f"leave {name} out with {option('variables')}, or train on it without {whole}."
+        if whole not in observations.names:
+            raise EmulatorError(f"{fact}, which they lack. Give the observed {whole} too, {others}")
+        above, total = np.sum(
+            [
+                excess(observations.take(name, cells), observations.whole_of(part, cells))
+                for cells in cell_blocks(observations.grid.size, header.months)
+            ],
+            0,
+        )
+        if above > MOST_EXCESS * total:
+            raise EmulatorError(
+                f"{fact}, but {above / total:.0%} of the observed {name} exceeds that. Check their "
+                f"{option('units')}, {others}"
+            )

@@ -24,7 +24,7 @@ class Size(NamedTuple):
 
     before: Array  # the mean over the observed years
     after: Array
-    widening: Array  # the factor on the spread; for an ordered variable, on that of its gap
+    widening: Array  # the factor on the spread; on that of its gap or share, if it has one
 
     @classmethod
     def read(cls, store: Store, name: str) -> "Size":
@@ -33,11 +33,11 @@ class Size(NamedTuple):
 
 
 def moved(header: Header) -> list[str]:
-    """Name the variables that an adjustment has changed, if only through their anchor."""
+    """Name the variables that an adjustment has changed, if only through their anchor or whole."""
     return [
         variable.name
         for index, variable in enumerate(header.variables)
-        if any(map(header.last_adjustment, header.with_anchors([index])))
+        if any(map(header.last_adjustment, header.generated_with([index])))
     ]
 
 
@@ -51,10 +51,13 @@ def not_observed(header: Header) -> list[str]:
     sentences = []
     if unadjusted:
         sentences.append(f"{listing(unadjusted, 40)}: not observed, and so left unadjusted.")
-    if following:
-        sentences.append(
-            f"{listing(following)}: not observed, and so only moved with the other temperatures."
-        )
+    parts = [name for name in following if name in header.precipitation]
+    temperatures = [name for name in following if name not in parts]
+    for names, leader in ((temperatures, "other temperatures"), (parts, "precipitation")):
+        if names:
+            sentences.append(
+                f"{listing(names)}: not observed, and so only moved with the {leader}."
+            )
     return sentences
 
 

@@ -9,16 +9,14 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from emulator.core.arrays import Array, read_only
-from emulator.core.calendars import step_days
 from emulator.core.threads import Pool, serial_blas
-from emulator.core.units import conversion
 from emulator.generate.request import Request
 from emulator.generate.source import (
     ALL_YEARS,
@@ -37,6 +35,7 @@ from emulator.model.kernels import Destination, Forcing, Scratch, StoredTile, Ti
 from emulator.model.layout import columns_at, tiles
 from emulator.model.marginals import Marginal
 from emulator.model.multipliers import BLOCK
+from emulator.model.parts import Part, Product
 from emulator.model.predictors import Terms
 from emulator.model.store import Store
 from emulator.model.variability import VARIABILITIES, Record
@@ -259,7 +258,7 @@ class MonthlySource(Source):
             for group, destination in targets:
                 tile.make(group, destination)
             if self.request.driver:
-                self._keep_within_whole(workspaces, where, targets)
+                self._multiply_by_whole(workspaces, where, targets)
             return
 
         # The columns hold only a gap: make the anchor first, and then move it by that.
@@ -274,20 +273,19 @@ class MonthlySource(Source):
             else:
                 out[..., places] += ordering.departure(self._usual_gap(where, group), factor=gap)
 
-    def _keep_within_whole(
+    def _multiply_by_whole(
         self, workspaces: "_Workspaces", where: _Where, targets: list[tuple[_Group, Destination]]
     ) -> None:
-        """Cut a part of the precipitation, such as snowfall, off at the whole."""
-        index = self._variables[where.variable]
-        if (whole := self._header.whole_of(index)) is None:
+        """Turn shares into values, if the variable is a part of the precipitation."""
+        if (part := Part.of(self._header, self._variables[where.variable])) is None:
             return
-        tile = self._unpack(workspaces, where._replace(variable=self._variables.index(whole)))
+        tile = self._unpack(workspaces, where._replace(variable=self._variables.index(part.whole)))
         for group, (out, places) in targets:
-            most = workspaces.pool.scratch("whole", (*out.shape[:2], len(places)))
-            tile.make(group, Destination(most, read_only(np.arange(len(places)))))
-            scale = self._response.scale_of_whole(index, group.years)[:, where.months]
-            most *= np.repeat(scale, len(places) // scale.shape[1], axis=1)
-            out[..., places] = np.minimum(out[..., places], most)
+            whole = workspaces.pool.scratch("whole", (*out.shape[:2], len(places)))
+            tile.make(group, Destination(whole, read_only(np.arange(len(places)))))
+            scale = part.scale(group.years)[:, where.months]
+            whole *= np.repeat(scale, len(places) // scale.shape[1], axis=1)
+            out[..., places] *= whole
 
     def _usual_gap(self, where: _Where, group: _Group) -> Array:
         """Return (members, years, columns): the forced response of a tile of gaps."""
@@ -433,16 +431,16 @@ def _forced_blocks(store: Store, request: Request, span: int) -> Iterator[tuple[
     """Yield each field's position, `span` years at a time, and its response (steps, cells)."""
     assert request.driver is not None
     header = store.header
-    variables = header.generated_with(request.variables)
-    response = _Response(header, store.read("forced", variables, request.cells), variables)
     terms = header.terms(request.driver)
     for position, field in enumerate(request.fields):
+        variables = header.generated_with([field.index])
+        part = Part.of(header, field.index)  # whose mean depends on the loadings too
+        read = partial(store.read_for_tiles, "generate") if part else partial(store.read, "forced")
+        response = _Response(header, read(variables, request.cells), variables)
         for years in tiles(len(request.years), span):
             values = response.of(field.index, terms.during(years), slice(None))
-            if (whole := header.whole_of(field.index)) is not None:
-                scale = response.scale_of_whole(field.index, request.years[years])
-                most = response.of(whole, terms.during(years), slice(None)) * scale[..., None]
-                np.minimum(values, most, out=values, casting="same_kind")
+            if part:
+                values *= part.scale(request.years[years])[..., None]
             convert(values, field, years)
             yield position, years, values.reshape(-1, values.shape[-1])
 
@@ -456,24 +454,23 @@ class _Response:
     variables: list[int]  # the model's, in the order of the arrays
 
     def of(self, index: int, terms: Terms, cells: slice) -> Array:
-        """Return a variable (years, months, cells) in float32."""
+        """Return a variable (years, months, cells) in float32. A part has its whole's units."""
         first, stop, _ = cells.indices(self.arrays["response"].shape[2])
-        ordering = self.header.ordering(index)
+        ordering, part = self.header.ordering(index), Part.of(self.header, index)
         values = np.empty((len(terms.warming), self.header.months, stop - first), "f4")
         for month, tile in itertools.product(range(self.header.months), tiles(stop - first)):
             where = terms, month, slice(first + tile.start, first + tile.stop)
-            own = self.stored(index, *where)
+            own = self._of_part(part, *where) if part else self.stored(index, *where)
             if ordering:
                 own = ordering.join(self.stored(self.header.index_of(ordering.anchor), *where), own)
             values[:, month, tile] = own
         return values
 
-    def scale_of_whole(self, index: int, years: range) -> Array:
-        """Return (years, months): what turns the precipitation into the units of this part."""
-        variables = self.header.stored_variables
-        whole = variables[self.header.index_of(self.header.precipitation[0])]
-        days = step_days(years, self.header.months, self.header.calendar)
-        return conversion(whole.units, variables[index].units, days)[0]
+    def _of_part(self, part: Part, terms: Terms, month: int, cells: slice) -> Array:
+        own, whole = ((self.variables.index(i), month, cells) for i in (part.index, part.whole))
+        return Product.at(part, self.arrays, own, whole, terms).forced(
+            columns_at(self.arrays, *own)
+        )
 
     def stored(self, index: int, terms: Terms, month: int, cells: slice) -> Array:
         """Return (years, cells) of a variable's own columns, which may hold only a gap."""

@@ -14,6 +14,7 @@ from emulator.interp.tables import Tables, knots_of_samples, plotting_positions
 from emulator.model.header import Header
 from emulator.model.layout import columns_at, tables_at, tiles
 from emulator.model.marginals import Distribution
+from emulator.model.parts import Part, shares
 from emulator.model.response import Design
 from emulator.model.store import Store
 
@@ -92,6 +93,9 @@ def _of_tile(
     values = arrays["training_data"][index, month, cells].T
     columns = columns_at(arrays, index, month, cells)
     marginal = header.marginal(index)
+    if part := Part.of(header, index):
+        whole = arrays["training_data"][part.whole, month, cells].T
+        values = shares(values, whole * part.scale_of_samples()[:, month, None])
     ordering = header.ordering(index)
     if ordering is None:
         return marginal.residuals(values, columns.response, columns.spread.slope, design)

@@ -9,6 +9,7 @@ Training must find the hidden scores from the values. It alternates two steps: r
 on the terms, and then give each value the score that its rank has, given that regression.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +33,9 @@ REACH = 4.5  # of that grid beyond the outermost means, in standard deviations
 SMALLEST_SD = 0.02  # of one round's residuals: a column may follow the terms exactly
 LEVELS = 8192  # to which a table's range is rounded
 QUADRATURE = np.linspace(-4, 4, 33)  # the values of z over which `forced` averages
+FIRST_NUDGE = 0.05  # standard deviations
+LARGEST_NUDGE = 1.0
+NUDGES = 2
 
 
 class _Mixture(NamedTuple):
@@ -221,6 +225,23 @@ class BoundedValues(Marginal):
     ) -> None:
         limits = np.float32(self.lowest), np.float32(self.highest)
         kernels.finish_bounded(products, tile, forcing, to, scratch, *limits)
+
+
+def nudge(excess: Callable[[Array], Array], columns: int) -> Array:
+    """Find the shift of the scores, in standard deviations, that leaves no `excess` in the mean.
+
+    A table leaves a little: it has tails, and few knots. This is the secant method.
+    """
+    earlier = np.zeros(columns)
+    earlier_excess = excess(earlier)
+    shift = -FIRST_NUDGE * np.sign(earlier_excess)
+    for _ in range(NUDGES):
+        found = excess(shift)
+        step = found * divide(shift - earlier, found - earlier_excess)
+        earlier = shift
+        earlier_excess = found
+        shift = (shift - step).clip(-LARGEST_NUDGE, LARGEST_NUDGE)
+    return shift
 
 
 class StandardNormal:

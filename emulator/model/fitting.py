@@ -8,6 +8,7 @@ model does not depend on where the data lies or on who does the work.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +19,25 @@ from emulator.core.messages import log, track, warn
 from emulator.core.samples import Matrix, Samples, cells_of
 from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks
 from emulator.core.threads import check_memory, serial_blas, thread_count
+from emulator.core.variables import FROM_ZERO
 from emulator.core.version import __version__
 from emulator.interp.tables import knot_scores
 from emulator.model import eofs
 from emulator.model.fit_error import FitError
 from emulator.model.header import Format, Header, expected_slopes
-from emulator.model.layout import ARRAYS, COLUMN_ARRAYS, PROBES, TILE, put_columns, tiles
+from emulator.model.layout import (
+    ARRAYS,
+    COLUMN_ARRAYS,
+    PROBES,
+    TILE,
+    columns_at,
+    put_columns,
+    tiles,
+)
 from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
-from emulator.model.ordering import find_orderings, find_precipitation
-from emulator.model.predictors import Predictors, forced_means
+from emulator.model.ordering import find_orderings
+from emulator.model.parts import MOST_EXCESS, Part, Product, excess, find_precipitation, shares
+from emulator.model.predictors import Predictors, Terms, forced_means
 from emulator.model.settings import Settings
 from emulator.model.store import InScratch
 
@@ -59,6 +70,7 @@ def fit_blocks(
             provenance=header.provenance | {"notes": header.provenance["notes"] + notes},
         )
         _project(modes, header, space, workers)
+        _match_parts(values, header, space, workers)
     whole = {
         "table_scores": knot_scores(header.samples, settings.knots),
         "modes": np.rint(modes * eofs.MODE_UNIT).astype("i2"),
@@ -98,7 +110,34 @@ def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format
             **({"accepted": list(samples.accepted)} if samples.accepted else {}),
         },
     )
-    return replace(header, fit_error=FitError.fit(header.design()))
+    return _with_true_parts(
+        replace(header, fit_error=FitError.fit(header.design())), samples.values
+    )
+
+
+def _with_true_parts(header: Header, values: Matrix) -> Header:
+    """Keep as parts of the precipitation only those that stay within it. They are bounded."""
+    parts, notes = [], []
+    for name in header.precipitation[1:]:
+        _, own, whole = Inputs.take(header, header.index_of(name), values, typical_cells(header))
+        assert whole is not None
+        above, total = excess(own, whole)
+        if above <= MOST_EXCESS * total:
+            parts.append(name)
+        else:
+            notes.append(
+                f"{name}: {above / total:.0%} of it exceeds {header.precipitation[0]}, so it is "
+                "emulated on its own, and not as a share of that."
+            )
+            log.warning("%s", notes[-1])
+    return replace(
+        header,
+        variables=tuple(
+            replace(one, kind=FROM_ZERO) if one.name in parts else one for one in header.variables
+        ),
+        precipitation=(header.precipitation[0], *parts) if parts else (),
+        provenance=header.provenance | {"notes": header.provenance["notes"] + notes},
+    )
 
 
 def probe_cells(cells: int) -> Array:
@@ -122,12 +161,14 @@ class Inputs(NamedTuple):
 
     variable: int
     own: Array
-    anchor: Array | None  # those of the variable that it may not pass, if it is ordered
+    anchor: Array | None  # those of the variable that it may not pass, if it is ordered or a part
 
     @classmethod
     def take(cls, header: Header, index: int, values: Matrix, cells: slice | Array) -> "Inputs":
         ordering = header.ordering(index)
         anchor = cells_of(values, header.index_of(ordering.anchor), cells) if ordering else None
+        if part := Part.of(header, index):
+            anchor = cells_of(values, part.whole, cells) * part.scale_of_samples()[..., None]
         return cls(index, cells_of(values, index, cells), anchor)
 
 
@@ -171,14 +212,16 @@ def typical_cells(header: Header) -> Array:
 
 
 def _what_is_fitted(header: Header, inputs: Inputs, cells: slice) -> tuple[Array, Array]:
-    """Return the values (samples, months, cells), or their gap if the variable is ordered.
+    """Return the values (samples, months, cells), or an ordered variable's gap, or a part's share.
 
     Also return how far it passes its anchor, wherever it does. There the gap is taken as 0.
     """
     own = np.ascontiguousarray(inputs.own[..., cells])
     ordering = header.ordering(inputs.variable)
-    if ordering is None or inputs.anchor is None:
+    if inputs.anchor is None:
         return own, np.empty(0)
+    if ordering is None:
+        return shares(own, inputs.anchor[..., cells]), np.empty(0)
     gap = ordering.gap(own, inputs.anchor[..., cells])
     return gap.clip(0), -gap[gap < 0]
 
@@ -358,3 +401,45 @@ def _project(modes: Array, header: Header, space: ScratchSpace, workers: Workers
     for block, packed in zip(track(blocks, "Packing"), results, strict=True):
         space.put(block.key("loadings"), packed.steps)
         space.put(block.key("loading_scale"), packed.scale)
+
+
+class _PartBlock(NamedTuple):
+    """What it takes to give a block of snowfall, say, its mean."""
+
+    part: Part
+    values: Array  # (samples, months, cells), in the precipitation's units
+    arrays: dict[str, Array]  # (2, months, cells, ...): of its share, and of the precipitation
+
+
+def _matched_response(terms: Terms, block: _PartBlock) -> Array:
+    """Return the share's response (months, cells, coefficients) that gives the part its mean."""
+    part, values, arrays = block
+    scores = knot_scores(part.header.samples, part.header.settings.knots)
+    response: Array = arrays["response"][0].copy()
+    for month, cells in product(range(len(response)), tiles(response.shape[1], TILE // 4)):
+        own, whole = (0, month, cells), (1, month, cells)
+        found = Product.at(part, arrays | {"table_scores": scores}, own, whole, terms)
+        matched = found.matching(columns_at(arrays, *own), values[:, month, cells])
+        response[month, cells] = matched.response.stored()
+    return response
+
+
+def _match_parts(values: Matrix, header: Header, space: ScratchSpace, workers: Workers) -> None:
+    """Make a third pass over the parts of the precipitation, whose means need the loadings."""
+    blocks = [block for block in _blocks(header) if Part.of(header, block.variable)]
+
+    def load(block: _Block) -> _PartBlock:
+        part = Part.of(header, block.variable)
+        assert part is not None
+        both = block, block._replace(variable=part.whole)
+        arrays = {
+            name: np.stack([space.get(one.key(name)) for one in both])
+            for name in (*COLUMN_ARRAYS, "loadings", "loading_scale")
+        }
+        own = cells_of(values, part.index, block.cells) / part.scale_of_samples()[..., None]
+        return _PartBlock(part, own, arrays)
+
+    if blocks:
+        results = workers.map(_matched_response, header.design().terms, load, blocks)
+        for block, response in zip(blocks, results, strict=True):
+            space.put(block.key("response"), response)

@@ -134,7 +134,7 @@ class Header:
         return next((found for found in self.orderings if found.variable == name), None)
 
     def whole_of(self, index: int) -> int | None:
-        """Return the precipitation, if a variable is a part of it and so must stay within it."""
+        """Return the precipitation, if a variable's columns hold only its share of that."""
         is_part = self.stored_variables[index].name in self.precipitation[1:]
         return self.index_of(self.precipitation[0]) if is_part else None
 
@@ -145,7 +145,7 @@ class Header:
         return list(dict.fromkeys([*indices, *anchors]))
 
     def generated_with(self, indices: Sequence[int]) -> list[int]:
-        """Return these variables, followed by their anchors and by the wholes that limit them."""
+        """Return these variables, followed by their anchors and by the wholes they are parts of."""
         wholes = [whole for whole in map(self.whole_of, indices) if whole is not None]
         return self.with_anchors([*indices, *wholes])
 
@@ -176,6 +176,8 @@ class Header:
         """Return that of the columns which are stored for a variable."""
         variable = self.stored_variables[index]
         kind = RATIO if self.ordering(index) else variable.kind
+        if self.whole_of(index) is not None:
+            kind = Bounded(0.0, 1.0)
         # The plain responses count only the mean and the slope, as they did in format 1.
         fitted = 1 + len(self.predictors.names) if self.settings.shape.pooled else 2
         return marginal_for(kind, self.samples, fitted, self.expected_slopes[variable.name])

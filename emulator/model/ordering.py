@@ -1,11 +1,8 @@
-"""Keep tasmin ≤ tas ≤ tasmax, and snowfall within precipitation.
+"""Keep tasmin ≤ tas ≤ tasmax.
 
 Emulated apart, the three would cross now and then. So the emulator learns the *gap* between an
 extreme and its *anchor*, the mean, as a variable that is never negative. It then adds the gap
 back. Without a mean, the maximum is anchored to the minimum.
-
-Snowfall keeps its own distribution, and is cut off at its member's precipitation. Where nearly all
-that falls is snow the two move almost as one, so the cut takes a few per cent of its mean.
 """
 
 from collections.abc import Sequence
@@ -15,17 +12,8 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.samples import Variable, claimants
-from emulator.core.units import ONE_YEAR, conversion, converts, is_temperature
-from emulator.core.variables import (
-    ADDITIVE,
-    FAMILIES,
-    MAXIMUM,
-    MEAN,
-    MINIMUM,
-    RAIN,
-    RAINFALL,
-    SNOWFALL,
-)
+from emulator.core.units import ONE_YEAR, conversion, is_temperature
+from emulator.core.variables import ADDITIVE, FAMILIES, MAXIMUM, MEAN, MINIMUM
 
 
 @dataclass(frozen=True)
@@ -70,20 +58,6 @@ def find_orderings(variables: Sequence[Variable]) -> tuple[Ordering, ...]:
             orderings += found
             temperatures = {key: one for key, one in temperatures.items() if key not in names}
     return tuple(orderings)
-
-
-def find_precipitation(variables: Sequence[Variable]) -> tuple[str, ...]:
-    """Name all the precipitation, and then its parts: snowfall and rainfall. Or nothing."""
-    wholes = [one for one in variables if one.role == RAIN and one.kind.lowest == 0]
-    if len(wholes) != 1:
-        return ()
-    (whole,) = wholes
-    parts = [
-        one.name
-        for one in variables
-        if one.role in (SNOWFALL, RAINFALL) and converts(whole.units, one.units)
-    ]
-    return (whole.name, *parts) if parts else ()
 
 
 def _family_among(variables: Sequence[Variable]) -> tuple[str, str, str]:
