@@ -173,7 +173,7 @@ def test_a_faulty_store_counts_as_absent(archive, place, spoil, words):
 def test_a_missing_or_damaged_chunk_is_an_error_until_it_is_mended(archive, spoil, words, is_local):
     chunk = publish(archive, runs())[-1] / "pr/2.0.0"  # the last, which might pass for padding
     local = archive.folder / "local.csv"
-    local.write_text("\n".join(archive.rows).replace(f"{archive.url}/", ""))
+    local.write_text("\n".join(archive.rows).replace(f"{archive.url}/", "").replace(",", "; "))
     source = emulator.cmip6(MODEL, catalogue=local if is_local else None)
     whole = chunk.read_bytes()
     chunk.write_bytes(spoil(whole)) if spoil else chunk.unlink()

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import xarray as xr
 from archives import run, write_store
 from climates import climate
 from numpy.testing import assert_allclose, assert_array_equal
@@ -60,6 +61,24 @@ def test_urls_are_grouped_by_their_names_as_files_are(server):
         data.to_netcdf(server.folder / f"tas_{experiment}.nc")
     urls = [f"{server.url}/{path.name}" for path in server.folder.iterdir()]
     assert [one.name for one in read_samples(urls * 2).runs] == ["ssp126", "ssp585"]
+
+
+def test_a_record_at_a_url_serves_a_weather_and_an_adjustment_which_name_it(server):
+    days = xr.date_range("2015", "2026-12-31")
+    season = 10 * np.cos(2 * np.pi * days.day_of_year.values / 365.25)
+    values = 285 - season + 3 * np.random.default_rng(0).standard_normal(len(days))
+    record = xr.Dataset(
+        {"tas": (("time", "site"), values[:, None], {"units": "K"})},
+        {"time": days, "lat": ("site", [45.0]), "lon": ("site", [0.0])},
+    )
+    server.folder.mkdir()
+    record.to_netcdf(server.folder / "days.nc")
+    url = f"{server.url}/days.nc"
+    weather, emu = emulator.train_weather(url), emulator.train(run("tas", "ssp585"))
+    assert weather.hash == emulator.train_weather(record).hash
+    assert url in repr(weather)
+    assert emu.adjust(url).hash == emu.adjust(record).hash
+    assert url in str(emu.adjust(url).facts()["provenance"])
 
 
 def test_what_is_not_there_or_not_safe_is_refused(server):

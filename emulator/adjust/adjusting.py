@@ -74,7 +74,8 @@ def adjust(
             global_mean=period.global_mean,
             terms=tuple(period.terms.values.mean(0).tolist()),
         )
-        origin = {"files": list(plan.files), "global_mean": period.source}
+        origin: dict[str, Any] = {"files": list(plan.files), "global_mean": period.source}
+        origin |= {"origins": list(plan.origins)} if plan.origins else {}
         grid = observations.grid
         new_header = _with_record(header, grid, record, origin, reading.notes())
         adjusted = adjusted_store(store, new_header, observations, period.terms)

@@ -143,7 +143,12 @@ def _header(record: Record, named_roles: dict[str, str], reading: Reading) -> We
     if hidden_mean:
         variables.insert(0, replace(variables[0], name=MEAN, long_name=""))
         roles.insert(0, MEAN)
-    provenance = {"files": list(plan.files), "notes": [], "package_version": __version__}
+    provenance: dict[str, object] = {
+        "files": list(plan.files),
+        "notes": [],
+        "package_version": __version__,
+    }
+    provenance |= {"origins": list(plan.origins)} if plan.origins else {}
     return WeatherHeader(
         tuple(variables),
         tuple(roles),

@@ -270,7 +270,10 @@ def _parse(path: Path, words: Sequence[str], is_gzipped: bool) -> pd.DataFrame:
                 parts += _lines_with(words, block) if words else [block]
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(error) from error
-    rows = pd.read_csv(io.BytesIO(b"".join(parts)), dtype=str, na_filter=False)
+    delimiter = chr(max(b",;\t", key=parts[0].count))  # a spreadsheet may have saved a mirror's
+    text = io.BytesIO(b"".join(parts))
+    rows = pd.read_csv(text, sep=delimiter, skipinitialspace=True, dtype=str, na_filter=False)
+    rows.columns = rows.columns.str.strip().str.lower()
     if lacking := set(COLUMNS) - {"version", *rows.columns}:
         raise ValueError(f"it has no column {listing(sorted(lacking))}")
     return rows.reindex(columns=list(COLUMNS), fill_value="").rename(columns=COLUMNS)
