@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 LAT, LON = np.array([-67.5, -22.5, 22.5, 67.5]), np.arange(6) * 60.0
+CALENDARS = ("standard", "proleptic_gregorian", "julian", "noleap", "all_leap", "360_day")
 
 
 def time_axis(years, step="year", calendar="noleap", bounds=False):
@@ -22,6 +23,11 @@ def time_axis(years, step="year", calendar="noleap", bounds=False):
     if bounds:
         axis["time_bnds"] = ("time", "bnds"), np.column_stack([edges[:-1], edges[1:]])
     return axis
+
+
+def month_days(years, calendar):
+    """The length of each month, as (years, 12)."""
+    return np.diff(time_axis(years, "month", calendar, bounds=True).time_bnds).reshape(-1, 12)
 
 
 def make_run(
@@ -70,7 +76,3 @@ def matrix(run, months=1, names=("tas", "pr")):
 def area_mean(run):
     """The cos(latitude)-weighted mean of tas at each step."""
     return run.tas.astype("f8").weighted(np.cos(np.radians(run.lat))).mean(["lat", "lon"]).values
-
-
-def noted(samples, *words):
-    return any(all(word in note for word in words) for note in samples.notes)

@@ -10,12 +10,12 @@ import xarray as xr
 from netcdf_fixtures import make_run
 from numpy.testing import assert_allclose, assert_array_equal
 from test_region_shares import irregular, regular, spiral
+from understood import read_regional
 
 from emulator import EmulatorError, EmulatorWarning
 from emulator.adjust.surroundings import within_reach
 from emulator.core import geometry
 from emulator.core.doubts import Accepted
-from emulator.model.reading import read_samples
 from emulator.places.cells import locate
 from emulator.places.masks import mask_points
 from emulator.places.regions import read_regions
@@ -23,10 +23,6 @@ from emulator.places.regions import read_regions
 EUROPE = regular(np.arange(40.5, 50), np.arange(0.5, 10))
 GLOBE = regular()
 POLAR_ROWS = np.r_[-90, -84.8, -80.7, -77.9, -75.5, -73.4, np.arange(-71.4, 0, 2.03)]
-
-
-def read(run):
-    return read_samples(run, held_out=True)
 
 
 def box_area(south, north, width):
@@ -48,7 +44,7 @@ def test_cells_beside_a_gap_weigh_no_more_than_others(lat, lon, is_curvilinear):
         grid = irregular(*np.meshgrid(lat, np.sort((lon + 180) % 360 - 180), indexing="ij"))
         area = geometry.areas_from_spacing(grid)
     else:
-        area = read(make_run(lat=lat, lon=lon)).grid.area
+        area = read_regional(make_run(lat=lat, lon=lon)).grid.area
     expected = np.repeat(box_area(lat - 1, lat + 1, 2), len(lon))
     assert_allclose(area, expected, rtol=0.06 if is_curvilinear else 1e-3)
 
@@ -72,9 +68,9 @@ def test_a_global_grid_is_global_though_its_bounds_do_not_meet(reach):
     run = make_run(lat=np.arange(-82.5, 90, 15), lon=np.arange(0.0, 360, 15))
     for name in ("lat", "lon"):
         run[f"{name}_bnds"] = (name, "bnds"), run[name].values[:, None] + [-reach, reach]
-    samples = read(run)
-    assert samples.true_global_mean
-    assert within_reach(samples.grid, *spiral(300)).all()
+    found = read_regional(run)
+    assert found.true_global_mean
+    assert within_reach(found.grid, *spiral(300)).all()
 
 
 @pytest.mark.parametrize("shape", [(6, 4), (20, 20), (24, 36)])
@@ -111,25 +107,25 @@ def test_degrees_west_and_south_are_turned_round():
     run = make_run(lat=np.array([10.0, 20]), lon=np.array([80.0, 90, 100]))
     run["lon_bnds"] = ("lon", "bnds"), run.lon.values[:, None] + [-4, 6]
     run.lon.attrs["units"], run.lat.attrs["units"] = "degrees_west", "degrees_S"
-    grid = read(run).grid
+    grid = read_regional(run).grid
     assert_array_equal([grid.lat[::3], grid.lon[:2]], [[-10, -20], [-80, -90]])
     assert_array_equal(grid.bounds("lon")[0], [-76, -86])
     assert grid.coords["lon"].attrs["units"] == "degrees_east"
     mask = xr.DataArray([[1, 0, 0], [0, 0, 0]], {"lat": run.lat, "lon": run.lon})
     assert_array_equal(mask_points(grid, mask), mask)
     labelled = run.drop_vars("lon_bnds").assign_coords(lon=run.lon.copy(data=-run.lon.values))
-    assert_array_equal(read(labelled).grid.lon, grid.lon)
+    assert_array_equal(read_regional(labelled).grid.lon, grid.lon)
     with pytest.raises(EmulatorError, match=r"lon is in degrees_west.*either way"):
-        read(run.assign_coords(lon=run.lon.copy(data=[250.0, 260, 270])))
+        read_regional(run.assign_coords(lon=run.lon.copy(data=[250.0, 260, 270])))
 
 
 @pytest.mark.parametrize("dims", [("station", "station"), ("lat", "lon")])
 def test_a_lone_series_takes_the_one_place_of_its_file(dims):
     clean = make_run().isel(lat=1, lon=2)
     run = clean.drop_vars(["lat", "lon"]).assign(lat=(dims[0], [-22.5]), lon=(dims[1], [120.0]))
-    samples = read(run)
-    assert_array_equal(samples.values, read(clean).values)
-    assert (samples.grid.lat[0], samples.grid.lon[0]) == (-22.5, 120)
+    found = read_regional(run)
+    assert_array_equal(found.values, read_regional(clean).values)
+    assert (found.grid.lat[0], found.grid.lon[0]) == (-22.5, 120)
 
 
 @pytest.mark.parametrize("side", [1e-3, 1e-5])

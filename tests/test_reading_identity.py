@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from netcdf_fixtures import anonymous, changed, make_run, matrix, noted, write
+from netcdf_fixtures import anonymous, changed, make_run, matrix, write
 from numpy.testing import assert_array_equal
+from understood import read
 
 import emulator
 from emulator.core.messages import EmulatorError
-from emulator.model.reading import read_samples
 
 PAST = make_run("historical", years=range(1985, 2015))
 HIGH = make_run("ssp585", years=range(2015, 2050))
@@ -18,8 +18,8 @@ OVERSHOOT = make_run("ssp534-over", years=range(2040, 2050))
 BIAS = 5 * np.random.default_rng(0).standard_normal((4, 6)).astype("f4")
 
 
-def values_by_run(samples):
-    return {run.name: samples.values[run.samples] for run in samples.runs}
+def values_by_run(found):
+    return {name: found.values[rows] for name, rows in found.samples.items()}
 
 
 def one_after_another(*runs):
@@ -42,8 +42,8 @@ def along(dim, labels, **coords):
 )
 def test_any_part_of_a_model_that_differs_is_refused(key, what):
     with pytest.raises(EmulatorError, match=f"different {what} models: A-1 .*B-2"):
-        read_samples([PAST.assign_attrs({key: "A-1"}), HIGH.assign_attrs({key: "B-2"})])
-    read_samples([PAST.assign_attrs({key: "A-1"}), HIGH.assign_attrs({key: "a_1"})])
+        read([PAST.assign_attrs({key: "A-1"}), HIGH.assign_attrs({key: "B-2"})])
+    read([PAST.assign_attrs({key: "A-1"}), HIGH.assign_attrs({key: "a_1"})])
 
 
 @pytest.mark.parametrize("tail", ["{}_v1_mon", "Institute_{}_v1-r1_mon"])
@@ -52,9 +52,10 @@ def test_regional_models_are_told_by_cordex_file_names(tail, tmp_path):
         name = f"tas_EUR-11_GCM-A_{run.experiment_id}_r1i1p1_{tail.format(regional)}.nc"
         return write(anonymous(run), tmp_path / name)
 
-    assert read_samples([path(PAST, "RCA4"), path(HIGH, "RCA4")]).esm == "RCA4 driven by GCM-A"
+    found = read([path(PAST, "RCA4"), path(HIGH, "RCA4")])
+    assert found.summary["Climate model"] == ["RCA4 driven by GCM-A"]
     with pytest.raises(EmulatorError, match=r"climate models: RCA4 .*REMO"):
-        read_samples([path(PAST, "RCA4"), path(HIGH, "REMO")])
+        read([path(PAST, "RCA4"), path(HIGH, "REMO")])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_models_along_a_dimension_are_refused(members, tmp_path):
     as_characters = write(members, tmp_path / "old.nc", format="NETCDF3_CLASSIC")
     for source in (members, as_characters):
         with pytest.raises(EmulatorError, match=r"different \w+ models: .*GCM-A.*GCM-B"):
-            read_samples(source)
+            read(source)
 
 
 @pytest.mark.parametrize(
@@ -82,27 +83,26 @@ def test_models_along_a_dimension_are_refused(members, tmp_path):
     ],
 )
 def test_members_of_one_model_are_not_taken_for_several(labels):
-    assert len(read_samples(along("member", labels)).runs) == 2
+    assert len(read(along("member", labels)).runs) == 2
 
 
 def test_physics_versions_are_refused():
     with pytest.raises(EmulatorError, match=r"physics versions.*p1 .*p3 "):
-        read_samples([HIGH, make_run(member="r1i1p3f1")])
+        read([HIGH, make_run(member="r1i1p3f1")])
     with pytest.raises(EmulatorError, match="physics versions"):
-        read_samples(along("member_id", ["r1i1p1f1", "r1i1p2f1"]))
+        read(along("member_id", ["r1i1p1f1", "r1i1p2f1"]))
 
 
 @pytest.mark.parametrize("parent", [None, "ssp585", "historical"])
 def test_an_overshoot_branches_from_its_scenario(parent):
     overshoot = OVERSHOOT.assign_attrs({"parent_experiment_id": parent} if parent else {})
-    samples = read_samples([overshoot, PAST, HIGH])
-    runs = values_by_run(samples)
+    found = read([overshoot, PAST, HIGH])
+    runs = values_by_run(found)
     assert list(runs) == ["ssp534-over_r1i1p1f1", "ssp585_r1i1p1f1"]
     before = HIGH.isel(time=slice(25))
     assert_array_equal(runs["ssp534-over_r1i1p1f1"], one_after_another(PAST, before, OVERSHOOT))
     assert_array_equal(runs["ssp585_r1i1p1f1"], one_after_another(PAST, HIGH))
-    assert (len(samples.values), samples.notes) == (30 + 35 + 10, ())
-    assert samples.scenarios == ("ssp534-over", "ssp585")
+    assert (len(found.values), found.notes) == (30 + 35 + 10, [])
 
 
 def test_a_branching_run_takes_the_global_mean_of_each_of_its_parents(tmp_path):
@@ -110,14 +110,14 @@ def test_a_branching_run_takes_the_global_mean_of_each_of_its_parents(tmp_path):
         years = int(run.time.units[11:15]) + np.arange(run.time.size)
         series = pd.Series(287.0 + level, years)
         series.to_csv(tmp_path / f"{run.experiment_id}.csv", index_label="year", header=["tas"])
-    samples = read_samples([PAST, HIGH, OVERSHOOT], global_mean=f"{tmp_path}/*.csv")
-    assert_array_equal(samples.runs[0].global_mean, np.repeat([287, 288, 289], [30, 25, 10]))
+    found = read([PAST, HIGH, OVERSHOOT], global_mean=f"{tmp_path}/*.csv")
+    assert_array_equal(found.global_mean, np.repeat([287, 288, 289], [30, 25, 10]))
 
 
 def test_a_scenario_continues_the_parent_that_it_names():
     other = make_run("hist-bgc", "r2i1p1f1", range(1985, 2015))
     child = HIGH.assign_attrs(parent_experiment_id="hist-bgc", parent_variant_label="r2i1p1f1")
-    runs = values_by_run(read_samples([PAST, other, child]))
+    runs = values_by_run(read([PAST, other, child]))
     assert list(runs) == ["historical_r1i1p1f1", "ssp585_r1i1p1f1"]
     assert_array_equal(runs["ssp585_r1i1p1f1"], one_after_another(other, HIGH))
 
@@ -131,16 +131,16 @@ def test_a_scenario_continues_the_parent_that_it_names():
     ],
 )
 def test_a_scenario_without_its_parent_stands_alone(child, absent):
-    samples = read_samples([PAST, child])
-    assert [len(run.years) for run in samples.runs] == [30, child.time.size]
-    assert noted(samples, "stands alone", absent)
+    found = read([PAST, child])
+    assert list(map(len, found.runs.values())) == [30, child.time.size]
+    assert found.noted("stands alone", absent)
 
 
 def test_a_control_run_is_never_joined_to_its_children():
     control = make_run("piControl", years=range(1970, 1995))
     abrupt = make_run("abrupt-4xCO2", years=range(1980, 1995))
     children = [run.assign_attrs(parent_experiment_id="piControl") for run in (PAST, abrupt)]
-    assert [len(run.years) for run in read_samples([control, *children]).runs] == [15, 30, 25]
+    assert list(map(len, read([control, *children]).runs.values())) == [15, 30, 25]
 
 
 @pytest.mark.parametrize(("bias", "start"), [(BIAS, 2015), (4, 2015), (BIAS, 1)])
@@ -148,15 +148,15 @@ def test_runs_with_unlike_climates_are_refused(bias, start):
     warming = np.linspace(0, 5, 35, dtype="f4")[:, None, None]
     first, second = (make_run(name, years=range(start, start + 35)) for name in "ac")
     first = changed(first, "tas", first.tas + warming)
-    read_samples([first, changed(second, "tas", second.tas + warming)])
+    read([first, changed(second, "tas", second.tas + warming)])
     with pytest.raises(EmulatorError, match="a_r1i1p1f1 and c_r1i1p1f1 have different climates"):
-        read_samples([first, changed(second, "tas", second.tas + warming + bias)])
+        read([first, changed(second, "tas", second.tas + warming + bias)])
 
 
 def test_scenarios_that_only_warm_differently_pass():
     pattern = np.linspace(0.5, 3, 24).reshape(4, 6)
     warming = np.linspace(0, 1, 35)[:, None, None] * pattern
-    read_samples([LOW, changed(HIGH, "tas", HIGH.tas + 10 * warming)])
+    read([LOW, changed(HIGH, "tas", HIGH.tas + 10 * warming)])
 
 
 @pytest.mark.parametrize("bias", [BIAS, 5])
@@ -164,7 +164,7 @@ def test_a_jump_where_files_were_joined_is_refused(bias, tmp_path):
     write(PAST, tmp_path / "past.nc")
     write(changed(HIGH, "tas", HIGH.tas + np.float32(bias)), tmp_path / "future.nc")
     with pytest.raises(EmulatorError, match=r"ssp585_r1i1p1f1, tas jumps in 2015.*future.nc fol"):
-        read_samples(tmp_path)
+        read(tmp_path)
     assert "Accepted       unlike-runs" in repr(emulator.train(tmp_path, accept="unlike-runs"))
 
 
@@ -173,11 +173,11 @@ def test_our_own_output_is_skipped_unless_it_is_named(tmp_path):
     emu = emulator.train(HIGH)
     emu.write(tmp_path / "out", emu.runs["ssp585_r1i1p1f1"], members=1, seed=1)
     for search in (tmp_path, f"{tmp_path}/**/*.nc"):
-        samples = read_samples(search)
-        assert samples.files == ("esm.nc",)
-        assert noted(samples, "member_0000.nc", "skipped")
-    assert read_samples(tmp_path / "out").files == ("member_0000.nc",)
-    assert len(read_samples([tmp_path, tmp_path / "out" / "member_0000.nc"]).runs) == 2
+        found = read(search)
+        assert found.summary["Files"] == ["esm.nc"]
+        assert found.noted("member_0000.nc", "skipped")
+    assert read(tmp_path / "out").summary["Files"] == ["member_0000.nc"]
+    assert len(read([tmp_path, tmp_path / "out" / "member_0000.nc"]).runs) == 2
 
 
 def test_messages_tell_files_and_datasets_apart(tmp_path):
@@ -185,6 +185,6 @@ def test_messages_tell_files_and_datasets_apart(tmp_path):
     write(HIGH, tmp_path / "v1" / "gn" / "tas.nc")
     write(other, tmp_path / "v2" / "gn" / "tas.nc")
     with pytest.raises(EmulatorError, match=r"^v1/gn/tas.nc and v2/gn/tas.nc both hold"):
-        read_samples(tmp_path)
+        read(tmp_path)
     with pytest.raises(EmulatorError, match=r"\(number 1\) and .* \(number 2\) both hold"):
-        read_samples([HIGH, other])
+        read([HIGH, other])

@@ -1,16 +1,13 @@
 """Which variables are bounded, and what happens to values past their bounds."""
 
-from math import inf
-
 import numpy as np
 import pytest
 from commands import run as command
-from netcdf_fixtures import changed, make_run, noted, write
+from netcdf_fixtures import changed, make_run, write
 from numpy.testing import assert_array_equal
+from understood import read
 
 from emulator.core.messages import EmulatorError
-from emulator.core.variables import ADDITIVE, RATIO, Bounded
-from emulator.model.reading import read_samples
 
 RUN = make_run(years=range(2000, 2060))[["tas"]]
 SHARE = np.random.default_rng(0).uniform(0, 1, RUN.tas.shape).astype("f4")
@@ -21,23 +18,23 @@ def beside_tas(name, values, units, run=RUN, **attrs):
 
 
 def kind_of(run, **options):
-    return read_samples(run, **options).variables[1].kind
+    return list(read(run, **options).kinds.values())[1]
 
 
 @pytest.mark.parametrize(
     ("name", "standard_name", "units", "size", "expected"),
     [
-        ("hurs", "", "%", 100, Bounded(0, 100)),
-        ("hursAdjust", "", "percent", 60, Bounded(0, 100)),
-        ("tcc", "", "(0 - 1)", 1, Bounded(0, 1)),
-        ("x", "sea_ice_area_fraction", "1", 1, Bounded(0, 1)),
-        ("siconc", "", "", 90, Bounded(0, 100)),
-        ("burntFractionAll", "", "%", 5, Bounded(0, 100)),
-        ("evap_fraction", "", "1", 3, RATIO),
-        ("snw", "", "kg m-2", 300, Bounded(0, inf)),
-        ("x", "sea_ice_thickness", "m", 4, Bounded(0, inf)),
-        ("rh", "", "kg m-2 s-1", 1e-8, RATIO),  # heterotrophic respiration
-        ("huss", "", "1", 0.02, RATIO),
+        ("hurs", "", "%", 100, "bounded, 0 to 100"),
+        ("hursAdjust", "", "percent", 60, "bounded, 0 to 100"),
+        ("tcc", "", "(0 - 1)", 1, "bounded, 0 to 1"),
+        ("x", "sea_ice_area_fraction", "1", 1, "bounded, 0 to 1"),
+        ("siconc", "", "", 90, "bounded, 0 to 100"),
+        ("burntFractionAll", "", "%", 5, "bounded, 0 to 100"),
+        ("evap_fraction", "", "1", 3, "ratio"),
+        ("snw", "", "kg m-2", 300, "bounded, 0 to inf"),
+        ("x", "sea_ice_thickness", "m", 4, "bounded, 0 to inf"),
+        ("rh", "", "kg m-2 s-1", 1e-8, "ratio"),  # heterotrophic respiration
+        ("huss", "", "1", 0.02, "ratio"),
     ],
 )
 def test_kinds_are_known_by_name_and_units(name, standard_name, units, size, expected):
@@ -48,19 +45,19 @@ def test_an_unknown_variable_is_bounded_if_it_vanishes_with_warming():
     warming = np.linspace(0, 4, 60)[:, None, None]
     run = changed(RUN, "tas", RUN.tas + warming)
     vanishing = np.maximum(2 + SHARE - warming, 0)
-    assert kind_of(beside_tas("frost", vanishing, "days", run)) == Bounded(0, inf)
-    assert kind_of(beside_tas("storms", np.maximum(SHARE - 0.5, 0), "days", run)) == RATIO
+    assert kind_of(beside_tas("frost", vanishing, "days", run)) == "bounded, 0 to inf"
+    assert kind_of(beside_tas("storms", np.maximum(SHARE - 0.5, 0), "days", run)) == "ratio"
 
 
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("bounded", Bounded(0, inf)),
-        ((-1, 9), Bounded(-1, 9)),
-        ([0, None], Bounded(0, inf)),
-        ("0:inf", Bounded(0, inf)),
-        (":7.5", Bounded(-inf, 7.5)),
-        ("additive", ADDITIVE),
+        ("bounded", "bounded, 0 to inf"),
+        ((-1, 9), "bounded, -1 to 9"),
+        ([0, None], "bounded, 0 to inf"),
+        ("0:inf", "bounded, 0 to inf"),
+        (":7.5", "bounded, -inf to 7.5"),
+        ("additive", "additive"),
     ],
 )
 def test_kinds_by_hand(given, expected):
@@ -81,22 +78,22 @@ def test_bounds_as_a_flag(tmp_path):
 @pytest.mark.parametrize(("name", "top"), [("siconc", 103), ("hurs", 140)])
 def test_values_a_little_past_a_bound_are_clipped(name, top):
     values = (top + 1) * SHARE - 1
-    samples = read_samples(beside_tas(name, values, "%"))
-    assert_array_equal(samples.values[:, 1].ravel(), np.clip(values, 0, 100).ravel())
-    assert noted(samples, name, "above 100")
-    assert noted(samples, name, "below 0")
+    found = read(beside_tas(name, values, "%"))
+    assert_array_equal(found.values[:, 1].ravel(), np.clip(values, 0, 100).ravel())
+    assert found.noted(name, "above 100")
+    assert found.noted(name, "below 0")
 
 
 def test_values_far_past_a_bound_are_refused_with_remedies_that_work(tmp_path):
     path = write(beside_tas("clt", 100 * SHARE, "1"), tmp_path / "cloud.nc")
     with pytest.raises(EmulatorError, match=r"cloud.nc: clt runs from .* units .1.*--units"):
-        read_samples(path)
-    assert kind_of(path, units={"clt": "%"}) == Bounded(0, 100)
-    assert kind_of(path, kinds={"clt": "0:100"}) == Bounded(0, 100)
+        read(path)
+    assert kind_of(path, units={"clt": "%"}) == "bounded, 0 to 100"
+    assert kind_of(path, kinds={"clt": "0:100"}) == "bounded, 0 to 100"
 
 
 def test_a_variable_negative_only_by_round_off_is_not_additive():
     runoff = np.where(SHARE < 0.2, -1e-9, SHARE)
-    samples = read_samples(beside_tas("runoff", runoff, "mm/day"))
-    assert (samples.variables[1].kind, samples.values.min()) == (RATIO, 0)
-    assert kind_of(beside_tas("runoff", SHARE - 0.1, "mm/day")) == ADDITIVE
+    found = read(beside_tas("runoff", runoff, "mm/day"))
+    assert (found.kinds["runoff"], found.values.min()) == ("ratio", 0)
+    assert kind_of(beside_tas("runoff", SHARE - 0.1, "mm/day")) == "additive"

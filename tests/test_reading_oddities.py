@@ -6,13 +6,12 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from netcdf_fixtures import changed, make_run, matrix, noted, write
+from netcdf_fixtures import changed, make_run, matrix, write
 from numpy.testing import assert_allclose, assert_array_equal
+from understood import read
 
 import emulator
 from emulator.core.messages import EmulatorError
-from emulator.io.netcdf import missing_bytes
-from emulator.model.reading import read_samples
 
 YEARS = make_run()
 MONTHS = make_run(step="month")
@@ -39,10 +38,10 @@ def with_variable(name, values, units, run=MONTHS, **attrs):
 )
 def test_a_stray_fill_value_is_named_with_its_place_and_date(name, units, usual, fill):
     values = usual + NOISE
-    read_samples(with_variable(name, values, units))
+    read(with_variable(name, values, units))
     values[16, 2, 3] = fill
     with pytest.raises(EmulatorError, match=r"latitude 22.5, longitude 180 in 2016-05") as caught:
-        read_samples(with_variable(name, values, units))
+        read(with_variable(name, values, units))
     assert f"{name} is {fill:g}" in str(caught.value)
 
 
@@ -54,7 +53,7 @@ def test_a_cell_stuck_at_a_fill_value_even_within_the_range(name, units, spread,
     values = 14 + spread * NOISE
     values[:, 1, 2] = fill
     with pytest.raises(EmulatorError, match=f"{name} is {fill} .* all times.*-22.5, .* 120"):
-        read_samples(with_variable(name, values, units))
+        read(with_variable(name, values, units))
 
 
 @pytest.mark.parametrize(
@@ -67,14 +66,14 @@ def test_a_step_of_zeros(name, units, usual):
         EmulatorError,
         match=f"everywhere in 2023-05.*{name} is 0 |{name} is 0 everywhere in 2023-05",
     ):
-        read_samples(with_variable(name, values, units))
+        read(with_variable(name, values, units))
 
 
 def test_deserts_and_polar_nights_are_not_odd():
     rng = np.random.default_rng(2)
     showers = np.maximum(rng.normal(-1, 1, (144, 1, 1)), 0) ** 3 * rng.gamma(1, 0.2, NOISE.shape)
     sunlight = np.where(np.arange(144)[:, None, None] % 12 < 3, 0, 100 + NOISE)
-    read_samples(with_variable("rsds", sunlight, "W m-2", with_variable("pr", showers, "mm/day")))
+    read(with_variable("rsds", sunlight, "W m-2", with_variable("pr", showers, "mm/day")))
 
 
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
@@ -82,7 +81,7 @@ def test_rain_a_thousand_times_off(factor):
     rain = MONTHS.pr.values.copy()
     rain[6::12, 2, 0] += 25 / 86_400  # a monsoon
     with pytest.raises(EmulatorError, match=r"pr runs from .* does not fit its units"):
-        read_samples(changed(MONTHS, "pr", rain * factor))
+        read(changed(MONTHS, "pr", rain * factor))
 
 
 @pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
@@ -96,10 +95,12 @@ def test_a_netcdf3_file_is_missed_to_the_byte(form, records, tmp_path):
         file.createVariable("fixed", "f8", "x")[:] = 1
         for dtype in records:
             file.createVariable(dtype, dtype, ("time", "x"))[:] = np.ones((6, 3))
-    assert missing_bytes(path) == 0
+    with pytest.raises(EmulatorError) as whole:  # it holds no fields, but it is not cut
+        read(path)
+    assert "shorter" not in str(whole.value)
     os.truncate(path, path.stat().st_size - 1)
     with pytest.raises(EmulatorError, match=r"cut\.nc .*1 byte shorter.*fetch it again"):
-        read_samples(path)
+        read(path)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,7 @@ def test_a_difference_of_temperatures_converts_without_an_offset(name, usual, at
 
 def test_a_daily_range_in_two_units_is_read_as_one():
     runs = {units: with_variable("dtr", 10 + NOISE, units) for units in ("K", "degC")}
-    assert len(read_samples(runs).values) == 12
+    assert len(read(runs).values) == 12
 
 
 def test_members_padded_to_one_length(tmp_path):
@@ -130,25 +131,25 @@ def test_members_padded_to_one_length(tmp_path):
     padded = short.where((short.time > 365) & (short.time < 13 * 365))
     members = xr.concat([long, padded, short.where(short.time < 0)], "member_id")
     members["member_id"] = ["r1i1p1f1", "r2i1p1f1", "r3i1p1f1"]
-    samples = read_samples(write(members, tmp_path / "members.nc"))
-    assert [(run.years[0], run.years[-1]) for run in samples.runs] == [(2015, 2029), (2016, 2027)]
-    assert_array_equal(samples.values, np.concatenate([matrix(long), matrix(short)[1:13]]))
-    assert noted(samples, "r2i1p1f1", "2016-2027")
-    assert noted(samples, "r3i1p1f1", "no data")
+    found = read(write(members, tmp_path / "members.nc"))
+    assert found.spans == [(2015, 2029), (2016, 2027)]
+    assert_array_equal(found.values, np.concatenate([matrix(long), matrix(short)[1:13]]))
+    assert found.noted("r2i1p1f1", "2016-2027")
+    assert found.noted("r3i1p1f1", "no data")
 
 
 def test_a_history_and_a_scenario_padded_along_one_dimension():
     whole = make_run(years=range(2000, 2030))
     is_past = whole.time < 15 * 365
     both = xr.concat([whole.where(is_past), whole.where(~is_past)], "scenario")
-    samples = read_samples(both.assign_coords(scenario=["historical", "ssp585"]))
-    assert [run.name for run in samples.runs] == ["ssp585_r1i1p1f1"]
-    assert_array_equal(samples.values, matrix(whole))
+    found = read(both.assign_coords(scenario=["historical", "ssp585"]))
+    assert list(found.runs) == ["ssp585_r1i1p1f1"]
+    assert_array_equal(found.values, matrix(whole))
 
 
 def test_an_empty_step_is_not_blamed_on_cells():
     with pytest.raises(EmulatorError, match="missing everywhere in 2019") as error:
-        read_samples(YEARS.where(YEARS.time != YEARS.time[4]))
+        read(YEARS.where(YEARS.time != YEARS.time[4]))
     assert "drop" not in str(error.value)
 
 
@@ -158,15 +159,15 @@ def test_station_counts_are_left_out_unless_they_are_asked_for():
         YEARS[[name]].assign(stn=(YEARS.tas.dims, count))
         for name, count in zip(["tas", "pr"], counts, strict=True)
     ]
-    samples = read_samples(files)
-    assert_array_equal(samples.values, matrix(YEARS))
-    assert noted(samples, "stn: left out")
-    assert read_samples(files[0], variables=["tas", "stn"]).values.shape[1] == 2
+    found = read(files)
+    assert_array_equal(found.values, matrix(YEARS))
+    assert found.noted("stn: left out")
+    assert read(files[0], variables=["tas", "stn"]).values.shape[1] == 2
     with pytest.raises(EmulatorError, match=r"If unknown is not wanted.*--variables"):
-        read_samples([file.rename(stn="unknown") for file in files])
+        read([file.rename(stn="unknown") for file in files])
 
 
 @pytest.mark.parametrize(("run", "period"), [(MONTHS, "month"), (YEARS, "year")])
 def test_totals_get_the_advice_of_their_own_step(run, period):
-    samples = read_samples(changed(run, "pr", run.pr * 1e6, units="mm"))
-    assert noted(samples, f"--units pr=mm/{period} ")
+    found = read(changed(run, "pr", run.pr * 1e6, units="mm"))
+    assert found.noted(f"--units pr=mm/{period} ")

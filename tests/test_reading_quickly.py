@@ -10,13 +10,13 @@ import xarray as xr
 from daily_records import DRIVER, model, record
 from netcdf_fixtures import make_run, matrix, write
 from numpy.testing import assert_array_equal
+from understood import read
 
 import emulator
 from emulator.core.messages import EmulatorError
 from emulator.io import netcdf
 from emulator.io.netcdf import read_deflated
 from emulator.io.runs import fields
-from emulator.model.reading import read_samples
 
 SHAPE = (11, 4, 6)
 
@@ -76,14 +76,14 @@ def test_a_damaged_chunk_is_refused(tmp_path):
     run = make_run()
     storage = {"zlib": True, "chunksizes": (1, 4, 6)}
     path = write(run, tmp_path / "run.nc", encoding={"tas": storage, "pr": storage})
-    assert_array_equal(read_samples(path).values, matrix(run))
+    assert_array_equal(read(path).values, matrix(run))
     with h5py.File(path) as file:
         place = file["tas"].id.get_chunk_info(5).byte_offset + 20
     content = bytearray(path.read_bytes())
     content[place] ^= 1
     path.write_bytes(content)
     with pytest.raises(EmulatorError, match=r"run\.nc cannot be read"):
-        read_samples(path)
+        read(path)
 
 
 @pytest.mark.parametrize(

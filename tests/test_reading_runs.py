@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from netcdf_fixtures import anonymous, area_mean, make_run, matrix, noted, write
+from commands import run as command
+from netcdf_fixtures import anonymous, area_mean, make_run, matrix, write
 from numpy.testing import assert_allclose, assert_array_equal
+from understood import read, read_regional
 
 import emulator
 from emulator.core.messages import EmulatorError, EmulatorWarning
-from emulator.io.runs.names import identify
-from emulator.model.reading import describe, read_samples
 
 HISTORY = make_run("historical", years=range(2000, 2015))
 LOW, HIGH = make_run("ssp126"), make_run("ssp585", years=range(2015, 2031))
@@ -18,8 +18,8 @@ ALL = np.concatenate([matrix(run) for run in (HISTORY, LOW, HIGH)])
 NAMES = ["ssp126_r1i1p1f1", "ssp585_r1i1p1f1"]
 
 
-def names(samples):
-    return [run.name for run in samples.runs]
+def names(found):
+    return list(found.runs)
 
 
 def joined(*runs):
@@ -41,17 +41,18 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_history_leads_into_each_scenario_and_counts_once(folder, threads, monkeypatch):
     monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 24 * 4)
-    samples = read_samples(folder, threads=threads)
-    assert (names(samples), samples.esm, samples.notes) == (NAMES, "Toy-ESM", ())
-    assert_array_equal(samples.values, ALL)
-    assert_array_equal(samples.runs[1].years, range(2000, 2031))
-    assert_array_equal(samples.runs[1].samples, [*range(15), *range(27, 43)])
-    assert_allclose(samples.runs[1].global_mean, area_mean(joined(HISTORY, HIGH)))
-    assert samples.files == tuple(sorted(path.name for path in folder.rglob("*.nc")))
+    found = read(folder, threads=threads)
+    assert (names(found), found.summary["Climate model"], found.notes) == (NAMES, ["Toy-ESM"], [])
+    assert_array_equal(found.values, ALL)
+    assert_array_equal(found.runs[NAMES[1]].year, range(2000, 2031))
+    assert_array_equal(found.samples[NAMES[1]], [*range(15), *range(27, 43)])
+    assert_allclose(found.runs[NAMES[1]], area_mean(joined(HISTORY, HIGH)))
+    files = sorted(path.name for path in folder.rglob("*.nc"))
+    assert found.summary["Files"] == [", ".join(files[:4]) + " and 2 more"]
 
 
-def test_the_description():
-    assert describe(read_samples([HISTORY, LOW, HIGH])).splitlines() == [
+def test_the_description(folder):
+    assert command("train --dry-run", folder).splitlines() == [
         "Model      Toy-ESM",
         "Runs       ssp126_r1i1p1f1  2000-2026  27 years, 15 shared",
         "           ssp585_r1i1p1f1  2000-2030  31 years, 15 shared",
@@ -66,47 +67,47 @@ def test_the_description():
 
 def test_order_and_repeats_do_not_matter(folder):
     paths = sorted(folder.rglob("*.nc"), reverse=True)
-    samples = read_samples([*paths, str(paths[0]), folder / "tas" / ".." / "pr"])
-    assert_array_equal(samples.values, ALL)
-    assert samples.notes == ()
+    found = read([*paths, str(paths[0]), folder / "tas" / ".." / "pr"])
+    assert_array_equal(found.values, ALL)
+    assert found.notes == []
 
 
 def test_a_history_repeated_in_each_file_counts_once_unless_a_variable_differs():
     low, high = joined(HISTORY, LOW), joined(HISTORY, HIGH)
-    assert_array_equal(read_samples([high, low]).values, ALL)
+    assert_array_equal(read([high, low]).values, ALL)
     high.pr[3, 2, 1] += 1e-9
-    assert_array_equal(read_samples([high, low]).runs[1].samples[2:5], [2, 27, 4])
+    assert_array_equal(read([high, low]).samples[NAMES[1]][2:5], [2, 27, 4])
 
 
 def test_a_history_leads_only_into_its_own_members_scenarios():
     runs = [HISTORY, make_run(member="r2i1p1f1"), make_run("piControl", years=range(1, 13))]
     expected = ["historical_r1i1p1f1", "piControl_r1i1p1f1", "ssp585_r2i1p1f1"]
-    assert names(read_samples(runs)) == expected
+    assert names(read(runs)) == expected
 
 
 def test_a_scenario_takes_over_from_an_extended_history(caplog):
     history = make_run("historical", years=range(2000, 2020))
     with caplog.at_level(logging.WARNING, "emulator"):
-        samples = read_samples([history, LOW])
-    assert_array_equal(samples.values, np.concatenate([matrix(history)[:15], matrix(LOW)]))
-    assert noted(samples, "used from 2015") and tuple(caplog.messages) == samples.notes
+        found = read([history, LOW])
+    assert_array_equal(found.values, np.concatenate([matrix(history)[:15], matrix(LOW)]))
+    assert found.noted("used from 2015") and caplog.messages == found.summary["Notes"]
 
 
 def test_a_gap_after_the_history_is_refused_unless_runs_are_grouped_by_hand():
     late = LOW.isel(time=slice(2, None))
     with pytest.raises(EmulatorError, match=r"2015 to 2016 is missing.*--run"):
-        read_samples([HISTORY, late])
-    assert names(read_samples({"past": HISTORY, "late": late})) == ["late", "past"]
-    assert_array_equal(read_samples({"b": [HIGH, HISTORY], "a": [HISTORY, LOW]}).values, ALL)
+        read([HISTORY, late])
+    assert names(read({"past": HISTORY, "late": late})) == ["late", "past"]
+    assert_array_equal(read({"b": [HIGH, HISTORY], "a": [HISTORY, LOW]}).values, ALL)
 
 
 def test_member_and_scenario_dimensions():
     labels = xr.DataArray(["ssp585", "ssp126"], dims="scenario")
     run = xr.concat([HIGH.isel(time=slice(12)), LOW], labels).expand_dims(member_id=["r7i1p1f1"])
-    samples = read_samples(anonymous(run))
-    assert names(samples) == ["ssp126_r7i1p1f1", "ssp585_r7i1p1f1"]
-    assert_array_equal(samples.values, ALL[15:39])
-    assert names(read_samples({"mine": run})) == ["mine_ssp126", "mine_ssp585"]
+    found = read(anonymous(run))
+    assert names(found) == ["ssp126_r7i1p1f1", "ssp585_r7i1p1f1"]
+    assert_array_equal(found.values, ALL[15:39])
+    assert names(read({"mine": run})) == ["mine_ssp126", "mine_ssp585"]
 
 
 @pytest.mark.parametrize(
@@ -131,8 +132,11 @@ def test_member_and_scenario_dimensions():
         ),
     ],
 )
-def test_identities(name, attrs, expected):
-    assert identify(name, attrs) == expected
+def test_identities(name, attrs, expected, tmp_path):
+    esm, experiment, member = expected
+    found = read(write(anonymous(LOW).assign_attrs(attrs), tmp_path / name))
+    assert found.summary["Climate model"] == [esm or "not named"]
+    assert names(found) == [f"{experiment}_{member}" if member else experiment]
 
 
 @pytest.mark.parametrize("pattern", ["{name}_{run}_2015-2030.nc", "{run}/{name}.nc"])
@@ -140,14 +144,14 @@ def test_files_without_labels_are_grouped_by_name_or_folder(pattern, tmp_path):
     for label, run in (("cool", LOW), ("warm", HIGH)):
         for name in ("tas", "pr"):
             write(anonymous(run[[name]]), tmp_path / pattern.format(name=name, run=label))
-    samples = read_samples(f"{tmp_path}/**/*.nc")
-    assert names(samples) == ["cool", "warm"]
-    assert_array_equal(samples.values, ALL[15:])
+    found = read(f"{tmp_path}/**/*.nc")
+    assert names(found) == ["cool", "warm"]
+    assert_array_equal(found.values, ALL[15:])
 
 
 def test_datasets_without_labels_give_the_same_in_any_order():
     runs = [anonymous(LOW), anonymous(HIGH)]
-    forward, backward = read_samples(runs), read_samples(runs[::-1])
+    forward, backward = read(runs), read(runs[::-1])
     assert names(forward) == names(backward) and len(forward.values) == 28
     assert_array_equal(forward.values, backward.values)
 
@@ -156,9 +160,9 @@ def test_the_users_objects_are_not_changed():
     run = LOW.copy(deep=True)
     run.pr[0, 0, 0] = -1e-13
     before = run.copy(deep=True)
-    read_samples(run).grid.coords["lat"].values[:] = 0
+    read(run).grid.coords["lat"].values[:] = 0
     xr.testing.assert_identical(run, before)
-    assert_array_equal(read_samples([run.tas, LOW.pr]).values, matrix(LOW))
+    assert_array_equal(read([run.tas, LOW.pr]).values, matrix(LOW))
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -167,8 +171,8 @@ def test_zarr_stores(version, tmp_path):
     run = LOW.where(LOW.lon > 0)
     encoding = {"tas": {"_FillValue": -999.0}}
     run.to_zarr(tmp_path / "run.zarr", zarr_format=version, consolidated=False, encoding=encoding)
-    samples = read_samples(tmp_path, held_out=True)
-    assert_array_equal(samples.values, matrix(LOW.isel(lon=slice(1, None))))
+    found = read_regional(tmp_path)
+    assert_array_equal(found.values, matrix(LOW.isel(lon=slice(1, None))))
 
 
 @pytest.mark.parametrize(
@@ -185,13 +189,13 @@ def test_zarr_stores(version, tmp_path):
 )
 def test_refusals(sources, message):
     with pytest.raises(EmulatorError, match=message):
-        read_samples(sources)
+        read(sources)
 
 
 def test_variables_are_cut_to_their_common_years():
-    samples = read_samples([HIGH[["tas"]], HIGH[["pr"]].isel(time=slice(2, 14))])
-    assert_array_equal(samples.values, matrix(HIGH)[2:14])
-    assert noted(samples, "kept only 2017-2028")
+    found = read([HIGH[["tas"]], HIGH[["pr"]].isel(time=slice(2, 14))])
+    assert_array_equal(found.values, matrix(HIGH)[2:14])
+    assert found.noted("kept only 2017-2028")
 
 
 @pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF4"])
@@ -200,17 +204,17 @@ def test_files_that_were_cut_short_are_refused(form, share, tmp_path):
     path = write(make_run(step="month"), tmp_path / "cut.nc", format=form)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(EmulatorError, match=r"cut\.nc cannot be read"):
-        read_samples(path)
+        read(path)
 
 
 def test_too_much_is_refused(monkeypatch):
     monkeypatch.setattr("emulator.io.runs.matrix.MOST_SAMPLES", 40)
     with pytest.raises(EmulatorError, match="41 or more distinct years, and the limit is 40"):
-        read_samples([HISTORY, LOW, HIGH])
+        read([HISTORY, LOW, HIGH])
     monkeypatch.setattr("emulator.core.threads.available_memory", lambda: 4000)
     monkeypatch.setattr("emulator.io.runs.reader.Reader.block", None)  # nothing is read
     with pytest.raises(EmulatorError, match=r"needs 5.2 kB.*--frequency annual"):
-        read_samples(HIGH)
+        read(HIGH)
 
 
 REGION = [run.isel(lat=[2, 3], lon=[0, 1]) for run in (HISTORY, LOW, HIGH)]
@@ -220,48 +224,48 @@ TRUE = {
 }
 
 
-def assert_true_means(samples):
-    assert samples.true_global_mean
-    for run in samples.runs:
-        assert_allclose(run.global_mean, TRUE[run.name], rtol=1e-9)
+def assert_true_means(found):
+    assert found.true_global_mean
+    for name, mean in found.runs.items():
+        assert_allclose(mean, TRUE[name], rtol=1e-9)
 
 
 def test_global_means_by_run():
     celsius = {name: series - 273.15 for name, series in TRUE.items()}
-    assert_true_means(read_samples(REGION, global_mean=celsius))
+    assert_true_means(read(REGION, global_mean=celsius))
 
 
 def test_global_means_as_files_named_after_the_runs(tmp_path):
     np.savetxt(tmp_path / "tas_annual_Toy_ssp126_r1i1p1f1.txt", TRUE[NAMES[0]])
     TRUE[NAMES[1]].to_csv(tmp_path / "gmt_ssp585.csv", index_label="year", header=["tas"])
-    assert_true_means(read_samples(REGION, global_mean=sorted(tmp_path.iterdir())))
+    assert_true_means(read(REGION, global_mean=sorted(tmp_path.iterdir())))
 
 
 def test_global_means_with_the_history_apart(tmp_path):
     for run in (HISTORY, LOW, HIGH):
         mean = run.tas.isel(lat=[0], lon=[0]).copy(data=area_mean(run)[:, None, None])
         write(mean.to_dataset(), tmp_path / f"mean_{run.experiment_id}.nc")
-    assert_true_means(read_samples(REGION, global_mean=f"{tmp_path}/mean_*.nc"))
+    assert_true_means(read(REGION, global_mean=f"{tmp_path}/mean_*.nc"))
 
 
 def test_global_means_from_global_fields(folder):
     rain = [run[["pr"]] for run in REGION]
-    assert_true_means(read_samples(rain, global_mean=folder / "tas"))
+    assert_true_means(read(rain, global_mean=folder / "tas"))
     with pytest.warns(EmulatorWarning, match="land or a region"):
-        assert not read_samples(rain, global_mean=REGION).true_global_mean
+        assert not read(rain, global_mean=REGION).true_global_mean
 
 
 def test_one_global_mean_for_all_runs(tmp_path):
     series = TRUE[NAMES[1]]
     with pytest.raises(EmulatorError, match="unlike scenarios"):
-        read_samples(REGION, global_mean=series)
-    samples = read_samples(REGION, global_mean=series, accept="shared-mean")
-    assert_allclose(samples.runs[0].global_mean, series[:27])
-    assert noted(samples, "every run")
-    assert samples.accepted == ("shared-mean",)
+        read(REGION, global_mean=series)
+    found = read(REGION, global_mean=series, accept="shared-mean")
+    assert_allclose(found.global_mean, series[:27])
+    assert found.noted("every run")
+    assert found.summary["Accepted"] == ["shared-mean"]
     series.to_csv(tmp_path / "ssp585.csv", index_label="year", header=["tas"])
     with pytest.raises(EmulatorError, match="of ssp585, and not of run ssp126_r1i1p1f1"):
-        read_samples(REGION, global_mean=tmp_path / "ssp585.csv")
+        read(REGION, global_mean=tmp_path / "ssp585.csv")
 
 
 def test_unusable_global_means(tmp_path):
@@ -276,19 +280,19 @@ def test_unusable_global_means(tmp_path):
     ]
     for global_mean, message in refusals:
         with pytest.raises(EmulatorError, match=message):
-            read_samples(REGION, global_mean=global_mean)
+            read(REGION, global_mean=global_mean)
 
 
-def test_held_out_runs_need_a_temperature_but_may_be_regional():
-    assert not read_samples(REGION, held_out=True).true_global_mean
+def test_runs_need_a_temperature_even_if_it_may_be_regional():
+    assert not read_regional(REGION).true_global_mean
     with pytest.raises(EmulatorError, match="--global-mean"):
-        read_samples(LOW[["pr"]], held_out=True)
+        read_regional(LOW[["pr"]])
 
 
 def test_a_global_mean_as_plain_numbers():
     series = TRUE[NAMES[0]]
     for global_mean in (series.to_dict(), series.to_list(), series.to_numpy()):
-        assert_true_means(read_samples(REGION[:2], global_mean=global_mean))
+        assert_true_means(read(REGION[:2], global_mean=global_mean))
 
 
 def pieces_of_one_run():

@@ -12,14 +12,13 @@ from netcdf_fixtures import (
     changed,
     make_run,
     matrix,
-    noted,
     restamped,
     write,
 )
 from numpy.testing import assert_allclose, assert_array_equal
+from understood import read, read_regional
 
 from emulator.core.messages import EmulatorError
-from emulator.model.reading import read_samples
 
 RUN = make_run()
 REGION = RUN.isel(lat=[2, 3])
@@ -27,9 +26,9 @@ DAILY = make_run(step="day", calendar="standard", years=range(2015, 2025))
 FINE = make_run(lat=np.arange(-87.5, 90, 5))
 
 
-def assert_mean_of(samples, run):
-    assert samples.true_global_mean
-    assert_allclose(samples.runs[0].global_mean, area_mean(run), rtol=1e-7)
+def assert_mean_of(found, run):
+    assert found.true_global_mean
+    assert_allclose(found.global_mean, area_mean(run), rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -48,34 +47,34 @@ def test_days_count_from_their_origin_however_it_is_written(written, origin):
     dates = cftime.num2date(DAILY.time.values, DAILY.time.units)
     days = cftime.date2num(dates, f"days since {origin}")
     moved = restamped(DAILY, days, units=f"days since {written}", calendar="standard")
-    assert_array_equal(read_samples(moved).values, read_samples(DAILY).values)
+    assert_array_equal(read(moved).values, read(DAILY).values)
 
 
 def test_an_origin_whose_day_and_month_could_be_swapped_is_refused():
     with pytest.raises(EmulatorError, match=r"does not begin with its year.*--units"):
-        read_samples(restamped(RUN, RUN.time.values, units="days since 01/07/1950"))
+        read(restamped(RUN, RUN.time.values, units="days since 01/07/1950"))
 
 
 def test_year_numbers_are_not_the_ends_of_the_years_before():
     longer = make_run(years=range(2015, 2029))
     by_year = restamped(longer, np.arange(2015, 2029), units="year")
-    samples = read_samples(REGION, global_mean=by_year, stamps="end")
-    assert_mean_of(samples, longer.isel(time=slice(12)))
+    found = read(REGION, global_mean=by_year, stamps="end")
+    assert_mean_of(found, longer.isel(time=slice(12)))
 
 
 def test_the_calendar_reaches_fields_that_give_the_global_mean():
     run = make_run(step="month", calendar="360_day")
     unlabelled = restamped(run, run.time.values + 165 * 360, units="days since 1850-01-01")
     mislabelled = unlabelled.assign_coords(time=unlabelled.time.assign_attrs(calendar="noleap"))
-    samples = read_samples(mislabelled.isel(lat=[2]), global_mean=mislabelled, calendar="360_day")
-    assert_allclose(samples.runs[0].global_mean, area_mean(run).reshape(-1, 12).mean(1), rtol=1e-7)
+    found = read(mislabelled.isel(lat=[2]), global_mean=mislabelled, calendar="360_day")
+    assert_allclose(found.global_mean, area_mean(run).reshape(-1, 12).mean(1), rtol=1e-7)
 
 
 def test_a_calendar_that_comes_too_late_is_refused():
     decoded = xr.decode_cf(make_run(calendar="standard"))
     with pytest.raises(EmulatorError, match=r"already turned.*decode_times=False"):
-        read_samples(decoded, calendar="noleap")
-    assert not read_samples(decoded, calendar="gregorian").notes
+        read(decoded, calendar="noleap")
+    assert not read(decoded, calendar="gregorian").notes
 
 
 def without_polar_rain(steps):
@@ -85,20 +84,20 @@ def without_polar_rain(steps):
 
 
 def test_other_variables_take_no_cells_from_a_given_global_mean():
-    assert_mean_of(read_samples(REGION, global_mean=without_polar_rain(slice(None))), FINE)
+    assert_mean_of(read(REGION, global_mean=without_polar_rain(slice(None))), FINE)
 
 
 def test_cells_dropped_for_another_variable_still_count_in_the_global_mean():
-    samples = read_samples(without_polar_rain(5), drop_incomplete=True)
-    assert samples.grid.size == 33 * 6
-    assert_mean_of(samples, FINE)
+    found = read(without_polar_rain(5), drop_incomplete=True)
+    assert found.grid.size == 33 * 6
+    assert_mean_of(found, FINE)
 
 
 def test_the_global_mean_of_another_model_is_noted():
     other = RUN.assign_attrs(source_id="Other-ESM")
-    assert noted(read_samples(REGION, global_mean=other), "from Other-ESM", "from Toy-ESM")
+    assert read(REGION, global_mean=other).noted("from Other-ESM", "from Toy-ESM")
     regional = REGION.assign_attrs(source_id="RCA4", driving_model_id="Institute-Toy-ESM")
-    assert not read_samples(regional, global_mean=RUN).notes
+    assert not read(regional, global_mean=RUN).notes
 
 
 AREAS = 1e6 * np.cos(np.radians(LAT))[:, None] * np.ones(6)
@@ -108,16 +107,16 @@ def test_packed_areas_are_unpacked():
     step = 10.0
     packed = np.round((AREAS - 7e5) / step).astype("i4") + 40_000
     attrs = {"scale_factor": step, "add_offset": 3e5}
-    samples = read_samples(RUN.assign(areacella=(("lat", "lon"), packed, attrs)))
-    assert_allclose(samples.runs[0].global_mean, area_mean(RUN), atol=1e-3)
+    found = read(RUN.assign(areacella=(("lat", "lon"), packed, attrs)))
+    assert_allclose(found.global_mean, area_mean(RUN), atol=1e-3)
 
 
 def test_a_fill_value_is_no_area():
     areas = AREAS.copy()
     areas[0, 0] = 1e15
-    samples = read_samples(RUN.assign(areacella=(("lat", "lon"), areas, {"_FillValue": 1e15})))
-    assert noted(samples, "areacella is not used")
-    assert_mean_of(samples, RUN)
+    found = read(RUN.assign(areacella=(("lat", "lon"), areas, {"_FillValue": 1e15})))
+    assert found.noted("areacella is not used")
+    assert_mean_of(found, RUN)
 
 
 @pytest.mark.parametrize("edges", [(-30, 390), (0, 360)], ids=["whole", "halved"])
@@ -125,7 +124,7 @@ def test_a_column_repeated_at_360_degrees_counts_once(edges):
     lon = np.arange(7) * 60.0
     cyclic = RUN.isel(lon=[*range(6), 0]).assign_coords(lon=lon)
     bounds = np.clip(lon[:, None] + [-30, 30], *edges)
-    assert_mean_of(read_samples(cyclic.assign(lon_bnds=(("lon", "edge"), bounds))), RUN)
+    assert_mean_of(read(cyclic.assign(lon_bnds=(("lon", "edge"), bounds))), RUN)
 
 
 def test_a_variable_lies_at_the_coordinates_that_it_names(tmp_path):
@@ -138,16 +137,16 @@ def test_a_variable_lies_at_the_coordinates_that_it_names(tmp_path):
     ice["tas"] = ("time", *dims), RUN.tas.values, {"units": "K", "coordinates": "TLON TLAT time"}
     ice["drift"] = ("time", *dims), RUN.pr.values, {"coordinates": "ULON ULAT time"}
     ice["cell_area"] = dims, AREAS
-    samples = read_samples(write(ice, tmp_path / "ice.nc"), variables="tas", held_out=True)
-    assert_array_equal(samples.grid.lat, lat.ravel())
-    assert_allclose(samples.runs[0].global_mean, area_mean(RUN))
+    found = read_regional(write(ice, tmp_path / "ice.nc"), variables="tas")
+    assert_array_equal(found.grid.lat, lat.ravel())
+    assert_allclose(found.global_mean, area_mean(RUN))
 
 
 def test_longitudes_that_may_count_westward_are_refused():
     western = RUN.assign_coords(lon=RUN.lon.assign_attrs(units="degrees_west"))
     with pytest.raises(EmulatorError, match="is in degrees_west, but runs from 0 to 300"):
-        read_samples(western)
-    assert not read_samples(RUN.assign_coords(lon=RUN.lon.assign_attrs(units="degrees"))).notes
+        read(western)
+    assert not read(RUN.assign_coords(lon=RUN.lon.assign_attrs(units="degrees"))).notes
 
 
 @pytest.mark.parametrize("fill", [65_535, -1])
@@ -155,8 +154,8 @@ def test_the_fill_of_an_unsigned_integer_is_missing_in_either_spelling(fill):
     packed = np.round(RUN.pr.values * 4e8).astype("u2")
     packed[:, 0, 0] = 65_535
     attrs = {"scale_factor": 2.5e-9, "_Unsigned": "true", "missing_value": fill}
-    samples = read_samples(changed(RUN, "pr", packed.view("i2"), **attrs))
-    assert_allclose(samples.values, matrix(RUN)[..., 1:], atol=2.5e-9)
+    found = read(changed(RUN, "pr", packed.view("i2"), **attrs))
+    assert_allclose(found.values, matrix(RUN)[..., 1:], atol=2.5e-9)
 
 
 @pytest.mark.parametrize("variables", [None, "pr"])
@@ -164,4 +163,4 @@ def test_the_temperature_is_averaged_apart_whatever_its_file_is_called(variables
     run = anonymous(without_polar_rain(slice(None)))
     write(run[["tas"]], tmp_path / "warmth.nc")
     write(run[["pr"]], tmp_path / "wetness.nc")
-    assert_mean_of(read_samples(tmp_path, variables=variables), FINE)
+    assert_mean_of(read(tmp_path, variables=variables), FINE)

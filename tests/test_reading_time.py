@@ -1,21 +1,28 @@
 import numpy as np
 import pytest
 import xarray as xr
-from netcdf_fixtures import area_mean, make_run, matrix, noted, restamped, write
+from netcdf_fixtures import (
+    CALENDARS,
+    area_mean,
+    make_run,
+    matrix,
+    month_days,
+    restamped,
+    write,
+)
 from numpy.testing import assert_allclose, assert_array_equal
+from understood import read
 
-from emulator.core.calendars import CALENDARS, step_days
 from emulator.core.messages import EmulatorError
-from emulator.model.reading import read_samples
 
 YEARS = range(2015, 2027)
 ANNUAL, MONTHLY = make_run(), make_run(step="month")
 DAYS = {"units": "days since 2015-01-01"}
 
 
-def assert_reads_as(samples, run, months=1, years=YEARS):
-    assert_array_equal(samples.runs[0].years, years)
-    assert_array_equal(samples.values, matrix(run, months))
+def assert_reads_as(found, run, months=1, years=YEARS):
+    assert_array_equal(found.global_mean.year, years)
+    assert_array_equal(found.values, matrix(run, months))
 
 
 @pytest.mark.parametrize("calendar", CALENDARS)
@@ -24,12 +31,12 @@ def test_every_calendar_in_any_century_decoded_or_not(calendar, first):
     years = range(first, first + 12)
     run = make_run(years=years, step="month", calendar=calendar, bounds=True)
     decoded = xr.decode_cf(run, decode_times=xr.coders.CFDatetimeCoder(use_cftime=True))
-    days = step_days(years, 12, calendar)
-    for samples in map(read_samples, (run, decoded)):
-        assert_reads_as(samples, run, 12, years)
-        assert (samples.calendar, samples.notes) == (calendar, ())
+    days = month_days(years, calendar)
+    for found in map(read, (run, decoded)):
+        assert_reads_as(found, run, 12, years)
+        assert (found.calendar, found.notes) == (calendar, [])
         expected = np.average(area_mean(run).reshape(12, 12), 1, days)
-        assert_allclose(samples.runs[0].global_mean, expected, rtol=1e-12)
+        assert_allclose(found.global_mean, expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -39,14 +46,14 @@ def test_every_calendar_in_any_century_decoded_or_not(calendar, first):
 def test_loose_calendar_spellings(spelling, calendar):
     run = make_run(step="month", calendar=calendar)
     run.time.attrs["calendar"] = spelling
-    assert read_samples(run).calendar == calendar
+    assert read(run).calendar == calendar
 
 
 def test_an_unknown_calendar_is_settled_by_the_option():
     run = restamped(MONTHLY, MONTHLY.time.values, **DAYS, calendar="martian")
     with pytest.raises(EmulatorError, match=r"'martian'.*--calendar"):
-        read_samples(run)
-    assert_reads_as(read_samples(run, calendar="noleap"), MONTHLY, 12)
+        read(run)
+    assert_reads_as(read(run, calendar="noleap"), MONTHLY, 12)
 
 
 @pytest.mark.parametrize("calendar", ["standard", "noleap", "360_day"])
@@ -54,9 +61,9 @@ def test_a_missing_calendar_is_told_from_the_steps(calendar):
     years = range(1850, 1950)  # long enough for a wrong calendar to shift the months
     run = make_run(years=years, step="month", calendar=calendar)
     del run.time.attrs["calendar"]
-    samples = read_samples(run)
-    assert_reads_as(samples, run, 12, years)
-    assert samples.calendar == calendar and noted(samples, "no calendar", calendar)
+    found = read(run)
+    assert_reads_as(found, run, 12, years)
+    assert found.calendar == calendar and found.noted("no calendar", calendar)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +81,7 @@ def test_a_missing_calendar_is_told_from_the_steps(calendar):
 )
 def test_annual_axes(values, units):
     run = restamped(ANNUAL, values, units=units, calendar="noleap")
-    assert_reads_as(read_samples(run), ANNUAL)
+    assert_reads_as(read(run), ANNUAL)
 
 
 @pytest.mark.parametrize(
@@ -91,14 +98,14 @@ def test_annual_axes(values, units):
 )
 def test_monthly_axes(values, units):
     attrs = {"units": units, "calendar": "noleap"} if units else {}
-    assert_reads_as(read_samples(restamped(MONTHLY, values, **attrs)), MONTHLY, 12)
+    assert_reads_as(read(restamped(MONTHLY, values, **attrs)), MONTHLY, 12)
 
 
 def test_a_time_axis_of_step_numbers_is_refused():
     run = restamped(ANNUAL, np.arange(12))
     with pytest.raises(EmulatorError, match=r"no dates.*--units time="):
-        read_samples(run)
-    assert_reads_as(read_samples(run, units={"time": "years since 2015-01-01"}), ANNUAL)
+        read(run)
+    assert_reads_as(read(run, units={"time": "years since 2015-01-01"}), ANNUAL)
 
 
 def end_stamped(step, calendar="noleap"):
@@ -111,51 +118,51 @@ def test_bounds_come_before_stamps(step, months):
     run = end_stamped(step, "standard")
     unlinked = restamped(run, run.time.values, **DAYS, calendar="standard")
     for source in (run, xr.decode_cf(run), xr.decode_cf(unlinked)):
-        samples = read_samples(source)
-        assert_reads_as(samples, run, months)
-        assert samples.notes == ()
+        found = read(source)
+        assert_reads_as(found, run, months)
+        assert found.notes == []
 
 
 def test_end_stamps_without_bounds(tmp_path):
     monthly, annual = (end_stamped(step).drop_vars("time_bnds") for step in ("month", "year"))
-    samples = read_samples(monthly)
-    assert_reads_as(samples, monthly, 12)
-    assert noted(samples, "end of its step", "--stamps start")
-    assert read_samples(monthly, stamps="start").runs[0].years[0] == 2016
-    assert_reads_as(read_samples(annual, stamps="end"), annual)
-    assert_reads_as(read_samples(write(annual, tmp_path / "run_2015-2026.nc")), annual)
+    found = read(monthly)
+    assert_reads_as(found, monthly, 12)
+    assert found.noted("end of its step", "--stamps start")
+    assert read(monthly, stamps="start").global_mean.year[0] == 2016
+    assert_reads_as(read(annual, stamps="end"), annual)
+    assert_reads_as(read(write(annual, tmp_path / "run_2015-2026.nc")), annual)
 
 
 def test_partial_years_are_dropped():
-    samples = read_samples(MONTHLY.isel(time=slice(11, -1)))
-    assert_reads_as(samples, MONTHLY.isel(time=slice(12, -12)), 12, YEARS[1:-1])
-    assert noted(samples, "partial years 2015, 2026")
+    found = read(MONTHLY.isel(time=slice(11, -1)))
+    assert_reads_as(found, MONTHLY.isel(time=slice(12, -12)), 12, YEARS[1:-1])
+    assert found.noted("partial years 2015, 2026")
 
 
 def test_an_annual_mean_of_part_of_a_year_is_dropped():
     run = make_run(bounds=True)
     run.time_bnds[0, 0] = 334
-    assert_reads_as(read_samples(run), run.isel(time=slice(1, None)), 1, YEARS[1:])
+    assert_reads_as(read(run), run.isel(time=slice(1, None)), 1, YEARS[1:])
 
 
 def test_pieces_join_by_date_and_the_earlier_wins_a_seam():
     later = MONTHLY.isel(time=slice(70, None)).copy(deep=True)
     later.tas[0] += 5
-    samples = read_samples([later.isel(time=slice(None, None, -1)), MONTHLY.isel(time=slice(71))])
-    assert_reads_as(samples, MONTHLY, 12)
-    assert noted(samples, "2020-11", "earlier")
+    found = read([later.isel(time=slice(None, None, -1)), MONTHLY.isel(time=slice(71))])
+    assert_reads_as(found, MONTHLY, 12)
+    assert found.noted("2020-11", "earlier")
 
 
 def test_one_step_in_each_piece():
-    assert_reads_as(read_samples([ANNUAL.isel(time=[step]) for step in range(12)]), ANNUAL)
+    assert_reads_as(read([ANNUAL.isel(time=[step]) for step in range(12)]), ANNUAL)
 
 
 def test_a_long_overlap_must_be_a_copy():
     later = ANNUAL.isel(time=slice(4, None)).copy(deep=True)
-    assert_reads_as(read_samples([ANNUAL.isel(time=slice(9)), later]), ANNUAL)
+    assert_reads_as(read([ANNUAL.isel(time=slice(9)), later]), ANNUAL)
     later.tas[4] += 1
     with pytest.raises(EmulatorError, match=r"2019 to 2023, with different values.*--run"):
-        read_samples([ANNUAL.isel(time=slice(9)), later])
+        read([ANNUAL.isel(time=slice(9)), later])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +172,7 @@ def test_a_long_overlap_must_be_a_copy():
 def test_gaps_are_refused(step, missing, date, tmp_path):
     path = write(make_run(step=step).drop_isel(time=missing), tmp_path / "holed.nc")
     with pytest.raises(EmulatorError, match=rf"gap.*ssp585_r1i1p1f1.*{date} is missing.*holed.nc"):
-        read_samples(path)
+        read(path)
 
 
 @pytest.mark.parametrize(("frequency", "rule"), [(None, "MS"), ("annual", "YS")])
@@ -173,9 +180,9 @@ def test_days_are_averaged(frequency, rule, monkeypatch):
     monkeypatch.setattr("emulator.io.runs.fields.BLOCK_VALUES", 24 * 100)  # splits months
     run = make_run(step="day", calendar="standard")
     expected = xr.decode_cf(run).astype("f8").resample(time=rule).mean()
-    samples = read_samples(run, frequency=frequency)
-    assert_allclose(samples.values, matrix(expected, 1 if frequency else 12), rtol=1e-7)
-    assert noted(samples, "daily values were averaged")
+    found = read(run, frequency=frequency)
+    assert_allclose(found.values, matrix(expected, 1 if frequency else 12), rtol=1e-7)
+    assert found.noted("daily values were averaged")
 
 
 def test_half_days_are_averaged_and_leap_days_may_be_cut():
@@ -183,31 +190,31 @@ def test_half_days_are_averaged_and_leap_days_may_be_cut():
     run = run.sel(time=run.time.dt.strftime("%m%d") != "0229")
     night = run.assign_coords(time=run.time - np.timedelta64(12, "h"))
     expected = matrix(run.astype("f8").resample(time="MS").mean(), 12)
-    assert_allclose(read_samples(xr.concat([run, night], "time")).values, expected, rtol=1e-7)
+    assert_allclose(read(xr.concat([run, night], "time")).values, expected, rtol=1e-7)
 
 
 def test_months_are_averaged_by_their_days():
-    days = step_days(YEARS, 12, "noleap")[0]
+    days = month_days(YEARS, "noleap")[0]
     expected = np.average(matrix(MONTHLY, 12), 2, days, keepdims=True)
-    assert_allclose(read_samples(MONTHLY, frequency="annual").values, expected, rtol=1e-7)
+    assert_allclose(read(MONTHLY, frequency="annual").values, expected, rtol=1e-7)
 
 
 def test_annual_beside_monthly_needs_the_frequency():
     runs = [MONTHLY, make_run("ssp126")]
     with pytest.raises(EmulatorError, match="--frequency annual"):
-        read_samples(runs)
-    assert read_samples(runs, frequency="annual").values.shape == (24, 2, 1, 24)
+        read(runs)
+    assert read(runs, frequency="annual").values.shape == (24, 2, 1, 24)
     with pytest.raises(EmulatorError, match="is annual"):
-        read_samples(ANNUAL, frequency="monthly")
+        read(ANNUAL, frequency="monthly")
 
 
 def test_seasons_and_short_records_are_refused():
     with pytest.raises(EmulatorError, match="days apart"):
-        read_samples(MONTHLY.isel(time=slice(None, None, 3)))
+        read(MONTHLY.isel(time=slice(None, None, 3)))
     with pytest.raises(EmulatorError, match=r"9 distinct whole years.*at least 10"):
-        read_samples(ANNUAL.isel(time=slice(9)))
+        read(ANNUAL.isel(time=slice(9)))
     with pytest.raises(EmulatorError, match="6 distinct"):
-        read_samples(dict.fromkeys("ab", ANNUAL.isel(time=slice(6))))
+        read(dict.fromkeys("ab", ANNUAL.isel(time=slice(6))))
 
 
 @pytest.mark.parametrize(("step", "months"), [("month", 12), ("year", 1)])
@@ -226,9 +233,9 @@ def test_seasons_and_short_records_are_refused():
 def test_unsound_bounds_of_one_step_shift_nothing(step, months, row, spoil, fault):
     run = end_stamped(step)
     run.time_bnds[row] = spoil(run.time_bnds.values, row)
-    samples = read_samples(run)
-    assert_reads_as(samples, run, months)
-    assert noted(samples, "time bounds", fault)
+    found = read(run)
+    assert_reads_as(found, run, months)
+    assert found.noted("time bounds", fault)
 
 
 @pytest.mark.parametrize(
@@ -244,17 +251,17 @@ def test_unsound_bounds_of_one_step_shift_nothing(step, months, row, spoil, faul
 def test_bounds_that_are_mostly_unsound_give_way_to_the_stamps(spoil):
     run = make_run(step="month", bounds=True)
     run.time_bnds[:] = spoil(run.time_bnds.values)
-    samples = read_samples(run)
-    assert_reads_as(samples, run, 12)
-    assert noted(samples, "only the stamps were used")
+    found = read(run)
+    assert_reads_as(found, run, 12)
+    assert found.noted("only the stamps were used")
 
 
 @pytest.mark.parametrize("wrong", [0, np.nan])
 def test_sound_bounds_stand_in_for_unsound_stamps(wrong):
     run = make_run(bounds=True)
-    samples = read_samples(restamped(run, np.full(12, wrong), **run.time.attrs))
-    assert_reads_as(samples, run)
-    assert noted(samples, "stamps are missing or repeated")
+    found = read(restamped(run, np.full(12, wrong), **run.time.attrs))
+    assert_reads_as(found, run)
+    assert found.noted("stamps are missing or repeated")
 
 
 @pytest.mark.parametrize("units", ["days since 2015-01-01", "day as %Y%m%d.%f", "years"])
@@ -263,53 +270,53 @@ def test_absurd_stamps_are_refused_by_name(units, wrong, tmp_path):
     values = np.r_[20150701 + np.arange(11.0), wrong] if "%" in units else np.r_[2015:2026, wrong]
     run = restamped(ANNUAL, values * (9 if wrong == 20159999 else 1), units=units)
     with pytest.raises(EmulatorError, match=r"odd.nc: time .*no dates"):
-        read_samples(write(run, tmp_path / "odd.nc"))
+        read(write(run, tmp_path / "odd.nc"))
 
 
 def test_an_initial_state_is_no_step():
     run = end_stamped("year")
     run.time_bnds[0, 0] = run.time_bnds[0, 1]
-    samples = read_samples(run)
-    assert_reads_as(samples, run.isel(time=slice(1, None)), 1, YEARS[1:])
-    assert noted(samples, "2016-01", "an instant")
+    found = read(run)
+    assert_reads_as(found, run.isel(time=slice(1, None)), 1, YEARS[1:])
+    assert found.noted("2016-01", "an instant")
 
 
 def test_one_short_step_amid_whole_ones_is_kept_and_named():
     run = make_run(bounds=True)
     run.time_bnds[5, 1] -= 100
-    samples = read_samples(run)
-    assert_reads_as(samples, run)
-    assert noted(samples, "leave a gap at the step at 2020")
+    found = read(run)
+    assert_reads_as(found, run)
+    assert found.noted("leave a gap at the step at 2020")
 
 
 def test_part_of_each_year_is_not_called_an_annual_mean():
     months = make_run(step="month", bounds=True)
     july = months.isel(time=slice(6, None, 12))
     with pytest.raises(EmulatorError, match=r"covers only July,.*--accept partial-steps"):
-        read_samples(july)
+        read(july)
     summer = july.assign(time_bnds=july.time_bnds + np.array([-30, 31]))
     with pytest.raises(EmulatorError, match="covers only June to August"):
-        read_samples(summer)
-    assert len(read_samples(summer, accept="partial-steps").values) == summer.sizes["time"]
-    assert noted(read_samples(MONTHLY.isel(time=slice(0, None, 12))), "mid-January")
+        read(summer)
+    assert len(read(summer, accept="partial-steps").values) == summer.sizes["time"]
+    assert read(MONTHLY.isel(time=slice(0, None, 12))).noted("mid-January")
 
 
 @pytest.mark.parametrize("edges", [[15.5, 349.5], [182.5, 349.5], [-31, 334]])
 def test_whole_years_with_the_bounds_that_tools_write_draw_no_note(edges):
     run = make_run(bounds=True)
     run.time_bnds[:] = run.time_bnds.values[:, :1] + edges
-    assert read_samples(run).notes == ()
+    assert read(run).notes == []
 
 
 def test_a_guess_about_stamps_is_noted_unless_the_file_bears_it_out(tmp_path):
     late = end_stamped("month").drop_vars("time_bnds").isel(time=slice(8, None))
-    assert noted(read_samples(late), "start of its step", "--stamps end")
-    named = read_samples(write(late, tmp_path / "run_201509-202612.nc"))
+    assert read(late).noted("start of its step", "--stamps end")
+    named = read(write(late, tmp_path / "run_201509-202612.nc"))
     assert_reads_as(named, late.isel(time=slice(4, None)), 12, YEARS[1:])
     annual = restamped(ANNUAL, np.arange(12) * 365.0, **DAYS, calendar="noleap")
-    assert noted(read_samples(annual), "start of its step")
-    assert read_samples(annual, stamps="start").notes == ()
-    assert read_samples(write(annual, tmp_path / "run_2015-2026.nc")).notes == ()
+    assert read(annual).noted("start of its step")
+    assert read(annual, stamps="start").notes == []
+    assert read(write(annual, tmp_path / "run_2015-2026.nc")).notes == []
 
 
 @pytest.mark.parametrize("as_field", [False, True])
@@ -318,6 +325,6 @@ def test_stamps_apply_to_the_global_mean_too(as_field):
     warmer = run[["tas"]] + xr.DataArray(np.arange(12.0), dims="time")
     warmer.tas.attrs = run.tas.attrs
     mean = warmer if as_field else xr.DataArray(area_mean(warmer), {"time": run.time})
-    (read,) = read_samples(run, global_mean=mean, stamps="end").runs
-    assert_array_equal(read.years, YEARS)
-    assert_allclose(read.global_mean, area_mean(warmer), rtol=1e-6)
+    (found,) = read(run, global_mean=mean, stamps="end").runs.values()
+    assert_array_equal(found.year, YEARS)
+    assert_allclose(found, area_mean(warmer), rtol=1e-6)
