@@ -65,7 +65,8 @@ def with_all_that_a_model_can_hold():
         fields["tasmax"] = (fields.tas + random.gamma(4, 1, noise.shape)).assign_attrs(units="K")
         ice = np.clip(90 - 30 * warming + 20 * noise, 0, 100)
         fields["siconc"] = fields.tas.dims, ice, {"units": "%"}
-    emu = data.train(predictors={"dust": DUST}).reduce(variables=["pr", "siconc", "tasmax"])
+        fields["prsn"] = fields.tas.dims, fields.pr.values * ice / 100, fields.pr.attrs
+    emu = data.train(predictors={"dust": DUST}).reduce(variables=["pr", "prsn", "siconc", "tasmax"])
     assert emu._store.header.predictors.names[2:] == ("lag", "dust")
     run = next(iter(emu.runs.values()))
     return emu.adjust(emu.generate(run, seed=1, variables="pr").isel(member=0))

@@ -52,7 +52,7 @@ LOPSIDING = 0.28
 FEWEST_YEARS = 8  # with a measure; fewer cannot tell their own error
 SMALLEST_ERROR = 1e-4  # per K
 RATE_STEP = 2.0**-12  # per K: the unit of the stored rates
-CELLS_AT_A_TIME = 64
+CELLS_AT_A_TIME = 128
 
 
 class DayChange(NamedTuple):
@@ -168,9 +168,7 @@ def learn(samples: Samples[Matrix], model: InScratch, workers: Workers) -> InScr
         return model
     header = replace(
         model.header,
-        learnt_from_days=tuple(
-            one.name for one in samples.variables if one.name in samples.measures
-        ),
+        learnt_from_days=tuple(sorted(samples.measures, key=model.header.index_of)),
         optional_arrays=(*model.header.optional_arrays, "day_change"),
     )
     terms = header.design().terms
@@ -180,7 +178,7 @@ def learn(samples: Samples[Matrix], model: InScratch, workers: Workers) -> InScr
             np.zeros((12, span.stop - span.start, 2), "i2") for span in spans
         )
         if variable.name in samples.measures:
-            load = partial(_Record.take, samples, index, terms)
+            load = partial(_Evidence.take, samples, index, terms)
             typical, _ = load(typical_cells(header)).trends()
             blocks = workers.map(_stored_rates, list(map(_Beliefs.of, typical)), load, spans)
         for number, block in enumerate(blocks):
@@ -198,7 +196,7 @@ class _Trend(NamedTuple):
     errors: Array  # (samples, 12, cells): each year's part of its error
     is_known: Array  # (12, cells)
     default: Array  # (12, cells)
-    pattern: Array  # (12, cells): how a cell's months are expected to differ from that together
+    pattern: Array  # (12, cells): the shape in which a whole cell may depart from that
 
     @classmethod
     def of(cls, values: Array, weights: Array, warming: Array, default: Array) -> Self:
@@ -236,6 +234,7 @@ class _Trend(NamedTuple):
 
 
 def _dot(a: Array, b: Array) -> Array:
+    """Sum the products over the samples."""
     return np.asarray((a * b).sum(0))
 
 
@@ -274,7 +273,7 @@ class _Beliefs(NamedTuple):
         return trend.heard(belief, _each_season, 1.0, self.months)
 
 
-class _Record(NamedTuple):
+class _Evidence(NamedTuple):
     """What it takes to learn one variable's rates at some cells. Most are (samples, 12, cells)."""
 
     terms: Terms
@@ -298,17 +297,17 @@ class _Record(NamedTuple):
         temperature = np.mean(kelvins, 0) if kelvins else None
         return cls(terms, cells_of(samples.values, index, cells), measures, temperature)
 
-    def at(self, cells: slice) -> "_Record":
+    def at(self, cells: slice) -> "_Evidence":
         temperature = None if self.temperature is None else self.temperature[..., cells]
         measures = [measure[..., cells] for measure in self.measures]
-        return _Record(self.terms, self.means[..., cells], measures, temperature)
+        return _Evidence(self.terms, self.means[..., cells], measures, temperature)
 
     def trends(self) -> tuple[list[_Trend], Array]:
         """Return the trends that it has, and each cell's warming for 1 K of the globe's."""
         warming, normal, amplification = self._climate()
         default = DayChange.default(normal)
         logarithms = [np.log(measure) for measure in self.measures]
-        if len(logarithms) == 1:
+        if len(logarithms) == 1:  # rain
             # Some of a change in the mean shifts the scores, which the rate must first undo.
             relative = divide(self.means, self.means.mean(0))
             weights = np.minimum(relative, 1)  # the days of a trace of rain matter little
@@ -335,11 +334,11 @@ class _Record(NamedTuple):
         return np.einsum("st,tc->sc", terms, slopes).astype("f4"), normal, slopes[0]
 
 
-def _stored_rates(beliefs: list[_Beliefs], record: _Record) -> Array:
+def _stored_rates(beliefs: list[_Beliefs], evidence: _Evidence) -> Array:
     """Return the rates (12, cells, 2) that `learnt_rates` describes, in steps."""
-    stored = np.empty((*record.means.shape[1:], 2), "i2")
+    stored = np.empty((*evidence.means.shape[1:], 2), "i2")
     for cells in tiles(stored.shape[1], CELLS_AT_A_TIME):
-        trends, amplification = record.at(cells).trends()
+        trends, amplification = evidence.at(cells).trends()
         rate, *skew = map(_Beliefs.rate, beliefs, trends)
         pair = [rate + skew[0] / 2, rate - skew[0] / 2] if skew else [rate, rate * amplification]
         stored[:, cells] = np.rint(np.stack(pair, -1).clip(-FASTEST, FASTEST) / RATE_STEP)
