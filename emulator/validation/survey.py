@@ -34,10 +34,11 @@ from emulator.validation.scores import Key, bounds_of, is_relative
 from emulator.validation.statistics import JURORS, Runs, Timeline, annual_means, by_step
 from emulator.validation.verdicts import JURY, Tally
 
-BLOCK_COLUMNS = 24_576  # cells times months, of which the model and the runs are read at a time
+BLOCK_COLUMNS = 12_288  # cells times months, of which the model and the runs are read at a time
 TILE_VALUES = 2**17  # of one variable in one run
 NARROWEST_TILE = 64  # cells. Fewer would not fill the processor's vectors.
 WIDEST_TILE = 512
+MANY_STEPS = 4096  # above which a tile is halved all the same, or a thread would hold 0.3 GB
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ class Survey:
         self.runs = 1 + len(self.sampling.members)
         steps = self.timeline.years * model.months
         width = TILE_VALUES // steps // NARROWEST_TILE * NARROWEST_TILE
-        self.tile_width = min(max(width, NARROWEST_TILE), WIDEST_TILE)
+        narrowest = NARROWEST_TILE // 2 if steps > MANY_STEPS else NARROWEST_TILE
+        self.tile_width = min(max(width, narrowest), WIDEST_TILE)
         # By variable and tile, anomalies (runs, years, months, probes) of unit variance.
         size = 4 * len(model.variables) * self.runs * steps * len(self.probes.cells)
         self.at_probes = scratch_space(size, "Validating")
