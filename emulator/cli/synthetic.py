@@ -268,6 +268,20 @@ def _monthly_means(days: xr.Dataset) -> xr.Dataset:
     return days.isel(time=firsts).copy(data=means)
 
 
+def _write_station(days: xr.Dataset, path: Path) -> None:
+    """Write the last twelve years of one cell as a station's table, which names no place."""
+    days = days.isel(time=days.time.dt.year > days.time.dt.year.max() - 12)
+    columns = zip(
+        days.time.dt.strftime("%Y-%m-%d").values,
+        days.tasmin.values - 273.15,
+        days.tasmax.values - 273.15,
+        days.pr.values * 86_400,
+        strict=True,
+    )
+    rows = (f"{date},{low:z.1f},{high:z.1f},{rain:.1f}\n" for date, low, high, rain in columns)
+    path.write_text("date,Tmin (C),Tmax (C),Rain (mm)\n" + "".join(rows))
+
+
 def write_daily_sample(folder: Path) -> None:
     """Write a farm's observed days, a biased model's months there, and its global mean."""
     lat = [48.5, 49.5]
@@ -279,6 +293,7 @@ def write_daily_sample(folder: Path) -> None:
         for name, step in PACKING_STEPS.items()
     }
     observed.to_netcdf(folder / "observed.nc", encoding=packing)
+    _write_station(observed.isel(lat=0, lon=0), folder / "station.csv")
 
     years = range(1951, 2101)
     warming = 4 * ((np.array(years) - 1900) / 200) ** 2
