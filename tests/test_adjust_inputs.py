@@ -88,6 +88,24 @@ def test_years_that_a_station_lacks_do_not_bias_its_climate(esm):
     assert_same_climate(forced_climate(esm.adjust(holed), range(2071, 2101)), by_month(warm), 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*leaves the trained range")
+@pytest.mark.parametrize(("first", "last"), [(2006, 2100), (2015, 2100), (1951, 1995)])
+def test_the_real_warming_stands_in_for_years_that_the_runs_lack(observed, first, last, caplog):
+    """Here the ESM warms as the world did, so the runs that are cut short have lost nothing."""
+    years = np.arange(1951, 2101)
+    rise = {1951: 0.25, 1975: 0.36, 1995: 0.68, 2015: 1.08, 2100: 3}
+    real = DRIVER.copy(data=287 + np.interp(years, list(rise), list(rise.values())))
+    run = esm_run()[NAMES].sel(time=slice(str(first), str(last)))
+    model = emulator.train(run, global_mean=real, smoothing=0)
+    accept = "observed-warming" if first > 2010 else None
+    found, truth = (
+        model.adjust(observed, **options).forced(real, years=(2071, 2100)).tas.mean()
+        for options in ({"accept": accept}, {"global_mean": real, "smoothing": 0})
+    )
+    assert abs(found - truth) < 0.05
+    assert "warm as the real world did" in caplog.text
+
+
 def test_a_global_mean_stands_in_for_years_that_the_runs_lack(observed):
     late = esm_run()[NAMES].sel(time=slice("2015", None))
     model = emulator.train(late, global_mean=DRIVER, smoothing=0)

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from emulator.adjust import summary
 from emulator.adjust.fitting import adjusted_store, inferred_anchors
@@ -21,7 +23,7 @@ from emulator.generate.call import Call, OwnPredictors
 from emulator.generate.call import Reading as DriverReading
 from emulator.generate.drivers import labelled_drivers
 from emulator.io.runs.names import IDEALISED
-from emulator.io.runs.plan import Plan
+from emulator.io.runs.plan import FEWEST_YEARS, Plan
 from emulator.io.runs.reading import Reading
 from emulator.model import file as model_file
 from emulator.model.header import Adjustment, Header
@@ -30,6 +32,12 @@ from emulator.model.reading import ReadingOptions, check_keywords
 from emulator.model.store import Store
 
 RUNS_APART = 0.1  # K: runs that differ by more in the observed years are different pathways
+# K above 1850-1900, in the middle of periods that the IPCC assessed (AR6 WGI, chapter 2):
+# 1961-1990, 1986-2005, 1995-2014, 2001-2020 and 2011-2020. Then 0.2 K a decade.
+OBSERVED_WARMING = {
+    1900: 0, 1975.5: 0.36, 1995.5: 0.69, 2004.5: 0.85, 2010.5: 0.99, 2015.5: 1.09, 2035.5: 1.49
+}  # fmt: skip
+OBSERVED_YEARS = range(1850, 2036)
 
 
 class AdjustOptions(ReadingOptions, DriverReading, OwnPredictors, total=False):
@@ -62,6 +70,7 @@ def adjust(
     with thread_limit(threads):
         plan, variables = plan_observations(sources, header, wanted, reading)
         call = Call(global_mean, years=plan.years, accepted=reading.accepted, **of_driver)
+        call = with_observed_warming(header, plan, call, reading)
         period = observed_period(header, plan, call, reading)
         observations = read_observations(plan, variables, header, reading)
         observations = _within_reach(header.grid, observations, plan, reading)
@@ -127,6 +136,41 @@ def _within_reach(
     )
 
 
+def with_observed_warming(header: Header, plan: Plan, call: Call, reading: Reading) -> Call:
+    """Give a call a global mean if the runs lack the first or the last of the observed years.
+
+    It is the runs' own where they have one, and goes on from there as the real world's did.
+    """
+    runs = [run for run in header.runs if _may_be_history(run.name)]
+    has_own_terms = any(run.predictors for run in runs)
+    if call.has_driver or not runs or has_own_terms or not header.true_global_mean:
+        return call
+    all_years = np.concatenate([run.years for run in runs])
+    held, year_of = np.unique(all_years, return_inverse=True)
+    is_covered = np.isin(plan.years, held)
+    joints = held[[0, -1]][[plan.years[0] < held[0], plan.years[-1] > held[-1]]]
+    ends = [*joints, plan.years[0], plan.years[-1]]
+    is_real = OBSERVED_YEARS[0] <= min(ends) and max(ends) <= OBSERVED_YEARS[-1]
+    if is_covered.all() or not is_real or np.any(np.diff(held) > 1):
+        return call
+    if not is_covered.any():
+        reading.accepted.refuse_unless("observed-warming", _not_covered(runs, plan))
+
+    own = np.bincount(year_of, np.concatenate([run.global_mean for run in runs]))
+    years = np.arange(min(held[0], OBSERVED_YEARS[0]), max(held[-1], plan.years[-1]) + 1)
+    nearest = years.clip(held[0], held[-1])
+    observed = partial(np.interp, xp=list(OBSERVED_WARMING), fp=list(OBSERVED_WARMING.values()))
+    means = (own / np.bincount(year_of))[nearest - held[0]] + observed(years) - observed(nearest)
+    reading.note(
+        "The training runs",
+        f"they lack {counted(int(np.sum(~is_covered)), 'year')} of {span_text(plan.years)}, in "
+        "which the ESM was taken to warm as the real world did. To state it, use "
+        f"{option('global_mean')}.",
+    )
+    driver = xr.DataArray(means, {"year": years}, name="observed warming", attrs={"units": "K"})
+    return replace(call, driver=driver, smoothing=call.smoothing or 0)
+
+
 def observed_period(header: Header, plan: Plan, call: Call, reading: Reading) -> Period:
     """Find how warm the observed years were: by the call's driver, or else by the runs."""
     if call.has_driver:
@@ -153,7 +197,7 @@ def _period_of_runs(header: Header, plan: Plan, reading: Reading) -> Period:
         for year in plan.years
     ]
     if not all(map(len, samples)):
-        raise _not_covered(runs, plan, [len(found) > 0 for found in samples])
+        raise EmulatorError(_not_covered(runs, plan))
 
     def by_year(series: Array) -> Array:
         return np.array([series[found].mean(0) for found in samples])
@@ -181,12 +225,12 @@ def _may_be_history(run: str) -> bool:
     return found is None or found[0] == "amip"
 
 
-def _not_covered(runs: list[Run], plan: Plan, is_covered: list[bool]) -> EmulatorError:
+def _not_covered(runs: list[Run], plan: Plan) -> str:
     spans = dict.fromkeys(span_text(run.years.tolist()) for run in runs)
     remedy = "Train with the historical run too"
-    if any(is_covered):
+    if np.isin(plan.years, np.concatenate([run.years for run in runs])).sum() >= FEWEST_YEARS:
         remedy = f"Choose years that they cover with {option('years')}"
-    return EmulatorError(
+    return (
         f"The training runs ({listing(spans)}) do not cover {span_text(plan.years)}, the years of "
         f"the observations ({plan.described}), so the ESM's climate then is unknown. {remedy}, or "
         f"give the global mean temperature of those years with {option('global_mean')}."

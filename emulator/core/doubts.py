@@ -13,6 +13,7 @@ from emulator.core.messages import EmulatorError, listing
 # Each key of `accept=`, and what the user vouches for with it.
 DOUBTS = {
     "large-bias": "the observations really are that far from the ESM",
+    "observed-warming": "the ESM is meant to have warmed as the real world did in between",
     "outside-domain": "the emulator's cells are meant to stand for ground outside its domain",
     "other-scale": "its values are on the model's own scale as they stand",
     "partial-steps": "the output is meant to be dated and converted as if they were whole",

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from emulator.adjust.adjusting import observed_period
+from emulator.adjust.adjusting import observed_period, with_observed_warming
 from emulator.api.emulator import Emulator
 from emulator.core.arrays import Array
 from emulator.core.geometry import same_cells
@@ -173,10 +173,11 @@ def _shared_cells(model: Grid, weather: Grid, record: Record, region: object) ->
 
 def _plan(emu: Emulator, record: Record, call: Call) -> Part:
     """Plan the members in a world as warm as the record's, which is found as `adjust` finds it."""
+    model = emu._store.header
+    call = with_observed_warming(model, record.plan, call, record.reader.reading)
     if call.has_driver:
         (part,) = emu._parts(call)
         return part
-    model = emu._store.header
     observed_period(model, record.plan, call, record.reader.reading)  # the runs must cover it
     with holding_messages():
         (part,) = emu._parts(driven_by(_mean_run(model, record.plan.years), call))
