@@ -19,6 +19,7 @@ import size
 import skill_days
 import skill_score
 import speed
+import stations
 import studies
 import vectorised
 from commands import run
@@ -50,6 +51,7 @@ TARGETS = {  # how many each part must report
     },
     days: {"learn": 2, "chunks": 6, "memory": 1, "write": 1, "grid": 1, "site": 2, "lazy": 1},
     sites: {"csv": 1, "netcdf": 1},
+    stations: {"one": 0, "hundred": 0},
     studies: {"regions": 1, "pathways": 2},
     growth: {
         "cells": 3,

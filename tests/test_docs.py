@@ -10,6 +10,7 @@ from shutil import copytree
 import pytest
 from archives import Archive
 from commands import run
+from station_tables import power
 
 import emulator
 from emulator.generate.call import Options
@@ -56,6 +57,8 @@ def test_examples_run(page, model, server, tmp_path, monkeypatch):
         archive.add_runs()
         archive.add_runs(["historical", "ssp585"], "r2i1p1f1")
         monkeypatch.setenv("EMULATOR_CMIP6_CATALOGUE", archive.catalogue)
+    server.files["power"] = power
+    monkeypatch.setenv("EMULATOR_POWER_URL", f"{server.url}/power")
     if not re.search(r"""(-o |save\(")model\.h5""", code):
         model.save("model.h5")
     names = {}

@@ -147,7 +147,8 @@ class Emulator(Generating):
 
         It keeps the ESM's change with warming.
 
-        observations: a path, glob, folder or Dataset, or a list of them; daily or monthly.
+        observations: a path, glob, folder, Dataset or DataFrame, or a list of them; daily or
+            monthly. Station tables take place, elevation, columns and units, as in `train_weather`.
         years: ten or more, as a range or (first, last); by default all whole years.
         global_mean: the world's temperature in those years, if not that of the training runs. It
             is read as a driver is, with baseline, reference, select, smoothing, first_year and

@@ -10,6 +10,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from emulator.adjust import summary as adjustment
 from emulator.adjust.method import LARGEST_FACTOR
 from emulator.core.grid import Grid
@@ -208,13 +210,19 @@ def _grid_facts(grid: Grid) -> dict[str, Any]:
 
 def _grid_lines(grid: Grid) -> list[str]:
     shape = " x ".join(f"{size} {dim}" for dim, size in zip(grid.dims, grid.shape, strict=True))
-    return [f"{shape}, {counted(grid.size, 'cell')} with data", grid.extent()]
+    lines = [f"{shape}, {counted(grid.size, 'cell')} with data", grid.extent()]
+    if "elevation" in grid.coords:
+        metres = grid.at_cells("elevation")
+        ends = dict.fromkeys(f"{ufunc.reduce(metres):g}" for ufunc in (np.fmin, np.fmax))
+        lines.append(f"elevation {' to '.join(ends)} m")
+    return lines
 
 
 def _source_sections(provenance: Mapping[str, Any]) -> dict[str, list[str]]:
     """Say which files it was learnt from, and what was noted in reading them."""
     files = listing(provenance["files"], 4) or "none: data in memory"
-    origins = provenance.get("origins", [])
+    steps = [provenance, *provenance.get("adjusted_to", [])]
+    origins = [one for step in steps for one in step.get("origins", [])]
     return {
         "Files": [files],
         "From": [f"{one['address']} (version {one['version'] or 'unknown'})" for one in origins],

@@ -442,7 +442,9 @@ def extremes_in(text: str) -> list[str]:
 
 def wind_height(name: str, long_name: str = "") -> float | None:
     """Return the height in metres at which a wind was taken, if its names tell."""
-    if stated := re.search(r"(\d+) ?(m|met(er|re)s?)\b", _as_words(f"{name} {long_name}")):
+    if stated := re.search(
+        r"(\d+(\.\d+)?)[ _-]?(m|met(er|re)s?)(?![a-z\d])", f"{name} {long_name}".lower()
+    ):
         return float(stated[1])
     if stated := re.search(r"(?<!\d)(2|10|50)(?!\d)", name):
         return float(stated[1])

@@ -230,7 +230,7 @@ def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 
 def find_delimiter(lines: list[str], single_column: bool) -> str:
     """Choose the delimiter that leaves the most text in cells that are numbers."""
-    lines = lines[:1] + lines[1 :: 1 + len(lines) // 20_000]
+    lines = lines[:1] + lines[1 :: 1 + len(lines) // 2_000]
     filled = [line for line in lines if line.strip(" \t,;") and not _is_comment(line)]
     examples = sample(filled)
     if single_column and _are_lone_numbers(examples):
@@ -329,7 +329,10 @@ def _has_row_names(header: Row, first: Row, lines: list[str], delimiter: str) ->
 
 def _with_units(names: list[str], units: list[str]) -> list[str]:
     bare = padded([unit.strip("()[]-") for unit in units], len(names))
-    return [f"{name} ({unit})" if unit else name for name, unit in zip(names, bare, strict=True)]
+    pairs = zip(names, bare, strict=True)
+    return [
+        name if unit in ("", split_unit(name)[1]) else f"{name} ({unit})" for name, unit in pairs
+    ]
 
 
 # --- Rows that do not fit their table. Read as they stand, they would put values in wrong columns.
@@ -462,6 +465,8 @@ def _as_text(cells: Any) -> list[str]:
     """Write each distinct value of a Series or Index once."""
     hashable = cells.map(str) if cells.dtype == object else cells
     which, distinct = hashable.factorize(use_na_sentinel=False)
+    if distinct.dtype.kind == "M":  # far quicker than one by one
+        distinct = distinct.astype(str)
     return list(np.array([str(cell).strip() for cell in distinct.tolist()], object)[which].tolist())
 
 

@@ -73,6 +73,7 @@ def read_for_training(
     region: a box or a mask of the cells to keep. The global mean is still that of all.
     measures: by role, what to measure of each month's days, where the files are daily.
     """
+    check_keywords(options, TrainingReadingOptions)
     reading = Reading.from_keywords(variables, threads, **options)
     return _read(sources, global_mean, reading, scratch, region=region, measures=measures)
 

@@ -35,7 +35,7 @@ LABELS = {
     "month": r"months?|mo|mon|mm|mth|monat|mois|mes|mês",
     "day": r"days?|dy|dd|da|dom|day_of_month|tag|jour|d[ií]a",
     "doy": r"doy|yday|jday|julian(_?day)?|day_?of_?(the_)?year",
-    "station": r"(station|site|stn|sta|gauge|location)s?(_?(id|code|no|number))?|id",
+    "station": r"(station|site|stn|sta|gauge|location)s?(_?(id|code|no|number))?|id|estaci[oó]n",
     "name": r"((station|site|location)_?)?name|city",
     "lat": LAT.names,
     "lon": LON.names,
@@ -122,8 +122,9 @@ def read_heading(typed: str, table: Table, layout: Format) -> Heading:
     """Find a column's units in its heading, the header or the format's manual."""
     stem, units = _split_heading(" ".join(plain(typed).split()))
     # A line of the header may describe it: "T2M  Temperature at 2 Meters (C)".
+    words = "[ _]".join(map(re.escape, re.split("[ _]", stem)))
     described = re.search(
-        rf"^\W*{re.escape(stem)}(?:\s*[:=]\s*|\s{{2,}}|\s-\s)([^\n]*?)[(\[]([^()\[\]\n]+)[)\]]\W*$",
+        rf"^\W*{words}(?:\s*[:=]\s*|\s{{2,}}|\s-\s)([^\n]*?)[(\[]([^()\[\]\n]+)[)\]]\W*$",
         table.preamble,
         re.I | re.M,
     )
@@ -154,7 +155,7 @@ def fits(units: str, known: Quantity) -> bool:
     """Say whether a quantity can be in these units, or is an amount of them in each step."""
     if not known.units:
         return True
-    return is_unit(units) and any(converts(u, known.units) for u in (units, f"{units} day-1"))
+    return bool(units) and any(converts(u, known.units) for u in (units, f"{units} day-1"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,16 @@ from emulator.core.calendars import step_edges
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.dates import MONTH_NUMBERS, Date, read_date
 from emulator.io.stations.columns import Heading
-from emulator.io.tables import Table, distinct_cells, number
+from emulator.io.tables import Table, distinct_cells, number, sample
 
 YEARS = range(1000, 4000)  # in which a record's dates may lie
 NO_DATE = -1
 SPREADSHEET_ZERO = date(1899, 12, 30)
 DENSE = 0.5  # the share of the steps from its first date to its last that a record surely has
 
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][ -~]*)?", re.A)
+_AS_NUMBER = re.compile(r"\d{4,}[.,]0|\d\d?([., ']\d{3}){1,2}")  # 20010701.0 or 20,010,701
+_YEAR_FIRST = re.compile(r"\d{4}")
 _SHORT_DATE = re.compile(r"(\d\d?)[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d?)(?: .*)?")
 
 
@@ -59,6 +63,8 @@ def read_dates(
     def whole(label: str) -> Array:
         return _whole_numbers(table.columns[labels[label]], label == "month")
 
+    if {"year", "month", "date"} <= labels.keys() and len(table.columns[labels["date"]][0]) <= 2:
+        labels = {"day": labels["date"], **labels}
     has_parts = "year" in labels and not {"month", "day", "doy"}.isdisjoint(labels)
     has_days = not {"day", "doy"}.isdisjoint(labels)
     if has_parts and (has_days or "date" not in labels):
@@ -69,7 +75,7 @@ def read_dates(
             days = calendar.days(year, np.where(month == 0, -1, month), day)
         else:
             days = calendar.days(year, 0 * year, whole("doy" if "doy" in labels else "day"))
-    elif column := [labels[key] for key in ("date", "day", "month", "year") if key in labels]:
+    elif column := _columns_of_stamps(table, labels):
         days = _from_stamps(table, column[0], headings[column[0]], calendar)
     else:
         raise EmulatorError(
@@ -84,12 +90,18 @@ def read_dates(
     return Dates(days, months)
 
 
+def _columns_of_stamps(table: Table, labels: Mapping[str, int]) -> list[int]:
+    """List the columns that may hold a whole date. Under `day`, 20010701 does, and 182 does not."""
+    named = [labels[key] for key in ("date", "day", "month", "year") if key in labels]
+    return [
+        k for k in named if k == labels.get("date") or max(map(len, sample(table.columns[k]))) > 3
+    ]
+
+
 def _whole_numbers(column: list[str], are_months: bool) -> Array:
     cells, which = distinct_cells(column)
-    numbers = [
-        number(re.sub(r"^([12])[., '](?!000$)(?=\d{3}$)|^(2)[, '](?=000$)", r"\1\2", c))
-        for c in cells
-    ]
+    is_grouped = all(re.fullmatch(r"[12][., ']\d{3}", cell) for cell in cells)  # as in 1,982
+    numbers = [number(cell[0] + cell[2:] if is_grouped else cell) for cell in cells]
     if are_months:
         named = (MONTH_NUMBERS.get(cell[:3].lower(), -1) for cell in cells)
         numbers = [name if own is None else own for own, name in zip(numbers, named, strict=True)]
@@ -112,22 +124,17 @@ def _months_per_row(days: Array, calendar: Calendar) -> int:
 # One column of dates. Each way to read it gives a year, a month and a day, or None.
 
 
-def _numbered(order: str) -> Callable[[str], Date | None]:
-    def read(stamp: str) -> Date | None:
-        short = _SHORT_DATE.fullmatch(stamp) or re.fullmatch(r"(\d\d)(\d\d)(\d\d)", stamp)
-        if not short:
-            return read_date(stamp, day_first=order == "dmy")
+def _in_order(order: str, stamp: str) -> Date | None:
+    """Read a date whose parts come in an `order` such as "dmy", where they leave that open."""
+    if short := _SHORT_DATE.fullmatch(stamp) or re.fullmatch(r"(\d\d)(\d\d)(\d\d)", stamp):
         parts = dict(zip(order, short.groups(), strict=True))
-        month = int(parts["m"]) if parts["m"].isdigit() else MONTH_NUMBERS.get(parts["m"][:3], -1)
-        if not (parts["y"] + parts["d"]).isdigit():
-            return None
-        return Date(int(parts["y"]), month, int(parts["d"]))
-
-    def with_month(stamp: str) -> Date | None:
-        found = read(stamp)
-        return found if found and found.month else None
-
-    return with_month
+        month = int(parts["m"]) if parts["m"].isdigit() else MONTH_NUMBERS.get(parts["m"][:3], 0)
+        found = Date(int(parts["y"]), month, int(parts["d"])) if parts["d"].isdigit() else None
+    elif order == "ymd" and not _YEAR_FIRST.match(stamp):
+        found = None
+    else:
+        found = read_date(stamp, day_first=order == "dmy")
+    return found if found and found.month else None
 
 
 def _year_and_day(stamp: str) -> Date | None:
@@ -142,16 +149,16 @@ def _year_and_month(stamp: str) -> Date | None:
 
 
 def _spreadsheet_count(stamp: str) -> Date | None:
-    if not re.fullmatch(r"\d{5}", stamp):
+    if not re.fullmatch(r"[0-6]\d{4}", stamp):  # up to 2091
         return None
     day = SPREADSHEET_ZERO + timedelta(int(stamp))
     return Date(day.year, day.month, day.day)
 
 
-READINGS = {
-    "YYYY-MM-DD": _numbered("ymd"),
-    "DD/MM/YYYY": _numbered("dmy"),
-    "MM/DD/YYYY": _numbered("mdy"),
+READINGS: dict[str, Callable[[str], Date | None]] = {
+    "YYYY-MM-DD": partial(_in_order, "ymd"),
+    "DD/MM/YYYY": partial(_in_order, "dmy"),
+    "MM/DD/YYYY": partial(_in_order, "mdy"),
     "YYYYDDD": _year_and_day,
     "YYYYMM": _year_and_month,
     "spreadsheet": _spreadsheet_count,
@@ -163,25 +170,54 @@ def _order(layout: str) -> str:
     return "".join(dict.fromkeys(re.findall("[a-z]", layout.lower().replace("j", "d"))))
 
 
-def _from_stamps(table: Table, column: int, heading: Heading, calendar: Calendar) -> Array:
-    """Read a column in the one way that makes a record of it."""
-    cells, which = distinct_cells(table.columns[column])
-    stamps = [re.sub(r"^(\d{4,})[.,]0$", r"\1", cell.lower()) for cell in cells]
-    stated = [name for name in READINGS if _order(name) == _order(heading.units or heading.stem)]
+def _readings_to_try(table: Table, heading: Heading, stamps: list[str]) -> list[str]:
+    """Return the layout that is stated, or else those that fit most of some stamps."""
+    if stated := [
+        name for name in READINGS if _order(name) == _order(heading.units or heading.stem)
+    ]:
+        return stated
+    if set(_order(heading.units)) >= {"y", "m"}:
+        raise EmulatorError(
+            f"{table.name}: dates cannot be read as {heading.units}. {option('units')} takes "
+            f"{listing(READINGS)} for them."
+        )
     some = stamps[:: 1 + len(stamps) // 20]
+    return [
+        name for name, read in READINGS.items() if 2 * sum(map(bool, map(read, some))) >= len(some)
+    ]
+
+
+def _from_stamps(table: Table, column: int, heading: Heading, calendar: Calendar) -> Array:
+    cells, which = distinct_cells(table.columns[column])
+    if all(map(_ISO.fullmatch, cells)):  # the usual case, at a tenth of the cost
+        digits = np.array(cells, "S10").view("u1").reshape(-1, 10).astype(int) - ord("0")
+        parts = (
+            digits[:, :4] @ [1000, 100, 10, 1],
+            digits[:, 5:7] @ [10, 1],
+            digits[:, 8:] @ [10, 1],
+        )
+        days = calendar.days(parts[0], np.where(parts[1], parts[1], -1), parts[2])
+    else:
+        days = _read_one_way(table, heading, cells, which, calendar)
+    _refuse_swapped(table, heading, days, calendar)
+    return np.asarray(days[which])
+
+
+def _read_one_way(
+    table: Table, heading: Heading, cells: list[str], which: Array, calendar: Calendar
+) -> Array:
+    """Date a column's distinct cells in the one way that makes a record of them."""
+    stamps = [
+        re.sub(r"[.,]0$|\D", "", cell) if _AS_NUMBER.fullmatch(cell) else cell.lower()
+        for cell in cells
+    ]
     found: dict[bytes, tuple[str, Array]] = {}  # readings that agree are one
-    for name in stated or READINGS:
-        read = READINGS[name]
-        is_iso = name != "YYYY-MM-DD" and all(re.match(r"\d{4}-\d\d-", stamp) for stamp in some)
-        if 2 * sum(read(stamp) is not None for stamp in some) < len(some) or (
-            is_iso and not stated
-        ):
-            continue
-        year, month, day = np.array([read(stamp) or (-1, -1, -1) for stamp in stamps]).T
+    for name in _readings_to_try(table, heading, stamps):
+        year, month, day = np.array([READINGS[name](stamp) or (-1, -1, -1) for stamp in stamps]).T
         days = calendar.days(_with_century(year), month, day)
         found.setdefault(days.tobytes(), (name, days))
     if not found:
-        return np.full(len(which), NO_DATE)
+        return np.full(len(cells), NO_DATE)
     fewest = min(np.sum(days == NO_DATE) for _, days in found.values())
     ways = {name: days for name, days in found.values() if np.sum(days == NO_DATE) == fewest}
     density = {name: _density(days, calendar) for name, days in ways.items()}
@@ -196,7 +232,25 @@ def _from_stamps(table: Table, column: int, heading: Heading, calendar: Calendar
             f"{calendar.text(one[first])} or {calendar.text(other[first])}. Say how the dates are "
             f"written, with {' or '.join(flags)}."
         )
-    return np.asarray(next(iter(ways.values()))[which])
+    return next(iter(ways.values()))
+
+
+def _refuse_swapped(table: Table, heading: Heading, days: Array, calendar: Calendar) -> None:
+    """A spreadsheet in the wrong locale swaps day and month where it can, which breaks the order.
+
+    days: the distinct dates, in the order of their rows.
+    """
+    if NO_DATE in days or len(days) < 3 or _months_per_row(np.unique(days), calendar):
+        return
+    year, month = np.divmod(calendar.month(days), 12)
+    day = days - calendar.edges[12 * year + month]
+    swapped = np.where(day < 12, calendar.days(year + YEARS.start, day + 1, month + 1), days)
+    if np.mean(np.diff(days) == 1) < 0.7 and np.mean(np.diff(swapped) == 1) > 0.9:
+        raise EmulatorError(
+            f"{table.name}: the order of its rows shows that {heading.stem} has day and month "
+            "swapped up to the 12th of each month. Make the table again from its source, and say "
+            "there whether the day or the month comes first."
+        )
 
 
 def _density(days: Array, calendar: Calendar) -> float:

@@ -69,7 +69,8 @@ FORMATS = (
     Format(r"Daymet Software", always_has_place=True),
     Format(  # DSSAT
         r"^@ *(INSI|DATE)\b",
-        units=_in_degrees("tmin", "tmax", "dewp", "tdew")
+        units={"date": "YYDDD"}
+        | _in_degrees("tmin", "tmax", "dewp", "tdew")
         | {"srad": SUN, "rain": "mm", "wind": "km/day", "rhum": "%", "rh2m": "%", "vapr": "kPa"},
         wind_height=2,
         tidy=_from_dssat,

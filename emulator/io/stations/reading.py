@@ -35,7 +35,7 @@ from emulator.core.variables import (
     quantity_of,
     wind_height,
 )
-from emulator.io.cf.dates import canonical_calendar
+from emulator.io.cf.dates import MONTH_NAMES, canonical_calendar
 from emulator.io.runs.reading import Reading
 from emulator.io.stations.columns import (
     COUNTERS,
@@ -60,10 +60,12 @@ from emulator.io.stations.sites import (
     settle_sites,
     stated,
 )
-from emulator.io.tables import Table, distinct_cells, frame_table, number
+from emulator.io.tables import Table, distinct_cells, frame_table, number, split_unit
 
 MOST_VALUES = 500_000_000  # of one variable, over all dates and stations
 SPARSE = 0.9  # a lesser variable with fewer values than this share of the main ones' is left out
+MONTH_HEADING = rf"({'|'.join(MONTH_NAMES)})[a-z]*"
+TOTAL = r"ann(ual)?|total|sum|mean|avg|djf|mam|jja|son|win|spr|aut"  # beside the twelve months
 
 
 class Stations(NamedTuple):
@@ -78,58 +80,74 @@ class _Series(NamedTuple):
     values: Array
     days: Array
     site: Array  # among the sites of all tables
+    months: int  # that each value stands for, or 0 for a day
 
 
 def read_stations(tables: Sequence[tuple[str, Any]], reading: Reading) -> Stations:
     """Read tables, each a name for messages and a path, a DataFrame or `power:LAT,LON`."""
     calendar = Calendar(canonical_calendar(reading.calendar or "") or "proleptic_gregorian")
     listed = listed_sites(reading.place)
+    known_sites = listed if isinstance(listed, dict) else {}
     overrides = Overrides(reading)
+    described = listing((name for name, _ in tables), 3)
     sites: list[Site] = []
     by_name: dict[str, list[_Series]] = {}
-    steps: dict[int, str] = {}
     for name, given in track(tables, "Reading tables"):
-        table = _as_table(given, name)
-        for note in table.notes:
-            reading.note(name, note.removeprefix(f"{name}, "))
-        headings = _headings(table, overrides)
-        dates = read_dates(table, headings, labelled(headings), calendar)
-        steps[dates.months] = name
-        own_sites, site = read_sites(table, headings)
-        site += len(sites)
-        sites += own_sites
-        columns = list(
-            _columns(table, headings, overrides, listed if isinstance(listed, dict) else {})
-        )
-        if columns and all(column.station for column in columns):
-            del sites[-len(own_sites) :]
-        for column in _chosen(table, _named(columns, dates), overrides):
-            if column.station:
-                sites.append(Site(column.station, file=name))
-                site = np.full(len(site), len(sites) - 1)
-            series = _dated(column, dates, site, reading)
-            by_name.setdefault(column.heading.name, []).append(series)
-    if len(steps) > 1:
+        table = _months_as_rows(_as_table(given, name))
+        for series in _series_of(table, sites, known_sites, calendar, overrides):
+            by_name.setdefault(series.column.heading.name, []).append(series)
+    every = [series for own in by_name.values() for series in own]
+    if not any(len(series.days) for series in every):
         raise EmulatorError(
-            f"{listing(steps.values())} mix days, months or years. Give tables of one kind."
+            f"{described}: found no variable to read among {listing(table.header, 20)}. See "
+            f"{option('columns', 'OLD=NEW')} and {option('variables')}."
         )
+    steps = {series.months: series.column.table.name for series in every}
+    if len(steps) > 1:
+        raise EmulatorError(f"{listing(steps.values())} mix days, months or years. Give one kind.")
+
     stations, station_of = settle_sites(sites, listed)
-    days = np.unique(np.concatenate([np.unique(s.days) for all_ in by_name.values() for s in all_]))
+    days = np.flatnonzero(np.bincount(np.concatenate([series.days for series in every])))
     if len(days) * len(stations) > MOST_VALUES:
         raise EmulatorError(
-            f"{listing((name for name, _ in tables), 3)}: {counted(len(stations), 'station')} on "
-            f"{counted(len(days), 'date')} are too many. Check the column of stations, or give "
-            "fewer."
+            f"{described}: {counted(len(stations), 'station')} on {counted(len(days), 'date')} are "
+            "too many. Check the column of stations, or give fewer."
         )
     variables = {
         name: _laid_out(series, days, stations, np.array(station_of), calendar, reading)
         for name, series in by_name.items()
     }
-    if not reading.variables:
+    if not reading.variables or reading.held_out:
         variables = _without_sparse(variables, by_name, reading)
     _check_units([series.column for name in variables for series in by_name[name]])
-    coords = _time(days, next(iter(steps)), calendar) | _places(stations)
+    coords = _time(days, every[0].months, calendar) | _places(stations)
     return Stations(xr.Dataset(variables, coords), overrides.used)
+
+
+def _series_of(
+    table: Table,
+    sites: list[Site],
+    listed: dict[str, Site],
+    calendar: Calendar,
+    overrides: Overrides,
+) -> Iterator[_Series]:
+    """Yield the variables of one table, and add its stations to `sites`."""
+    for note in table.notes:
+        overrides.reading.note(table.name, note.removeprefix(f"{table.name}, "))
+    headings = _headings(table, overrides)
+    dates = read_dates(table, headings, labelled(headings), calendar)
+    columns = _chosen(
+        table, _named([*_columns(table, headings, overrides, listed)], dates), overrides
+    )
+    if not all(column.station for column in columns):
+        own_sites, site = read_sites(table, headings)
+        site += len(sites)
+        sites += own_sites
+    for column in columns:
+        if column.station:
+            sites.append(Site(column.station, file=table.name))
+        own = np.full(len(table.lines), len(sites) - 1) if column.station else site
+        yield _dated(column, dates, own, overrides.reading)
 
 
 def _as_table(given: Any, name: str) -> Table:
@@ -144,6 +162,21 @@ def _as_table(given: Any, name: str) -> Table:
         titles = ["_".join(map(str, parts)).strip("_") for parts in frame.columns.tolist()]
         frame = frame.set_axis(titles, axis=1)
     return frame_table(frame, name)
+
+
+def _months_as_rows(table: Table) -> Table:
+    """Turn a table with a row for each year and a column for each month into one of values."""
+    keys = [split_unit(title)[0] for title in table.header]
+    months = [k for k, key in enumerate(keys) if re.fullmatch(MONTH_HEADING, key)]
+    if [keys[k][:3] for k in months] != list(MONTH_NAMES):
+        return table
+    others = [k for k, key in enumerate(keys) if k not in months and not re.fullmatch(TOTAL, key)]
+    units = split_unit(table.header[months[0]])[1]
+    columns = [table.columns[k] * 12 for k in others]
+    columns.append([name for name in MONTH_NAMES for _ in table.lines])
+    columns.append([cell for k in months for cell in table.columns[k]])
+    header = [*(table.header[k] for k in others), "month", f"{VALUE} ({units})"]
+    return replace(table, header=header, columns=columns, lines=table.lines * 12)
 
 
 def _headings(table: Table, overrides: Overrides) -> list[Heading]:
@@ -274,9 +307,7 @@ def _chosen(table: Table, columns: list[Column], overrides: Overrides) -> list[C
     reading = overrides.reading
     if reading.variables and not reading.held_out:
         wanted = {name: name for name in reading.variables}
-        return [column for column in columns if overrides.find(wanted, column.heading)] or _none(
-            table
-        )
+        return [column for column in columns if overrides.find(wanted, column.heading)]
     numeric = [c for c in columns if c.heading.name and (c.heading.quantity or c.holds_numbers())]
     kept = [
         column
@@ -285,27 +316,19 @@ def _chosen(table: Table, columns: list[Column], overrides: Overrides) -> list[C
     ]
     unknown = [column.heading for column in numeric if column not in kept]
     roles = {known.role for column in kept if (known := column.heading.quantity)}
-    has_temperature = MEAN in roles or {MINIMUM, MAXIMUM} <= roles
-    if unknown and not (RAIN in roles and has_temperature):
+    if unknown and not (RAIN in roles and roles & set(TEMPERATURES)):
         raise EmulatorError(
             f"{table.name}: it is unclear what {listing(h.stem for h in unknown)} may hold. Name a "
-            f"variable, as with {unknown[0].flag('columns', 'tasmax')}, or choose those to read "
-            f"with {option('variables')}. If the headings name stations, give a table of station, "
-            f"lat and lon with {PLACES}."
+            f"variable, as with {unknown[0].flag('columns', 'tasmax')}, or leave it out with "
+            f"{unknown[0].flag('columns', '')}. If the headings name stations, give a table of "
+            f"station, lat and lon with {PLACES}."
         )
     for heading in unknown:
         reading.note(
             heading.stem,
             f"left out, as neither its name nor its units are known. See {option('columns')}.",
         )
-    return kept or _none(table)
-
-
-def _none(table: Table) -> list[Column]:
-    raise EmulatorError(
-        f"{table.name} has no variable to read. Its headings are {listing(table.header, 20)}. See "
-        f"{option('columns', 'OLD=NEW')} and {option('variables')}."
-    )
+    return kept
 
 
 def _dated(column: Column, dates: Dates, site: Array, reading: Reading) -> _Series:
@@ -323,7 +346,7 @@ def _dated(column: Column, dates: Dates, site: Array, reading: Reading) -> _Seri
         )
     kept = np.flatnonzero(days != NO_DATE)
     column = replace(column, rows=column.rows[kept])
-    return _Series(column, values[kept], days[kept], site[column.rows])
+    return _Series(column, values[kept], days[kept], site[column.rows], dates.months)
 
 
 def _laid_out(
@@ -337,7 +360,9 @@ def _laid_out(
     """Lay one variable out by date and station. A value may be given twice, but not two ways."""
     first = series[0].column
     values = np.concatenate([_in_units_of(first, one) for one in series])
-    step = np.concatenate([np.searchsorted(days, one.days) for one in series])
+    step_of_day = np.zeros(days[-1] + 1, int)
+    step_of_day[days] = np.arange(len(days))
+    step = np.concatenate([step_of_day[one.days] for one in series])
     position = step * len(stations) + np.concatenate([station_of[one.site] for one in series])
     present = np.flatnonzero(~np.isnan(values))
     laid_out = np.full(len(days) * len(stations), np.nan, "f4")
@@ -418,8 +443,8 @@ def _check_units(columns: list[Column]) -> None:
     raise EmulatorError(
         f"{listing(dict.fromkeys(one.table.name for one in wrong.values()), 3)}: the units of "
         f"{listing(facts, 20)} are unknown. Give them with {flags} (units=), such as degC, degF, "
-        "mm, inch, %, m/s or MJ/m2, and '0.1 degC' or '0.1 mm' for tenths. Or choose the variables "
-        f"to read with {option('variables')}."
+        "mm, inch, %, m/s or MJ/m2, and '0.1 degC' or '0.1 mm' for tenths. Or leave a column out, "
+        f"with {option('columns', 'HEADING=')} or {option('variables')}."
     )
 
 

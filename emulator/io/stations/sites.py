@@ -4,7 +4,9 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,15 @@ from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.degrees import read_degrees
 from emulator.io.stations.columns import ABSENT, Heading, read_heading
 from emulator.io.stations.formats import Format, format_of
-from emulator.io.tables import NUMBER, Table, distinct_cells, local_file, number, read_table
-from emulator.io.tables import frame_table as table_of_frame
+from emulator.io.tables import (
+    NUMBER,
+    Table,
+    distinct_cells,
+    frame_table,
+    local_file,
+    number,
+    read_table,
+)
 
 Place = tuple[float, float]  # degrees north and east
 
@@ -26,6 +35,11 @@ NEARBY = 0.25  # degrees, within which a station that was moved is still the sam
 LAND = (-450.0, 8850.0)  # m
 LENGTHS = {"ft|feet": 0.3048, "km": 1000.0}  # m
 NO_NAMES = ABSENT | {"nosite", "unknown", "-99"}
+
+_STATION_NAME = re.compile(
+    r"^\W*(?:station|site|insi)(?:[ _]?(?:name|id))?[\"' ]*[:=,;\t]([^!;\t\n]*)", re.I | re.M
+)
+_HEMISPHERE = re.compile(r"[ °º(]*(?:deg[a-z]*)?[ _]*(north|south|east|west|[nsew])\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -111,20 +125,16 @@ def _place(table: Table, lat: int, lon: int, name: str) -> Place | None:
         return None
     north, east = read_degrees(rows, lat, lon)
     places = sorted(zip(north.tolist(), east.tolist(), strict=True))
-    _refuse_far_apart(places, name, table.name)
+    for place in places:
+        if not _are_near(place, places[0]):
+            raise EmulatorError(
+                f"{table.name}: station {name} lies both at {places[0]} and at {place}. Correct "
+                "one, or give the two different names."
+            )
     return places[len(places) // 2]
 
 
-def _refuse_far_apart(places: list[Place], name: str, files: str) -> None:
-    for place in places:
-        if not are_near(place, places[0]):
-            raise EmulatorError(
-                f"{files}: station {name} lies both at {places[0]} and at {place}. Correct one, or "
-                "give the two different names."
-            )
-
-
-def are_near(one: Place, other: Place) -> bool:
+def _are_near(one: Place, other: Place) -> bool:
     return max(abs(one[0] - other[0]), abs((one[1] - other[1] + 180) % 360 - 180)) <= NEARBY
 
 
@@ -155,36 +165,35 @@ def stated(preamble: str, names: str) -> tuple[str, str, str]:
 
 
 def _in_header(table: Table) -> Site:
-    text = table.preamble
-    titles, cells = [], []
-    for names in ("(wth)?lat(itude)?", "(wth)?long?(itude)?"):
-        title, cell, rest = stated(text, names)
-        side = re.match(r"[ °º(]*(?:deg\w*)?[ _]*(north|south|east|west|[nsew])\b", rest, re.I)
-        has_minutes = re.match(r" ?[°º:d ] ?\d", rest)
-        titles.append(title)
-        cells.append(
-            ["" if has_minutes else cell + (side[1][0] if side and cell[0] != "-" else "")]
-        )
-    place = _place(Table(table.name, titles, cells, [1], row_word="header from line"), 0, 1, "")
+    """Read what the lines above a table say of its station."""
+    first_words = [title.partition(" ")[0] for title in table.header]
+    lines = table.preamble.splitlines()
+    text = "\n".join(line for line in lines if not all(word in line for word in first_words))
+    text = text if any(table.header) else table.preamble
     title, height, rest = stated(text, r"w?elev(ation)?|alt(itude)?|elevation from [^=\n]*region")
-    name = re.search(
-        r"^\W*(?:station|site|insi)(?:[ _]?(?:name|id))?[\"' ]*[:=,;\t]([^!;\t\n]*)",
-        text,
-        re.I | re.M,
-    )
-    name_text = name[1].strip(" ,'\"") if name else ""
-    is_heading = bool(
-        name
-        and any(table.header)
-        and name.end() >= text.rstrip().rfind("\n")
-        and table.header[0] in name[0]
-    )
+    found = _STATION_NAME.search(text)
+    name = found[1].strip(" ,'\"") if found else ""
     return Site(
-        name="" if is_heading or name_text.lower() in NO_NAMES else name_text,
-        place=place,
+        name="" if name.lower() in NO_NAMES else name,
+        place=_place_in_header(text),
         elevation=_metres(height, f"{title} {rest[:6]}"),
         file=table.name,
     )
+
+
+def _place_in_header(text: str) -> Place | None:
+    """What is not plainly decimal degrees counts as unknown, so that the user is asked."""
+    titles, cells = [], []
+    for names in ("(wth)?lat(itude)?", "(wth)?long?(itude)?"):
+        title, cell, rest = stated(text, names)
+        if re.match(r" ?[°º:d ] ?\d", rest):  # minutes follow
+            return None
+        side = _HEMISPHERE.match(rest)
+        titles.append(title)
+        cells.append([cell + side[1][0] if side and not cell.startswith("-") else cell])
+    with suppress(EmulatorError):
+        return _place(Table("", titles, cells, [1]), 0, 1, "")
+    return None
 
 
 def listed_sites(place: Any) -> dict[str, Site] | Place | None:
@@ -196,7 +205,7 @@ def listed_sites(place: Any) -> dict[str, Site] | Place | None:
             for name, pair in place.items()
         }
     if isinstance(place, pd.DataFrame):
-        table = table_of_frame(place, "The DataFrame of places")
+        table = frame_table(place, "The DataFrame of places")
     elif isinstance(place, os.PathLike) or (isinstance(place, str) and "," not in place):
         table = read_table(local_file(place))
     else:
@@ -222,42 +231,34 @@ def settle_sites(
         sites = _all_at(sites, listed)
     elif listed:
         sites = [_as_listed(site, listed) for site in sites]
-    if lost := [site for site in sites if site.place is None]:
-        names = dict.fromkeys(site.name or _stem(site) for site in sites)
-        remedy = f"Give it with {PLACE}."
-        if len(names) > 1:
-            whose = listing(dict.fromkeys(site.name or _stem(site) for site in lost), 4)
-            remedy = f"For {whose}, give a table of station, lat and lon with {PLACES}."
-            if not any(site.name for site in sites):
-                remedy += f" If all files are of one station, use {PLACE}."
-        raise EmulatorError(
-            f"{lost[0].file} does not say where it was measured, or has only a placeholder such as "
-            f"a longitude of 0. {remedy}"
-        )
-    groups: list[list[Site]] = []
-    group_of = []
-    by_name: dict[str, list[int]] = {}
+    _refuse_unplaced(sites)
+    # A program may give one name to the files of many places, so a station is a name and a place.
+    groups: dict[tuple[str, Place | None], list[Site]] = {}
     for site in sites:
-        candidates = by_name.setdefault(site.name, [])
-        same = next((k for k in candidates if _is_same(site, groups[k][0])), len(groups))
-        if same == len(groups):
-            candidates.append(same)
-            groups.append([])
-        groups[same].append(site)
-        group_of.append(same)
-    stations = _with_distinct_names([_joined(group) for group in groups])
-    order = sorted(range(len(stations)), key=lambda k: stations[k].name)
-    rank = np.argsort(order)
-    return [stations[k] for k in order], [int(rank[k]) for k in group_of]
+        groups.setdefault((site.name, site.place), []).append(site)
+    joined = dict(zip(groups, _with_distinct_names([*map(_joined, groups.values())]), strict=True))
+    order = {key: k for k, key in enumerate(sorted(joined, key=lambda key: joined[key].name))}
+    return [joined[key] for key in order], [order[site.name, site.place] for site in sites]
+
+
+def _refuse_unplaced(sites: list[Site]) -> None:
+    lost = [site for site in sites if site.place is None]
+    if not lost:
+        return
+    remedy = f"Give it with {PLACE}."
+    if len({site.name or site.file for site in sites}) > 1:
+        whose = listing(dict.fromkeys(site.name or _stem(site) for site in lost), 4)
+        remedy = f"For {whose}, give a table of station, lat and lon with {PLACES}."
+        if not any(site.name for site in sites):
+            remedy += f" If all files are of one station, use {PLACE}."
+    raise EmulatorError(
+        f"{lost[0].file} does not say where it was measured, or has only a placeholder such as a "
+        f"longitude of 0. {remedy}"
+    )
 
 
 def _stem(site: Site) -> str:
-    return os.path.splitext(os.path.basename(site.file))[0]  # noqa: PTH119, PTH122 (no path)
-
-
-def _is_same(site: Site, other: Site) -> bool:
-    """Files that a program wrote for many places may all have one name, so the place decides."""
-    return site.place == other.place
+    return site.file if site.file.startswith("power:") else PurePath(site.file).stem
 
 
 def _all_at(sites: list[Site], place: Place) -> list[Site]:
