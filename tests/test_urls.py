@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 from archives import run, write_store
 from climates import climate
+from commands import run as command
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
@@ -77,8 +78,10 @@ def test_a_record_at_a_url_serves_a_weather_and_an_adjustment_which_name_it(serv
     weather, emu = emulator.train_weather(url), emulator.train(run("tas", "ssp585"))
     assert weather.hash == emulator.train_weather(record).hash
     assert url in repr(weather)
-    assert emu.adjust(url).hash == emu.adjust(record).hash
-    assert url in str(emu.adjust(url).facts()["provenance"])
+    adjusted = emu.adjust(url)
+    assert adjusted.hash == emu.adjust(record).hash
+    adjusted.save(server.folder / "adjusted.h5")
+    assert url in command("info --json", server.folder / "adjusted.h5")
 
 
 def test_what_is_not_there_or_not_safe_is_refused(server):
