@@ -1,6 +1,7 @@
 """Weights, places and regions are right on odd grids, and doubtful ones are refused."""
 
 import json
+from functools import cache
 
 import geopandas
 import numpy as np
@@ -10,19 +11,26 @@ import xarray as xr
 from netcdf_fixtures import make_run
 from numpy.testing import assert_allclose, assert_array_equal
 from test_region_shares import irregular, regular, spiral
-from understood import read_regional
+from understood import emulator_on, read_regional
 
 from emulator import EmulatorError, EmulatorWarning
 from emulator.adjust.surroundings import within_reach
 from emulator.core import geometry
 from emulator.core.doubts import Accepted
-from emulator.places.cells import locate
-from emulator.places.masks import mask_points
 from emulator.places.regions import read_regions
 
 EUROPE = regular(np.arange(40.5, 50), np.arange(0.5, 10))
 GLOBE = regular()
 POLAR_ROWS = np.r_[-90, -84.8, -80.7, -77.9, -75.5, -73.4, np.arange(-71.4, 0, 2.03)]
+
+
+@cache
+def globe():
+    return emulator_on(np.arange(-82.5, 90, 15), np.arange(0.0, 360, 20))
+
+
+def means(regions, names=None):
+    return globe().forced(run="run", years=2015, regions=regions, region_names=names).tas[0]
 
 
 def box_area(south, north, width):
@@ -107,12 +115,14 @@ def test_degrees_west_and_south_are_turned_round():
     run = make_run(lat=np.array([10.0, 20]), lon=np.array([80.0, 90, 100]))
     run["lon_bnds"] = ("lon", "bnds"), run.lon.values[:, None] + [-4, 6]
     run.lon.attrs["units"], run.lat.attrs["units"] = "degrees_west", "degrees_S"
-    grid = read_regional(run).grid
+    found = read_regional(run)
+    grid = found.grid
     assert_array_equal([grid.lat[::3], grid.lon[:2]], [[-10, -20], [-80, -90]])
     assert_array_equal(grid.bounds("lon")[0], [-76, -86])
     assert grid.coords["lon"].attrs["units"] == "degrees_east"
     mask = xr.DataArray([[1, 0, 0], [0, 0, 0]], {"lat": run.lat, "lon": run.lon})
-    assert_array_equal(mask_points(grid, mask), mask)
+    marked = found.emu.residuals(2015, seed=1, region=mask, layout="cells")
+    assert_array_equal([marked.lat, marked.lon], [[-10], [-80]])
     labelled = run.drop_vars("lon_bnds").assign_coords(lon=run.lon.copy(data=-run.lon.values))
     assert_array_equal(read_regional(labelled).grid.lon, grid.lon)
     with pytest.raises(EmulatorError, match=r"lon is in degrees_west.*either way"):
@@ -158,12 +168,12 @@ def test_ids_name_regions_that_have_no_names(tmp_path):
         geometry=[shapely.box(0, 0, 9, 9)] * 3, index=[7, 1, 2], crs=4326
     )
     frame.assign(fid=frame.index).to_file(tmp_path / "r.gpkg", index=False)
-    assert read_regions(GLOBE, tmp_path / "r.gpkg").names == ("1", "2", "7")
+    assert means(tmp_path / "r.gpkg").region.values.tolist() == [1, 2, 7]
     for source in (features, tmp_path / "r.json", frame):
-        assert read_regions(GLOBE, source).names == ("7", "1", "2")
+        assert means(source).region.values.tolist() == [7, 1, 2]
     named = collection({"id": 5, "properties": {"country": "Chad"}})
-    assert read_regions(GLOBE, named).names == ("Chad",)
-    assert read_regions(GLOBE, named, "id").names == ("5",)
+    assert means(named).region.values.tolist() == ["Chad"]
+    assert means(named, "id").region.values.tolist() == [5]
 
 
 @pytest.mark.parametrize(
@@ -211,20 +221,20 @@ FLAT = {"type": "MultiPolygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 0]]
 )
 def test_regions_that_can_be_read_two_ways_are_refused(source, message):
     with pytest.raises(EmulatorError, match=message):
-        read_regions(GLOBE, source)
+        means(source)
 
 
 def test_points_in_no_order_are_refused_but_a_few_crossings_are_mended():
     scattered = shapely.Polygon(np.random.default_rng(0).uniform(0, 50, (3000, 2)))
     with pytest.raises(EmulatorError, match="crosses itself more than 1,000 times"):
-        read_regions(GLOBE, {"a": scattered})
+        means({"a": scattered})
     bow_tie = shapely.Polygon([(0, 0), (40, 40), (40, 0), (0, 40)])
-    assert not read_regions(GLOBE, {"a": bow_tie}).without_data().any()
+    assert means({"a": bow_tie}).notnull().all()
 
 
 def test_the_remedies_for_those_work():
-    assert read_regions(GLOBE, WASHINGTONS, "name").names == ("Washington",)
-    assert read_regions(GLOBE, TWO_SHAPES + 1).names == ("1", "2")
+    assert means(WASHINGTONS, "name").region.values.tolist() == ["Washington"]
+    assert means(TWO_SHAPES + 1).region.values.tolist() == [1, 2]
     assert read_regions(GLOBE, TWO_SHAPES.fillna(0)).cell.tolist() == [91, 109]
 
 
@@ -278,8 +288,13 @@ def test_generating_takes_the_part_inside_only_if_that_is_accepted(annual):
 
 
 def test_the_nearest_cell_stands_in_for_no_place_far_outside_the_domain():
-    assert locate(EUROPE.only([0]), [(49, 9), (39.8, 0)], nearest=True)[0].tolist() == [0, 0]
+    def moved(emu, cells, **options):
+        found = emu.forced(run="run", years=2015, cells=cells, nearest=True, **options)
+        return np.column_stack([found.lat, found.lon]).tolist()
+
+    axes = np.arange(40.5, 50), np.arange(0.5, 10)
+    corner, europe = emulator_on(*axes, missing=range(1, 100)), emulator_on(*axes)
+    assert moved(corner, [(49, 9), (39.8, 0)]) == [[40.5, 0.5]] * 2
     with pytest.raises(EmulatorError, match=r"\(5, 45\) would be up to.*outside-domain"):
-        locate(EUROPE, [(5, 45)], nearest=True)
-    accepted = Accepted.from_keyword("outside-domain")
-    assert locate(EUROPE, [(5, 45)], nearest=True, accepted=accepted)[0].tolist() == [9]
+        moved(europe, [(5, 45)])
+    assert moved(europe, [(5, 45)], accept="outside-domain") == [[40.5, 9.5]]

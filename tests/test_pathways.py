@@ -2,19 +2,24 @@
 
 import contextlib
 import random
+import warnings
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from understood import emulator_on
 
-from emulator.core.messages import EmulatorError
-from emulator.drivers.reading import read_each, read_series, read_values
+from emulator import EmulatorError
+from emulator.drivers.reading import read_series, read_values
 from emulator.io import tables
 
 YEARS = np.arange(2000, 2012)
 VALUES = np.round(0.031 * (YEARS - 2003) + 0.002 * (YEARS - 2000) ** 2, 3)
 PAIRS = list(zip(YEARS.tolist(), VALUES.tolist(), strict=True))
+ZERO = 287  # K, at an anomaly of 0
 GSAT = "AR6 climate diagnostics|Surface Temperature (GSAT)|MAGICCv7.5.3|"
 
 
@@ -115,6 +120,46 @@ def save(tmp_path):
     return save
 
 
+class Pathway(NamedTuple):
+    years: range
+    values: np.ndarray
+    source: str
+
+
+@cache
+def model():
+    return emulator_on([-45, 45], [0, 180])
+
+
+def forced(source, **options):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(trained range|variability of its own|overshoot)")
+        return model().forced(source, smoothing=0, accept="other-scale", **options)
+
+
+def driven(source, absolute=False, **options):
+    """Return the pathway that drives `forced`: its anomalies, or else absolute values in K."""
+    return pathway_of(forced(source, reference=None if absolute else ZERO, **options), absolute)
+
+
+def driven_by_each(source, key):
+    found = forced(source, reference=ZERO, each=key)
+    return {str(label): pathway_of(found.sel({key: label})) for label in found[key].values}
+
+
+def pathway_of(output, absolute=False):
+    facts = output.attrs | {name: coord.values for name, coord in output.coords.items()}
+    first = facts["driver_first_year"]
+    values = np.round(facts["driver_values"] - (0 if absolute else ZERO), 12)
+    return Pathway(range(first, first + len(values)), values, str(facts["driver"]))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def trained_first():
+    """So that the notes of its training are in no test's log."""
+    model()
+
+
 def check(series, values=VALUES):
     np.testing.assert_array_equal(series.years, YEARS)
     np.testing.assert_allclose(series.values, values, atol=1e-9)
@@ -122,9 +167,9 @@ def check(series, values=VALUES):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(save, layout):
-    series = read_series(save(LAYOUTS[layout]))
+    series = driven(save(LAYOUTS[layout]))
     check(series)
-    assert (series.absolute, series.source) == (False, "pathway.csv")
+    assert series.source == "pathway.csv"
 
 
 def resave(rng, rows):
@@ -170,7 +215,7 @@ def test_damaged_files_give_a_series_or_an_emulator_error(save):
     [("cp1251", "Ѓорче"), ("cp1250", "Šťastný"), ("shift_jis", "東京　駅"), ("mac_roman", "Århus")],
 )
 def test_other_code_pages_spoil_only_the_labels(save, encoding, name):
-    check(read_series(save(long("scenario,year,tas", name + ",{y},{v}").encode(encoding))))
+    check(driven(save(long("scenario,year,tas", name + ",{y},{v}").encode(encoding))))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -188,11 +233,11 @@ def test_western_labels_need_no_byte_order_mark(save):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf_16_without_its_mark_is_refused_and_never_misread(save, encoding):
     with pytest.raises(EmulatorError):
-        read_series(save("year,tas\n2000,0.5\n2001,0.75\n".encode(encoding)))
+        driven(save("year,tas\n2000,0.5\n2001,0.75\n".encode(encoding)))
 
 
 def test_typed_characters(save):
-    series = read_series(save("year,tas\n２０００,−0.5\n2001,\u00a01.0D-1"))
+    series = driven(save("year,tas\n２０００,−0.5\n2001,\u00a01.0D-1"))
     assert (list(series.years), series.values.tolist()) == ([2000, 2001], [-0.5, 0.1])
 
 
@@ -208,14 +253,15 @@ def test_typed_characters(save):
     ],
 )
 def test_one_value_per_line(save, content):
-    series = read_series(save(content))
-    assert series.years is None and series.absolute
+    series = driven(save(content), absolute=True, first_year=1900)
+    assert series.years == range(1900, 1903)
     np.testing.assert_allclose(series.values, [286.15, 287, 288.5])
 
 
 @pytest.mark.parametrize("content", ["286.1\n\n286.2\n286.3", "\n286.1\n286.2"])
-def test_an_empty_line_is_reported_where_it_could_shift_the_years(save, content):
-    assert "not counted as years" in read_series(save(content)).notes[0]
+def test_an_empty_line_is_reported_where_it_could_shift_the_years(save, content, caplog):
+    driven(save(content), absolute=True, first_year=1900)
+    assert "not counted as years" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -223,16 +269,15 @@ def test_an_empty_line_is_reported_where_it_could_shift_the_years(save, content)
     [([0, 12], [0, 12], False), ([13, 16], [286.15, 289.15], True), ([286, 289], [286, 289], True)],
 )
 def test_size_and_not_the_unit_tells_anomalies(save, values, kelvin, absolute):
-    series = read_series(save("year,tas (degC)\n2000,{}\n2001,{}".format(*values)))
-    assert series.absolute == absolute
+    series = driven(save("year,tas (degC)\n2000,{}\n2001,{}".format(*values)), absolute)
     np.testing.assert_allclose(series.values, kelvin)
 
 
-def test_gaps_are_interpolated_with_a_note(save):
-    series = read_series(save("year,tas\n1999,\n2000,1\n2001,n/a\n2004,2\n2006,4"))
+def test_gaps_are_interpolated_with_a_note(save, caplog):
+    series = driven(save("year,tas\n1999,\n2000,1\n2001,n/a\n2004,2\n2006,4"))
     np.testing.assert_allclose(series.values, [1, 1.25, 1.5, 1.75, 2, 3, 4])
     assert series.years[0] == 2000
-    assert "4 of 7 years were interpolated" in series.notes[-1]
+    assert "4 of 7 years were interpolated" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -287,11 +332,12 @@ def test_gaps_are_interpolated_with_a_note(save):
 )
 def test_refusals_name_the_file_and_the_cause(save, content, message):
     with pytest.raises(EmulatorError, match=f"^pathway.csv.*{message}"):
-        read_series(save(content))
+        driven(save(content))
 
 
-def test_a_lone_percentile_is_taken_with_a_note(save):
-    (note,) = read_series(save("percentile,2000,2001\n5,1,2")).notes
+def test_a_lone_percentile_is_taken_with_a_note(save, caplog):
+    driven(save("percentile,2000,2001\n5,1,2"))
+    (note,) = caplog.messages
     assert "took percentile 5, as there is no other" in note
 
 
@@ -311,14 +357,14 @@ def test_a_lone_percentile_is_taken_with_a_note(save):
 )
 def test_an_extreme_a_region_or_a_layer_is_used_only_if_selected(save, content, select):
     with pytest.raises(EmulatorError, match=r"no global-mean air temperature.*--select"):
-        read_series(save(content))
-    assert read_series(save(content), select=select).values.tolist() == [1, 2]
+        driven(save(content))
+    assert driven(save(content), select=select).values.tolist() == [1, 2]
 
 
 def test_selecting_a_variable_does_not_select_its_region(save):
     path = save("region,variable,2000,2001\nEurope,tas,1,2\nWorld,co2,370,372")
     with pytest.raises(EmulatorError, match="its region is Europe"):
-        read_series(path, select={"variable": "tas"})
+        driven(path, select={"variable": "tas"})
 
 
 @pytest.mark.parametrize(
@@ -332,9 +378,9 @@ def test_selecting_a_variable_does_not_select_its_region(save):
 def test_attributes_tell_another_temperature(attrs):
     other = xr.Dataset({"temperature": ("year", VALUES + 1, attrs)}, {"year": YEARS})
     with pytest.raises(EmulatorError, match="no global-mean air temperature"):
-        read_series(other)
-    check(read_series(other.assign(gmt=("year", VALUES))))
-    check(read_series(other.temperature - 1))
+        driven(other)
+    check(driven(other.assign(gmt=("year", VALUES))))
+    check(driven(other.temperature - 1))
 
 
 @pytest.mark.parametrize("zero", [0, 14, 287])
@@ -345,51 +391,51 @@ def test_a_typing_error_is_refused_with_its_line(zero, every, errors):
     values = zero + np.linspace(0, 3, len(years))
     values[20 : 20 + len(errors)] += errors
     with pytest.raises(EmulatorError, match=f"row 21: {values[20]:g} does not fit"):
-        read_series(pd.Series(values, years))
+        driven(pd.Series(values, years))
 
 
 def test_eruptions_steps_and_overshoots_are_no_typing_errors():
     eruption = np.r_[np.zeros(9), -2 * 0.65 ** np.arange(12)]
     step = np.r_[np.zeros(9), np.full(12, 4.0)]
     for values in (eruption, step):
-        assert read_series(values).values.tolist() == values.tolist()
-    assert read_series({1850: 0, 1900: 0, 2000: 0, 2050: 3, 2100: 0, 2200: 0}).values.max() == 3
+        np.testing.assert_allclose(driven(values, first_year=2000).values, values, atol=1e-12)
+    assert driven({1850: 0, 1900: 0, 2000: 0, 2050: 3, 2100: 0, 2200: 0}).values.max() == 3
 
 
 @pytest.mark.parametrize("factor", [10, 100, 1000])
 def test_other_units_are_not_blamed_on_one_value(factor):
     with pytest.raises(EmulatorError, match=f"values from 0 to {3 * factor}, which is not the"):
-        read_series(factor * np.linspace(0, 3, 100))
+        driven(factor * np.linspace(0, 3, 100))
 
 
 def test_far_apart_years_may_jump():
-    assert read_series({1850: 0, 2200: 9, 2201: 9.1}).values[175] == pytest.approx(4.5)
+    assert driven({1850: 0, 2200: 9, 2201: 9.1}).values[175] == pytest.approx(4.5)
 
 
 def test_joined_tables_may_repeat_their_years(save):
     path = save(wide("Model", "{}", ("A", 0)) + "\n" + wide("Model", "{}", ("B", 1)))
-    each = read_each(path, "model")
+    each = driven_by_each(path, "model")
     assert list(each) == ["A", "B"]
     check(each["B"], VALUES + 1)
 
 
 def test_model_years_may_have_three_decimals(save):
-    series = read_series(save(long("year,tas", "{n}.000,{v}")))
+    series = driven(save(long("year,tas", "{n}.000,{v}")))
     assert list(series.years) == list(range(1, 13))
     np.testing.assert_allclose(series.values, VALUES)
 
 
 def test_a_year_counts_before_the_date_that_ends_it():
     ends = pd.to_datetime([f"{year + 1}-01-01" for year in YEARS])
-    check(read_series(pd.DataFrame({"date": ends, "year": YEARS, "tas": VALUES})))
+    check(driven(pd.DataFrame({"date": ends, "year": YEARS, "tas": VALUES})))
 
 
 @pytest.mark.parametrize(("day", "notes"), [("06-01", 0), ("07-01", 0), ("01-01", 1)])
-def test_mid_year_dates_need_no_note(day, notes):
+def test_mid_year_dates_need_no_note(day, notes, caplog):
     dates = pd.to_datetime([f"{year}-{day}" for year in YEARS])
-    series = read_series(xr.DataArray(VALUES, {"time": dates}))
+    series = driven(xr.DataArray(VALUES, {"time": dates}))
     check(series)
-    assert len(series.notes) == notes
+    assert len(caplog.messages) == notes
 
 
 def test_only_local_files_of_a_sane_size(tmp_path):
@@ -403,59 +449,62 @@ def test_only_local_files_of_a_sane_size(tmp_path):
         (1.5, "not this float"),
     ]:
         with pytest.raises(EmulatorError, match=message):
-            read_series(source)
+            driven(source)
 
 
 @pytest.mark.parametrize("key", SEVERAL)
 def test_several_series_are_listed_and_can_be_picked(save, key):
     path = save(SEVERAL[key])
     with pytest.raises(EmulatorError, match=f"2 series .{key}: 0, 1.*--select {key}=0"):
-        read_series(path)
+        driven(path)
     for value in (1, "1", 1.0):
-        check(read_series(path, select={key: value}), VALUES + 1)
-    each = read_each(path, key)
+        check(driven(path, select={key: value}), VALUES + 1)
+    each = driven_by_each(path, key)
     assert list(each) == ["0", "1"]
     check(each["0"])
     check(each["1"], VALUES + 1)
     assert each["1"].source == f"pathway.csv ({key}=1)"
     with pytest.raises(EmulatorError, match="can pick: 0, 1"):
-        read_series(path, select={key: 2})
+        driven(path, select={key: 2})
     with pytest.raises(EmulatorError, match=f"no label 'colour'.*{key}"):
-        read_each(path, "colour")
+        driven_by_each(path, "colour")
 
 
-def test_rules_leave_a_note_and_select_overrides_them(save):
+def test_rules_leave_a_note_and_select_overrides_them(save, caplog):
     path = save(LAYOUTS["IAMC"])
-    assert "took percentile 50 and set aside 5, 95" in read_series(path).notes[-1]
-    check(read_series(path, select={"percentile": 95}), VALUES + 1)
-    check(read_series(path, select={"Variable": f"{GSAT}5.0th Percentile"}), VALUES - 1)
-    check(read_series(path, select={"variable": "MAGICCv7.5.3"}))
-    assert list(read_each(path, "percentile")) == ["5", "50", "95"]
-    check(read_series(save(LAYOUTS["Hector"]), select={"variable": "tgaveq"}), VALUES + 1)
-    check(read_series(save(LAYOUTS["MAGICC"]), select={"column": "NH-LAND"}), VALUES + 1)
+    driven(path)
+    assert "took percentile 50 and set aside 5, 95" in caplog.text
+    check(driven(path, select={"percentile": 95}), VALUES + 1)
+    check(driven(path, select={"Variable": f"{GSAT}5.0th Percentile"}), VALUES - 1)
+    check(driven(path, select={"variable": "MAGICCv7.5.3"}))
+    assert list(driven_by_each(path, "percentile")) == ["5", "50", "95"]
+    check(driven(save(LAYOUTS["Hector"]), select={"variable": "tgaveq"}), VALUES + 1)
+    check(driven(save(LAYOUTS["MAGICC"]), select={"column": "NH-LAND"}), VALUES + 1)
 
 
-def test_each_says_which_labels_have_no_temperature(save):
-    each = read_each(save(wide("scenario,variable", "{}", ("a,tas", 0), ("b,co2", 1))), "scenario")
+def test_each_says_which_labels_have_no_temperature(save, caplog):
+    each = driven_by_each(
+        save(wide("scenario,variable", "{}", ("a,tas", 0), ("b,co2", 1))), "scenario"
+    )
     assert list(each) == ["a"]
-    assert "scenario b" in each["a"].notes[-1]
+    assert "scenario b" in caplog.text
 
 
 @pytest.mark.parametrize(
     "stamp",
     ["%Y-%m-%d", "%Y-%m", "%Y%m", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%Y;%m", "%Y;%b", "decimal"],
 )
-def test_months_are_weighted_by_their_days(save, stamp):
+def test_months_are_weighted_by_their_days(save, stamp, caplog):
     dates = pd.date_range("1999-12", "2002-02", freq="MS")
     lines = ["year;month;tas" if ";" in stamp else "time;tas"]
     for date in dates:
         decimal = f"{date.year + (date.month - 1) / 12:.2f}"
         value = date.year - 2000 + 3.6525 * (date.month == 1)
         lines.append(f"{date.strftime(stamp).replace('decimal', decimal)};{value}")
-    series = read_series(save("\n".join(lines)))
+    series = driven(save("\n".join(lines)))
     assert list(series.years) == [2000, 2001]
     np.testing.assert_allclose(series.values, [0.31, 1.31])
-    assert "partial years were dropped" in series.notes[0]
+    assert "partial years were dropped" in caplog.text
 
 
 def test_objects_in_memory():
@@ -472,10 +521,8 @@ def test_objects_in_memory():
         xr.DataArray(VALUES, {"time": dates}, attrs={"units": "K since 1850"}),
         xr.Dataset({"tas": ("time", VALUES), "pr": ("time", VALUES + 1)}, {"time": noleap}),
     ]:
-        check(read_series(source))
-    assert read_series(pd.Series(VALUES)).years is None
-    series = read_series(dict(PAIRS))
-    assert read_series(series) is series
+        check(driven(source))
+    check(driven(pd.Series(VALUES), first_year=2000))
 
 
 @pytest.mark.parametrize(
@@ -492,7 +539,7 @@ def test_objects_in_memory():
 def test_netcdf_time_axes(tmp_path, times, attrs):
     tas = xr.DataArray(VALUES, {"time": ("time", times, attrs)}, ["time"], "tas")
     tas.expand_dims(lat=[0.0], lon=[0.0]).to_netcdf(tmp_path / "mean.nc")
-    check(read_series(tmp_path / "mean.nc"))
+    check(driven(tmp_path / "mean.nc"))
 
 
 def test_bounds_count_before_stamps(tmp_path):
@@ -501,7 +548,7 @@ def test_bounds_count_before_stamps(tmp_path):
     months = (VALUES[:, None] + np.arange(12) - 5.5).ravel() + 287
     variables = {"tas": ("time", months), "edges": (("time", "two"), np.c_[edges[:-1], edges[1:]])}
     xr.Dataset(variables, {"time": ("time", edges[1:], attrs)}).to_netcdf(tmp_path / "cesm.nc")
-    check(read_series(tmp_path / "cesm.nc"), VALUES + 287)
+    check(driven(tmp_path / "cesm.nc", absolute=True), VALUES + 287)
 
 
 def test_fair(tmp_path):
@@ -512,25 +559,25 @@ def test_fair(tmp_path):
         tmp_path / "f.nc"
     )
     with pytest.raises(EmulatorError, match="config: low, high"):
-        read_series(tmp_path / "f.nc")
+        driven(tmp_path / "f.nc")
     middles = np.arange(12) + 0.5
-    check(read_each(tmp_path / "f.nc", "config")["high"], 0.2 * middles)
-    check(read_series(tmp_path / "f.nc", select={"config": "low", "layer": 1}), 0.05 * middles)
+    check(driven_by_each(tmp_path / "f.nc", "config")["high"], 0.2 * middles)
+    check(driven(tmp_path / "f.nc", select={"config": "low", "layer": 1}), 0.05 * middles)
 
 
 @pytest.mark.parametrize("dtype", ["U", "S", "O", "T"])
 def test_labels_and_dates_in_any_type_of_string(dtype):
     dates = np.array([f"{year}-07" for year in YEARS], dtype)
     coords = {"scenario": np.array(["low", "high"], dtype), "time": dates}
-    check(read_each(xr.DataArray([VALUES, VALUES + 1], coords), "scenario")["low"])
+    check(driven_by_each(xr.DataArray([VALUES, VALUES + 1], coords), "scenario")["low"])
     parts = [xr.DataArray(VALUES + shift, {"year": YEARS}) for shift in (0, 1)]
     joined = xr.concat(parts, pd.Index(["low", "high"], name="scenario"))
-    check(read_each(joined, "scenario")["high"], VALUES + 1)
+    check(driven_by_each(joined, "scenario")["high"], VALUES + 1)
 
 
 def test_a_field_is_not_a_pathway():
     with pytest.raises(EmulatorError, match="global mean"):
-        read_series(xr.DataArray(np.ones((12, 2)), {"year": YEARS, "lat": [0, 1]}))
+        driven(xr.DataArray(np.ones((12, 2)), {"year": YEARS, "lat": [0, 1]}))
 
 
 def test_the_assessed_series_is_preferred_to_the_raw_ones(save):
@@ -545,19 +592,19 @@ def test_the_assessed_series_is_preferred_to_the_raw_ones(save):
             ("Surface Temperature (GSAT)", 0),
         )
     ]
-    check(read_series(save(wide("Model,Variable,Unit", "{}", *rows[:4]))))
+    check(driven(save(wide("Model,Variable,Unit", "{}", *rows[:4]))))
     path = save(wide("Model,Variable,Unit", "{}", *rows))
-    check(read_series(path, select={"variable": "FaIRv1.6.2"}), VALUES + 0.5)
+    check(driven(path, select={"variable": "FaIRv1.6.2"}), VALUES + 0.5)
     with pytest.raises(EmulatorError, match="holds 2 series") as refusal:
-        read_series(path)
+        driven(path)
     assert "Raw" not in str(refusal.value)
 
 
 def test_magicc_6_gives_annual_means_from_either_file(save):
     header = "__MAGICC 6.X DATA OUTPUT FILE__\nOUTPUT:  DAT_SURFACE_{}\n" + LAYOUTS["MAGICC"]
-    check(read_series(save(header.format("ANNUALMEANTEMP"))))
+    check(driven(save(header.format("ANNUALMEANTEMP"))))
     steps = np.diff(VALUES)
-    check(read_series(save(header.format("TEMP"))), VALUES + np.r_[steps, steps[-1]] / 2)
+    check(driven(save(header.format("TEMP"))), VALUES + np.r_[steps, steps[-1]] / 2)
 
 
 def test_magicc_compact_output_has_one_run_in_each_row(save):
@@ -566,9 +613,9 @@ def test_magicc_compact_output_has_one_run_in_each_row(save):
     rows = [[3 + run, *(VALUES + 280), *(VALUES + 5), *(VALUES + run)] for run in (0, 1)]
     path = save("".join(",".join(map(str, row)) + ",\n" for row in [header, *rows]))
     with pytest.raises(EmulatorError, match=r"2 series.*--select run_id=0"):
-        read_series(path)
-    check(read_series(path, select={"core_climatesensitivity": 4}), VALUES + 1)
-    check(read_each(path, "run_id")["0"])
+        driven(path)
+    check(driven(path, select={"core_climatesensitivity": 4}), VALUES + 1)
+    check(driven_by_each(path, "run_id")["0"])
 
 
 @pytest.mark.parametrize("steps", [2, 4, 10, 12])
@@ -576,14 +623,14 @@ def test_magicc_compact_output_has_one_run_in_each_row(save):
 def test_fair_with_several_steps_a_year(steps, name):
     edges = 2000 + np.arange(12 * steps + 1) / steps
     times = edges if name == "timebounds" else edges[:-1] + 0.5 / steps
-    series = read_series(xr.DataArray(0.1 * (times - 2000), {name: times}))
+    series = driven(xr.DataArray(0.1 * (times - 2000), {name: times}))
     np.testing.assert_array_equal(series.years, YEARS)
     np.testing.assert_allclose(series.values, 0.1 * (YEARS - 1999.5), atol=2e-4)
 
 
 def test_hours_are_averaged_too():
     times = pd.date_range("2000", "2012", freq="6h", inclusive="left")
-    check(read_series(xr.DataArray(VALUES[times.year - 2000], {"time": times})))
+    check(driven(xr.DataArray(VALUES[times.year - 2000], {"time": times})))
 
 
 def test_only_dates_can_mark_the_end_of_a_step(save):
@@ -599,8 +646,9 @@ def test_only_dates_can_mark_the_end_of_a_step(save):
 
 
 def test_an_index_may_count_model_years():
-    assert read_series(pd.Series(VALUES, range(1, 13))).index_start == 1
-    assert read_series(pd.Series(VALUES)).index_start is None
+    assert driven(pd.Series(VALUES, range(1, 13))).years == range(1, 13)
+    with pytest.raises(EmulatorError, match="12 values but no years"):
+        driven(pd.Series(VALUES))
 
 
 @pytest.mark.parametrize("scale", [-1000, 1, 3000])

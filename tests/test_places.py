@@ -1,31 +1,39 @@
 """Lists and masks find the cells that they name, in any order and convention."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from test_region_shares import regular
+from understood import emulator_on
 
-from emulator.core.grid import Coordinate, Grid
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 from emulator.places.cells import locate
-from emulator.places.masks import mask_points
-
-
-def regular(lat, lon, missing=()):
-    coords = {"lat": Coordinate(("lat",), lat), "lon": Coordinate(("lon",), lon)}
-    index = np.delete(np.arange(lat.size * lon.size), list(missing))
-    shape = (lat.size, lon.size)
-    return Grid(("lat", "lon"), shape, coords, "lat", "lon", index, np.ones(len(index)))
-
 
 LAT, LON = np.arange(-74.875, 90, 30), np.arange(10.125, 360, 30)
-GRID = regular(LAT, LON, missing=[0])
+SHAPE = (len(LAT), len(LON))
+EMU = emulator_on(LAT, LON, missing=[0])
+ALL_PLACES = [(lat, lon) for lat in LAT for lon in LON]
 PLACES = [(45.125, 280.125), (-14.875, 10.125), (45.125, 280.125), (-74.875, 40.125)]
-CELLS = [56, 23, 56, 0]
-MASK = xr.DataArray(np.random.default_rng(0).random(GRID.shape) < 0.5, {"lat": LAT, "lon": LON})
+MASK = xr.DataArray(np.random.default_rng(0).random(SHAPE) < 0.5, {"lat": LAT, "lon": LON})
+
+
+def listed(cells, emu=EMU, **options):
+    return emu.forced(run="run", years=2015, cells=cells, **options)
+
+
+def places(cells, emu=EMU, **options):
+    """Return the (lat, lon) of the cells that are generated for a list."""
+    found = listed(cells, emu, **options)
+    return list(zip(found.lat.values, found.lon.values, strict=True))
+
+
+def marked(mask, emu=EMU):
+    """Return where fields are generated for a mask, on the emulator's whole grid."""
+    whole, part = (emu.forced(run="run", years=2015, region=one).tas for one in (None, mask))
+    return whole.isin(part.values)[0].values  # each cell has a value of its own
 
 
 def indices(lat, lon):
@@ -91,71 +99,72 @@ def save(tmp_path):
     ],
 )
 def test_lists_keep_their_order_and_ids(save, content, ids):
-    cells, listed = locate(GRID, save(content))
-    assert cells.tolist() == CELLS
-    assert list(zip(listed.lat, listed.lon, strict=True)) == PLACES
+    found = listed(save(content))
+    assert list(zip(found.lat.values, found.lon.values, strict=True)) == PLACES
+    np.testing.assert_array_equal(found.tas, listed(PLACES).tas)
     if ids is None:
-        assert "id" not in listed.coords
+        assert "id" not in found.coords
     else:
-        assert listed.coords["id"].values.tolist() == ids
-        assert listed.coords["id"].values.dtype.kind == np.array(ids).dtype.kind
+        assert found.coords["id"].values.tolist() == ids
+        assert found.coords["id"].values.dtype.kind == np.array(ids).dtype.kind
 
 
 def test_lists_in_memory():
     frame = pd.DataFrame(PLACES, pd.Index([9, 8, 7, 6], name="id"), ["lat", "lon"])
     for source in (PLACES, np.array(PLACES, "f4"), iter(PLACES), frame):
-        assert locate(GRID, source)[0].tolist() == CELLS
-    ids = locate(GRID, frame)[1].coords["id"].values
+        assert places(source) == PLACES
+    ids = listed(frame).coords["id"].values
     assert (ids.tolist(), ids.dtype) == ([9, 8, 7, 6], "int32")
 
 
 def test_any_way_of_saving_gives_the_same_cells(save):
     rng = random.Random(0)
     for _ in range(100):
-        cells = rng.choices(range(GRID.size), k=rng.randrange(1, 9))
+        cells = rng.choices(ALL_PLACES[1:], k=rng.randrange(1, 9))
         delimiter, mark = rng.choice([",.", ";.", ";,", "\t,", " .", " ,"])
         rows = [["id", "LAT", "Lon"]]
-        for k in cells:
-            lon = GRID.lon[k] - rng.choice([0, 360])
-            rows.append([rng.choice(["7", "A7"]), str(GRID.lat[k]), str(lon)])
+        for lat, lon in cells:
+            written = lon - rng.choice([0, 360])
+            rows.append([rng.choice(["7", "A7"]), str(lat), str(written)])
         order = rng.sample(range(3), 3)
         lines = [delimiter.join(row[k] for k in order).replace(".", mark) for row in rows]
         path = save(rng.choice(["\n", "\r\n"]).join(lines), rng.choice(["utf-8-sig", "utf-16"]))
-        assert locate(GRID, path)[0].tolist() == cells
+        assert places(path) == cells
 
 
 def test_a_whole_xanthos_list(save):
+    """An emulator of so many cells would take long to train."""
     grid = regular(np.arange(89.75, -90, -0.5), np.arange(0.25, 360, 0.5))
     cells = np.random.default_rng(0).choice(grid.size, 67_420, replace=False)
-    places = zip(((grid.lon + 180) % 360 - 180)[cells], grid.lat[cells], strict=True)
-    lines = (f"{n},{lon},{lat},1,1" for n, (lon, lat) in enumerate(places, 1))
+    pairs = zip(((grid.lon + 180) % 360 - 180)[cells], grid.lat[cells], strict=True)
+    lines = (f"{n},{lon},{lat},1,1" for n, (lon, lat) in enumerate(pairs, 1))
     np.testing.assert_array_equal(locate(grid, save("\n".join(lines)))[0], cells)
 
 
 def test_five_columns_are_read_only_if_they_show_their_order(save, caplog):
-    assert locate(GRID, save("1,280.125,45.125,7,3"))[0].tolist() == [56]
-    assert locate(GRID, save("1,45.125,280.125,7,3"))[0].tolist() == [56]
-    assert locate(GRID, save("1,10.125,45.125,381,271"))[0].tolist() == [47]  # as in Xanthos
+    assert places(save("1,280.125,45.125,7,3")) == [(45.125, 280.125)]
+    assert places(save("1,45.125,280.125,7,3")) == [(45.125, 280.125)]
+    assert places(save("1,10.125,45.125,381,271")) == [(45.125, 10.125)]  # as in Xanthos
     assert not caplog.messages
     with pytest.raises(EmulatorError, match="do not show which column is latitude"):
-        locate(GRID, save("1,10.125,45.125,7,3"))
+        listed(save("1,10.125,45.125,7,3"))
 
 
 def test_places_without_data_are_listed_or_moved(caplog):
-    places = [(45.125, 10.125), (-74.875, 10.125), (46.125, 10.125)]
+    pairs = [(45.125, 10.125), (-74.875, 10.125), (46.125, 10.125)]
     listing = r"2 of 3.*\(-74.875, 10.125\) in pair 2, \(46.125.*--nearest \(nearest=True\)"
     with pytest.raises(EmulatorError, match=listing):
-        locate(GRID, places)
-    assert locate(GRID, places[::2], nearest=True)[0].tolist() == [47, 47]
+        listed(pairs)
+    assert places(pairs[::2], nearest=True) == [pairs[0]] * 2
     assert "1 of 2 places" in caplog.text and "111 km" in caplog.text
 
 
 def test_rounding_must_be_unambiguous_even_among_points_without_data():
-    grid = regular(np.array([10.06, 10.14, 10.33]), np.array([20.0]), missing=[0])
-    assert locate(grid, [(10.3, 20)])[0].tolist() == [1]
+    emu = emulator_on([10.06, 10.14, 10.33], [20.0], missing=[0])
+    assert places([(10.3, 20)], emu) == [(10.33, 20)]
     for lat in (10.1, 10.31):
         with pytest.raises(EmulatorError, match="no cell with data"):
-            locate(grid, [(lat, 20)])
+            listed([(lat, 20)], emu)
 
 
 @pytest.mark.parametrize(
@@ -175,13 +184,13 @@ def test_rounding_must_be_unambiguous_even_among_points_without_data():
 )
 def test_ambiguous_lists_are_refused(save, content, message):
     with pytest.raises(EmulatorError, match=f"^cells.csv.*{message}"):
-        locate(GRID, save(content))
+        listed(save(content))
 
 
 @pytest.mark.parametrize("cells", [[], (45.125, 10.125), [(1, 2, 3)], 5])
 def test_other_objects_are_refused(cells):
     with pytest.raises(EmulatorError, match="pairs"):
-        locate(GRID, cells)
+        listed(cells)
 
 
 def test_masks_match_by_coordinates(tmp_path):
@@ -195,29 +204,33 @@ def test_masks_match_by_coordinates(tmp_path):
         MASK.assign_coords(lat=LAT.round(2)),
         MASK.drop_vars(["lat", "lon"]).T,
         MASK.values,
-        np.ma.masked_array(np.ones(GRID.shape), ~MASK.values),
+        np.ma.masked_array(np.ones(SHAPE), ~MASK.values),
     ]:
-        points = mask_points(GRID, mask)
-        assert points.dtype == bool
-        np.testing.assert_array_equal(points, MASK)
+        np.testing.assert_array_equal(marked(mask), MASK)
 
 
 def test_a_mask_may_cover_less_or_more_than_the_grid():
-    expected = np.zeros(GRID.shape, bool)
+    expected = np.zeros(SHAPE, bool)
     expected[1:4, [11, 0, 1]] = MASK.values[1:4, [11, 0, 1]]
-    np.testing.assert_array_equal(mask_points(GRID, MASK[1:4, [11, 0, 1]]), expected)
-    np.testing.assert_array_equal(mask_points(regular(LAT[2:], LON[:5]), MASK), MASK[2:, :5])
-    cells = GRID.listed(np.array(CELLS))
-    np.testing.assert_array_equal(mask_points(cells, MASK), MASK.values.ravel()[np.add(CELLS, 1)])
+    np.testing.assert_array_equal(marked(MASK[1:4, [11, 0, 1]]), expected)
+    np.testing.assert_array_equal(marked(MASK, emulator_on(LAT[2:], LON[:5])), MASK[2:, :5])
+    some = [57, 24, 1, 2]
+    cells = emulator_on(
+        LAT, LON, arrange=lambda run: run.stack(cell=["lat", "lon"]).isel(cell=some)
+    )
+    np.testing.assert_array_equal(marked(MASK, cells), MASK.values.ravel()[some])
 
 
 def test_a_curvilinear_mask():
     lat, lon = LAT[:, None] + LON / 100, LON + LAT[:, None] / 100
-    coords = {"lat": Coordinate(("y", "x"), lat), "lon": Coordinate(("y", "x"), lon)}
-    grid = replace(GRID, dims=("y", "x"), coords=coords)
-    places = {"nav_lat": (("j", "i"), lat), "nav_lon": (("j", "i"), lon)}
-    mask = xr.DataArray(MASK.values, places, ["j", "i"])
-    np.testing.assert_array_equal(mask_points(grid, mask.T[::-1]), MASK)
+
+    def curved(run):
+        plain = run.drop_vars(["lat", "lon"]).rename_dims(lat="y", lon="x")
+        return plain.assign_coords(lat=(("y", "x"), lat), lon=(("y", "x"), lon))
+
+    coords = {"nav_lat": (("j", "i"), lat), "nav_lon": (("j", "i"), lon)}
+    mask = xr.DataArray(MASK.values, coords, ["j", "i"])
+    np.testing.assert_array_equal(marked(mask.T[::-1], emulator_on(LAT, LON, [0], curved)), MASK)
 
 
 FINER = {"lat": np.arange(-74.875, 90, 15), "lon": np.arange(10.125, 360, 15)}
@@ -241,4 +254,4 @@ FINER = {"lat": np.arange(-74.875, 90, 15), "lon": np.arange(10.125, 360, 15)}
 )
 def test_unfit_masks_are_refused(mask, message):
     with pytest.raises(EmulatorError, match=message):
-        mask_points(GRID, mask)
+        marked(mask)

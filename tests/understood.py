@@ -4,11 +4,13 @@ import warnings
 from functools import cached_property
 
 import numpy as np
+from climates import series
 from internals import header_of
+from netcdf_fixtures import make_run
 
 import emulator
 
-QUICK = {"response": "linear", "spread": "fixed", "knots": 16}
+QUICK = {"response": "linear", "spread": "fixed", "knots": 16, "threads": 1}
 NOTES_OF_THE_FIT = ("too dry for a trend",)
 
 
@@ -16,11 +18,18 @@ def read(sources, **options):
     """Train with the quickest fit, and with the global mean left as it was read."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There are only .* distinct years")
-        return Understood(emulator.train(sources, smoothing=0, **QUICK, **options))
+        return Understood(emulator.train(sources, smoothing=0, **QUICK | options))
 
 
 def read_regional(sources, **options):
     return read(sources, accept="regional-mean", **options)
+
+
+def emulator_on(lat, lon, missing=(), arrange=lambda run: run):
+    """Return an emulator of tas on a grid, which has no data at the `missing` flat positions."""
+    run = make_run(lat=lat, lon=lon)[["tas"]]
+    run.tas.values.reshape(12, -1)[:, list(missing)] = np.nan
+    return read({"run": arrange(run)}, global_mean=series(np.linspace(287, 288, 12))).emu
 
 
 def summary(thing):
