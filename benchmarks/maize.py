@@ -4,7 +4,7 @@
 
 AquaCrop-OSPy grows rainfed maize at Champion, Nebraska, whose record of 1982-2018 comes with it.
 A weather is learnt from each half of the record, and fills in the other half's monthly temperature
-and rain. The daily extremes and ET0 are thus the emulator's. A seed takes about 5 seconds.
+and rain. The daily extremes and ET0 are thus the emulator's. A seed takes several seconds.
 """
 
 import logging
@@ -71,7 +71,7 @@ def filled_in(record, seed):
     return table.assign(ReferenceET=table["ReferenceET"].clip(lower=0.1))  # as AquaCrop reads it
 
 
-def main(seeds=10):
+def main(seeds=8):
     table = prepare_weather(get_filepath("champion_climate.txt"))
     real = yields(table)
     record = as_dataset(table)

@@ -5,6 +5,8 @@
 The site has seven made-up variables. Each figure is a ratio in one run, on one thread.
 """
 
+import shutil
+
 import measure
 import numpy as np
 import pandas as pd
@@ -17,6 +19,13 @@ RUN = "warming"
 YEARS = (2065, 2100)
 UNITS = {"tas": "K", "tasmin": "K", "tasmax": "K", "pr": "kg m-2 s-1"}
 UNITS |= {"hurs": "%", "rsds": "W m-2", "sfcWind": "m s-1"}
+DAYS = len(pd.date_range(f"{YEARS[0]}-01-01", f"{YEARS[1]}-12-31"))
+CROP_FORMATS = {  # each one's suffix, and how pandas reads it
+    "aquacrop": (".txt", {"sep": " "}),
+    "pcse": (".csv", {"skiprows": 8}),
+    "dssat": (".WTH", {"sep": r"\s+", "skiprows": 5, "header": None}),
+    "apsim": (".met", {"sep": " ", "skiprows": 7, "header": None}),
+}
 
 
 def made_up_days(first, last, warming):
@@ -91,7 +100,43 @@ def netcdf(bench):
     report_ratio("A site's days to one netCDF file, against in memory", ours, in_memory, most=2)
 
 
-PARTS = {"csv": csv, "netcdf": netcdf}
+def crop_files(bench):
+    """Pandas gets the same rounded numbers, which it writes faster than any others."""
+    emu, request = site(bench)
+    out = bench.folder / "crops"
+    for format, (suffix, reading) in CROP_FORMATS.items():
+
+        def write(format=format):
+            shutil.rmtree(out, ignore_errors=True)
+            emu.write(out, format=format, **request)
+
+        write()
+        tables = [pd.read_csv(file, **reading) for file in out.glob(f"*{suffix}")]
+        assert [len(table) for table in tables] == [DAYS] * request["members"]
+
+        def write_by_pandas(tables=tables):
+            for number, table in enumerate(tables):
+                table.to_csv(out / f"{number}.csv", index=False)
+
+        ours, theirs = bench.best(write, write_by_pandas, repeats=1)
+        report_ratio(
+            f"To {format} files, against pandas only writing them", ours, theirs, most=0.25
+        )
+    shutil.rmtree(out)
+
+
+def demand(bench):
+    emu, request = site(bench)
+    inputs = ["tasmin", "tasmax", "rsds", "hurs", "sfcWind"]
+    derived, plain = bench.best(
+        lambda: emu.generate(variables="evspsblpot", **request),
+        lambda: emu.generate(variables=inputs, **request),
+        repeats=3,
+    )
+    report_ratio("Penman-Monteith, against the five variables that it needs", derived, plain)
+
+
+PARTS = {"csv": csv, "netcdf": netcdf, "crops": crop_files, "demand": demand}
 
 if __name__ == "__main__":
     measure.run_parts(PARTS, __doc__)

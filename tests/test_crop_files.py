@@ -2,12 +2,15 @@
 
 import platform
 import re
+import shutil
 from functools import cache
+from importlib.metadata import distribution
 
 import crop_models
 import numpy as np
 import pandas as pd
 import pytest
+from archives import Archive
 from climates import series
 from commands import run
 from daily_records import DRIVER, WARMING, model, record, weather
@@ -255,3 +258,31 @@ def test_what_a_format_cannot_hold_is_refused_before_writing(format, options, me
     with pytest.raises(EmulatorError, match=message):
         write_grid(tmp_path / "out", format, **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_four_commands_lead_from_a_models_name_to_its_yields(server, tmp_path, monkeypatch):
+    archive = Archive(server.folder, server.url)
+    archive.add_runs()
+    monkeypatch.setenv("EMULATOR_CMIP6_CATALOGUE", archive.catalogue)
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(distribution("aquacrop").locate_file("aquacrop/data/champion_climate.txt"), ".")
+    run("train cmip6:MPI-ESM1-2-LR -o esm.h5")
+    run("adjust esm.h5 champion_climate.txt --place 40.47,-101.75 -o site.h5")
+    run("weather champion_climate.txt --place 40.47,-101.75 -o weather.h5")
+    run(
+        "generate site.h5 --warming 1,2,3 --weather weather.h5 --members 100 --seed 1 "
+        "--format aquacrop -o out"
+    )
+    levels = [sorted(tmp_path.glob(f"out/warming={level}.0/*.txt")) for level in (1, 2, 3)]
+    assert list(map(len, levels)) == [100] * 3
+    tables = [
+        np.concatenate([np.loadtxt(file, skiprows=1) for file in some[:8]]) for some in levels
+    ]
+    *_, tmin, tmax, rain, demand = np.array([table.mean(0) for table in tables]).T
+    # The record's years were about 0.8 K warm, and have these means.
+    assert [tmin[0], tmax[0]] == pytest.approx([1.37, 18.16], abs=0.6)
+    assert [rain[0], demand[0]] == pytest.approx([1.13, 3.73], rel=0.06)
+    assert np.diff(np.log(demand)) / np.diff(tmax) == pytest.approx([0.03, 0.03], abs=0.007)
+    (read,) = crop_models.run("aquacrop", levels[2][0])
+    assert len(read["dates"]) == 30 * 365 + 7
+    assert 0 < min(read["yields"]) < max(read["yields"]) < 16

@@ -242,7 +242,7 @@ def source(request):
 
 def test_threads_regions_windows_and_blocks_change_no_bit(source, monkeypatch):
     names = ["pr", *BOTH]
-    part = days(source, names, [1], region=(40, 50, 5, 15), years=(2022, 2022), threads=1)
+    part = days(source.reduce(), names, [1], region=(40, 50, 5, 15), years=(2022, 2022), threads=1)
     whole = days(source, names, threads=2)
     xr.testing.assert_equal(part, whole.sel(member=[1], time="2022", lat=LAT[1:], lon=[10]))
     xr.testing.assert_equal(days(source, names, lazy=True).compute(), whole)

@@ -66,14 +66,11 @@ def top_of_atmosphere(lat: Array) -> Array:
 
 def saturation(temperature: Array) -> Array:
     """Return the vapour pressure of saturated air [11]."""
-    a, b = nature.MAGNUS
-    return SATURATION_AT_ZERO * nature.exp(a * temperature / (b + temperature))
+    return SATURATION_AT_ZERO * nature.saturation(temperature)
 
 
 def dew_point(vapour: Array) -> Array:
-    a, b = nature.MAGNUS
-    exponent = nature.log(vapour / SATURATION_AT_ZERO)
-    return np.asarray(b * exponent / (a - exponent))
+    return nature.dew_point(vapour / SATURATION_AT_ZERO)
 
 
 def vapour_from_specific_humidity(humidity: Array, elevation: Array) -> Array:

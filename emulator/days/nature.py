@@ -94,16 +94,24 @@ def humidity(header: WeatherHeader, role: str, relative: Array, air: Array) -> A
     vapour = relative * _saturation(air, header.variables[0].units)
     if role != DEW_POINT:
         return np.asarray(vapour, "f4")
-    a, b = MAGNUS
-    exponent = log(vapour)
-    return in_units(b * exponent / (a - exponent), "degC", header.variable(role).units).astype("f4")
+    return in_units(dew_point(vapour), "degC", header.variable(role).units).astype("f4")
 
 
 def _saturation(temperature: Array, units: str) -> Array:
+    return saturation(np.maximum(in_units(temperature.astype("f8"), units, "degC"), -120))
+
+
+def saturation(celsius: Array) -> Array:
     """Return the vapour pressure of saturated air, over that at 0 °C."""
     a, b = MAGNUS
-    celsius = np.maximum(in_units(temperature.astype("f8"), units, "degC"), -120)
     return exp(a * celsius / (b + celsius))
+
+
+def dew_point(vapour: Array) -> Array:
+    """Undo `saturation`."""
+    a, b = MAGNUS
+    exponent = log(vapour)
+    return np.asarray(b * exponent / (a - exponent))
 
 
 def snowiness(

@@ -87,7 +87,7 @@ class CropFolder(DescribedFolder):
             )
         stated = {**given, "keep_bits": storage.keep_bits}
         for name in ("variables", "units", "keep_bits"):
-            if np.size(stated.get(name) or []):
+            if stated.get(name):
                 raise EmulatorError(f"{named} fixes its own columns. Leave out {option(name)}.")
         if given.get("calendar") not in (None, *GREGORIAN):
             raise EmulatorError(f"{named} has real dates. Leave out {option('calendar')}.")
@@ -110,20 +110,22 @@ class CropFolder(DescribedFolder):
 
     def contents(self, source: Source, member: int, pool: Pool) -> Iterator[Iterable[bytes]]:
         request = self.request
-        roles = [field.variable.name for field in request.fields]
         draw = source.noise(member)
-        width = max(1, int(BLOCK_BYTES / (4 * len(roles) * request.steps)))
+        width = max(1, int(BLOCK_BYTES / (4 * len(request.fields) * request.steps)))
         for cells in tiles(len(self.sites), width):
             sites = self.sites[cells]
-            block = np.empty((len(roles), 1, request.steps, len(sites)), "f4")
+            block = np.empty((len(request.fields), 1, request.steps, len(sites)), "f4")
             outs = dict(enumerate(block))
             source.fill(pool, [draw], outs, np.arange(len(sites)), first_cell=cells.start)
-            for column, site in enumerate(sites):
-                values = np.ascontiguousarray(block[:, 0, :, column])
-                days = self._within_limits(dict(zip(roles, values, strict=True))) | self._dates
-                templates, columns = zip(*self.columns(days), strict=True)
-                rows = format_rows("".join(templates) + "\n", columns)
-                yield self.heading(site, days).encode(), rows
+            yield from pool.map(self._text, zip(sites, np.moveaxis(block[:, 0], 2, 0), strict=True))
+
+    def _text(self, task: tuple[Site, Array]) -> tuple[bytes, bytes]:
+        """Return the heading and the rows for a site's values (variables, days)."""
+        site, values = task
+        roles = (field.variable.name for field in self.request.fields)
+        days = self._within_limits(dict(zip(roles, values.copy(), strict=True))) | self._dates
+        templates, columns = zip(*self.columns(days), strict=True)
+        return self.heading(site, days).encode(), format_rows("".join(templates) + "\n", columns)
 
     def _within_limits(self, days: Days) -> Days:
         """Keep to what the crop model accepts. Rain beyond that falls on the next day instead."""
