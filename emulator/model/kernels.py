@@ -163,7 +163,8 @@ def finish_factors(
                 terms = forcing.terms[year]
                 if forcing.with_response:
                     relative = ONE + _plus_terms(lanes.every(ZERO), tile.slopes, c, terms)
-                    relative = if_greater(HALF, relative, QUARTER / (ONE - relative), relative)
+                    levelled = QUARTER / _larger(ONE - relative, HALF)  # used only below a half
+                    relative = if_greater(HALF, relative, levelled, relative)
                     value = value * (strip.mean * relative)
                 if len(forcing.error_multiples):
                     error = _plus_terms(strip.mean_error, scratch.slopes, 0, terms)
