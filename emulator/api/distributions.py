@@ -1,4 +1,7 @@
-"""The residuals' distribution as the user sees it: probabilities and quantiles, in xarray."""
+"""The residuals' distribution as the user sees it: probabilities and quantiles, in xarray.
+
+The methods of `Emulator` that have the same names describe each result.
+"""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -164,7 +167,7 @@ def _months(rows: xr.DataArray, months: int) -> Array:
     return np.asarray(month.broadcast_like(rows).transpose(*rows.dims).values.ravel() - 1, int)
 
 
-# --- What only an emulator with its training data can show: the samples, and the tables' errors.
+# What only an emulator with its training data can show: the samples, and the tables' errors.
 
 
 def training_data(store: Store) -> xr.Dataset:

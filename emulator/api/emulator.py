@@ -10,7 +10,6 @@ import xarray as xr
 from emulator.adjust import adjusting
 from emulator.adjust import summary as adjustment_summary
 from emulator.api import distributions, summary
-from emulator.api import distributions as diagnostics
 from emulator.api.generating import Generating
 from emulator.core.messages import EmulatorError
 from emulator.core.years import Years
@@ -37,23 +36,6 @@ from emulator.model.reading import TrainingReadingOptions
 from emulator.model.settings import Settings
 from emulator.model.store import InMemory, Store
 from emulator.model.training import train_store, with_preindustrial
-
-# --- From the keywords `variables` and `region` to the part of an emulator that they name.
-
-
-def stripped(
-    store: Store, variables: str | Sequence[str] | None = None, region: Any = None
-) -> InMemory:
-    """Return those variables in that region, without the training data."""
-    chosen = choose_variables(store.header, variables)
-    cells, grid = choose_region(store.header.grid, region)
-    smaller = reducer.strip(store, chosen, cells, grid)
-    if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
-        return in_format_2_or_later(smaller)
-    return smaller
-
-
-# --- The Emulator object, and the three ways to get one.
 
 
 class Emulator(Generating):
@@ -120,18 +102,18 @@ class Emulator(Generating):
 
     def training_data(self) -> xr.Dataset:
         """Return the distinct training years (sample, [month], <grid>), if they were kept."""
-        return diagnostics.training_data(self._store)
+        return distributions.training_data(self._store)
 
     def training_residuals(self) -> xr.Dataset:
         """Return their residuals, as the tables were fitted to them."""
-        return diagnostics.training_residuals(self._store)
+        return distributions.training_residuals(self._store)
 
     def table_error(self) -> xr.Dataset:
         """Compare each table with all its samples: four measures over (variable, [month], <grid>).
 
         Quantile errors are in units of the cell's mean absolute residual.
         """
-        return diagnostics.table_error(self._store)
+        return distributions.table_error(self._store)
 
     def adjust(
         self,
@@ -182,11 +164,11 @@ class Emulator(Generating):
         `variables` and `region` change no value. Fewer `knots` and a coarser `tolerance` move
         the members by the tables' error and by at most 1.25 times that tolerance.
         """
-        cropped = stripped(self._store, variables, region)
+        cropped = _stripped(self._store, variables, region)
         return Emulator(reducer.coarsen(cropped, knots, tolerance))
 
     def with_preindustrial(self, kelvin: float) -> "Emulator":
-        """Return this emulator, told the ESM's global mean temperature over 1850-1900, in K.
+        """Return this emulator, with the ESM's global mean temperature over 1850-1900, in K.
 
         A model trained on scenarios alone counts warming levels and that baseline from it.
         """
@@ -275,3 +257,15 @@ def open(path: str | PathLike[str]) -> Iterator[Emulator]:
         yield Emulator(file)
     finally:
         file.close()
+
+
+def _stripped(
+    store: Store, variables: str | Sequence[str] | None = None, region: Any = None
+) -> InMemory:
+    """Return those variables in that region, without the training data."""
+    chosen = choose_variables(store.header, variables)
+    cells, grid = choose_region(store.header.grid, region)
+    smaller = reducer.strip(store, chosen, cells, grid)
+    if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
+        return in_format_2_or_later(smaller)
+    return smaller

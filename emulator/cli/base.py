@@ -26,7 +26,7 @@ from emulator.core.messages import (
 from emulator.core.years import parse_span
 from emulator.io.files import check_apart, user_path
 
-# --- Which files a command reads and writes, as the types of its parsed arguments tell.
+# Which files a command reads and writes, as the types of its parsed arguments tell.
 
 
 class Pattern(str):
@@ -74,7 +74,7 @@ def _leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-# --- What all commands share: how they report, how they stop, and how flags are spelled.
+# How a command reports and stops.
 
 F = TypeVar("F", bound=Callable[..., Any])
 REPEATED = "emulator.repeated_flags"  # a key of click's `meta`
@@ -175,6 +175,9 @@ def _stopping_tidily() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+# How flags are spelled.
+
+
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
     """A flag's type, from a function that raises ValueError and an example of what it takes."""
 
@@ -230,7 +233,7 @@ def _named_files(text: str) -> tuple[str, Pattern]:
     return name, Pattern(files)
 
 
-# A flag that names files has one of these types. By them `files.py` knows what a command reads.
+# A flag that names files has one of these types. By them `inputs_of` knows what a command reads.
 PATH = _PathFromHome(path_type=Path)
 FILES = Parsed(Pattern, "FILES", "a file, a folder or a glob")
 NAMED_FILES = Parsed(_named_files, "NAME=FILES", "NAME=FILES")
@@ -280,7 +283,7 @@ threads_option = click.option(
 )
 
 
-# --- Start and end the program quickly. This is only for a process that runs nothing else.
+# Start and end the program quickly. This is only for a process that runs nothing else.
 
 # Wherever these are installed, xarray imports them just to ask whether an array is one of theirs.
 # That takes longer than a small command's own work. Commands need none of them, but for a cluster.

@@ -1,4 +1,4 @@
-"""The arguments of every command that reads climate-model files."""
+"""The flags that several commands share: how to read runs, observations and predictors."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -161,9 +161,6 @@ def _gather_global_means(means: tuple[_GlobalMean, ...]) -> Any:
     if len(files) == 1:
         return files[0]
     return files or None
-
-
-# --- The flag that names the user's own predictors, for training and for generating.
 
 
 def _number_or_file(text: str) -> float | str:

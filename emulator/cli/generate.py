@@ -1,4 +1,4 @@
-"""The command that writes ensembles. Each flag is a keyword of `Emulator.write`."""
+"""The commands that write ensembles, and remake them. Each flag is a keyword of `write`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,10 +13,9 @@ from emulator.cli.flags import accept_option, predictors_option
 from emulator.core.messages import counted, log
 from emulator.core.years import parse_span
 
-# --- The arguments of `generate` that ask for several ESMs, levels, pathways or regions.
-
 if TYPE_CHECKING:
     from emulator.api.generating import Generating
+    from emulator.generate.writing import Written
 
 Models = Path | dict[str, Path]  # one, or several by name
 
@@ -106,11 +105,6 @@ region_names_option = click.option(
     "--region-names", metavar="COLUMN", help="The column of the shapes that names the regions."
 )
 
-
-# --- The command that writes ensembles. Each flag is a keyword of `Emulator.write`.
-
-if TYPE_CHECKING:
-    from emulator.generate.writing import Written
 
 # The flags of `Running`, which change no byte of the output.
 running_options = base.together(
@@ -233,9 +227,6 @@ def check_source(options: dict[str, Any]) -> None:
         raise click.UsageError(
             "Give one of --driver FILE, --run NAME, --warming K and --residuals."
         )
-
-
-# --- The command that makes output again from its own record.
 
 
 @click.command(cls=base.Command)

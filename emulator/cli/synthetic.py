@@ -80,7 +80,7 @@ def _warming(scenario: str) -> Array:
     return np.asarray(1.1 * past**3 + future[scenario])
 
 
-def _weather(random: np.random.Generator, memory: float | Array, size: float) -> Array:
+def _noise(random: np.random.Generator, memory: float | Array, size: float) -> Array:
     """Return (years, lat, lon) noise of unit variance: smooth over `size` cells, red in time."""
     white = random.standard_normal((len(YEARS), *NORTH.shape))
     noise: Array = gaussian_filter(white, (0, size, size), mode=("nearest", "reflect", "wrap"))
@@ -120,8 +120,8 @@ def _run(scenario: str, member: int) -> dict[str, Array]:
     random = np.random.default_rng([member, int(scenario.removeprefix("ssp"))])
     warming = _warming(scenario)[:, None, None]
     nino = _el_nino(random)
-    heat = _weather(random, memory=0.45 - 0.35 * LAND, size=1.8)
-    rain = _weather(random, memory=0.05, size=1.1)
+    heat = _noise(random, memory=0.45 - 0.35 * LAND, size=1.8)
+    rain = _noise(random, memory=0.05, size=1.1)
     return {
         "tas": _temperature(warming, nino, heat),
         "pr": _precipitation(warming, nino, heat, rain),
@@ -179,7 +179,7 @@ def write_sample(folder: Path) -> None:
     (folder / "pathway.csv").write_text("year,tas\n" + "".join(rows))
 
 
-# --- Made-up daily weather, for examples and tests: seasons, spells and widespread storms.
+# Made-up daily weather, for examples and tests: seasons, spells and widespread storms.
 
 SHARED = 0.7  # the correlation between the weather of any two cells
 MODEL_TOO_WARM = 2.0  # K: the made-up model's biases, for adjustment to remove

@@ -1,4 +1,4 @@
-"""The command that learns an emulator."""
+"""The commands that learn an emulator, and that add its pre-industrial temperature."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -109,9 +109,6 @@ def _describe(sources: Any, options: dict[str, Any]) -> None:
         click.echo(describe(read_for_training(sources, scratch, **reading)))
 
 
-# --- The command that tells a model its ESM's pre-industrial temperature.
-
-
 @click.command(cls=base.Command)
 @click.argument("model", type=base.PATH)
 @click.argument("kelvin", type=float)
@@ -124,8 +121,8 @@ def preindustrial(model: Path, kelvin: float, output: Path, overwrite: bool) -> 
 
     \b
     Example:
-      emulator preindustrial model.h5 286.9 -o told.h5
+      emulator preindustrial model.h5 286.9 -o levels.h5
     """
-    told = emulator.load(model).with_preindustrial(kelvin)
-    told.save(output, keep_training_data="training_data" in told.sizes(), overwrite=overwrite)
+    emu = emulator.load(model).with_preindustrial(kelvin)
+    emu.save(output, keep_training_data="training_data" in emu.sizes(), overwrite=overwrite)
     click.echo(f"Wrote {output}, whose warming is counted from {kelvin:.3f} K.")

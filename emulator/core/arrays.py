@@ -1,4 +1,4 @@
-"""The array type used in annotations, and the few sums on arrays that many modules need."""
+"""The array type used in annotations, and the few operations on arrays that many modules need."""
 
 import hashlib
 from typing import Any
@@ -42,9 +42,6 @@ def round_in_place(values: Array, bits: int) -> None:
         is_odd = (as_integers >> dropped) & 1
         as_integers += is_odd + np.uint32(2 ** (dropped - 1) - 1)
         as_integers &= np.uint32(2**32 - 2**dropped)
-
-
-# --- A short digest of some bytes, by which damage and change are noticed.
 
 
 def checksum(content: Array | bytes) -> str:

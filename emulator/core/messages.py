@@ -121,7 +121,7 @@ def byte_size(count: float) -> str:
     return f"{count:.0f} B"
 
 
-# --- Keep notes and warnings readable when one call works through many pathways or models.
+# Keep notes and warnings readable when one call works through many pathways or models.
 
 _PARTICULARS = re.compile(r"\([^()]*=[^()]*\)|-?\d+(\.\d+)?")  # labels and numbers
 
@@ -152,7 +152,7 @@ def speaking_of(name: str) -> Iterator[None]:
         message.say(f"{name}: {message.text}")
 
 
-# --- Name an option in a message, so that users of the command and of Python both recognise it.
+# Name an option in a message, so that users of the command and of Python both recognise it.
 
 
 def option(name: str, example: str = "", value: str = "") -> str:

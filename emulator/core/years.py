@@ -9,7 +9,7 @@ from itertools import pairwise
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from emulator.core.messages import EmulatorError
+from emulator.core.messages import EmulatorError, option
 
 if TYPE_CHECKING:
     from emulator.core.arrays import Array
@@ -26,7 +26,7 @@ def year_range(years: Any, keyword: str = "years") -> range:
     Two years, in a tuple, list or array, are the first and the last. One number is one year.
     """
     span = years if isinstance(years, range) else _listed_span(years)
-    flag = f"--{keyword.replace('_', '-')} ({keyword}=)"
+    flag = option(keyword)
     if not span or span.step != 1 or span.start < 0:
         raise EmulatorError(
             f"{flag} takes consecutive years that are not negative. Give a first and a last year, "
@@ -43,7 +43,7 @@ def _listed_span(years: Any) -> range | None:
     if hasattr(years, "tolist"):  # numpy
         years = years.tolist()
     listed = years if isinstance(years, Sequence) else [years]
-    if not listed or not all(_is_whole(year) for year in listed):
+    if not listed or not all(is_whole(year) for year in listed):
         return None
     consecutive = all(later == year + 1 for year, later in pairwise(listed))
     if not (consecutive or len(listed) == 2):
@@ -51,7 +51,8 @@ def _listed_span(years: Any) -> range | None:
     return range(int(listed[0]), int(listed[-1]) + 1)
 
 
-def _is_whole(value: object) -> bool:
+def is_whole(value: object) -> bool:
+    """Recognise Python's and NumPy's integers, but not True and False."""
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 

@@ -34,16 +34,16 @@ def in_table(table: Table, stamps: str | None, is_meant: IsMeant) -> list[Candid
     """Find a table's series. With `stamps` "end", its dates mark the ends of their steps."""
     if not table.lines:
         raise EmulatorError(f"{table.name} holds no values.")
-    if is_compact(table):
-        return in_compact(table)
-    wide = as_wide(table)
-    candidates = in_rows(wide, stamps) if wide else in_columns(table, stamps, is_meant)
+    if _is_compact(table):
+        return _in_compact(table)
+    wide = _as_wide(table)
+    candidates = _in_rows(wide, stamps) if wide else _in_columns(table, stamps, is_meant)
     if not candidates:
         raise EmulatorError(f"{table.name} holds no temperatures or other values beside its years.")
-    return with_header_facts(table, candidates)
+    return _with_header_facts(table, candidates)
 
 
-# --- What a column of a table holds: values, labels, or just the numbers of its rows.
+# What a column of a table holds: values, labels, or just the numbers of its rows.
 
 # Headings of columns that hold labels, even where those are numbers.
 LABEL_NAME = re.compile(
@@ -61,14 +61,14 @@ def is_numeric(cells: list[str]) -> bool:
     return bool(sample) and 2 * numbers >= len(sample)
 
 
-def holds_spoilt_numbers(cells: list[str]) -> bool:
+def _holds_spoilt_numbers(cells: list[str]) -> bool:
     """Tell whether a column would be numeric, but for signs or units around its numbers."""
     sample = _present(cells)[:SAMPLE_SIZE]
     spoilt = [cell for cell in sample if _NUMBER_WITH_MORE.fullmatch(cell) and not is_datum(cell)]
     return is_numeric(["0" if cell in spoilt else cell for cell in sample])
 
 
-def is_blank(cells: list[str]) -> bool:
+def _is_blank(cells: list[str]) -> bool:
     return all(map(_ERROR.fullmatch, _present(cells)))
 
 
@@ -78,14 +78,14 @@ def counts_rows(key: str, cells: list[str]) -> bool:
     return unnamed and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
-def is_unbroken_count(cells: list[str]) -> bool:
+def _is_unbroken_count(cells: list[str]) -> bool:
     """Tell whether these are consecutive whole numbers, in any order."""
     if not all(map(str.isdecimal, cells)):
         return False
     return bool(np.all(np.diff(np.sort(np.array(cells, "f8"))) == 1))
 
 
-def read_steps(table: Table, times: Array | None, places: list[tuple[int, int]]) -> Steps:
+def _read_steps(table: Table, times: Array | None, places: list[tuple[int, int]]) -> Steps:
     """Read the cells at (row, column) as one series."""
     cells = _present([table.columns[column][row] for row, column in places])
     return Steps(
@@ -101,7 +101,7 @@ def _present(cells: list[str]) -> list[str]:
     return [cell for cell in cells if cell.lower() not in MISSING]
 
 
-# --- The series in a table whose years run down it.
+# The series in a table whose years run down it.
 
 _MONTH_NUMBERS = {
     fold(text): k for k, name in enumerate(MONTH_NAMES) for text in (name, str(k + 1))
@@ -126,7 +126,7 @@ class _Roles:
     counters: list[int]  # they number the rows
 
 
-def in_columns(table: Table, stamps: str | None, is_meant: IsMeant) -> list[Candidate]:
+def _in_columns(table: Table, stamps: str | None, is_meant: IsMeant) -> list[Candidate]:
     """Find one series for each column of values and combination of labels."""
     keys = [label_key(title) for title in table.header]
     table = _without_spin_up(table, keys)
@@ -140,7 +140,7 @@ def in_columns(table: Table, stamps: str | None, is_meant: IsMeant) -> list[Cand
 
     def read(column: int, rows: list[int]) -> Steps:
         times = None if clock.times is None else clock.times[rows]
-        steps = read_steps(table, times, [(row, column) for row in rows])
+        steps = _read_steps(table, times, [(row, column) for row in rows])
         steps = replace(steps, on_edges=on_edges)
         return stamped_at_end(steps) if stamps == "end" and clock.dated else steps
 
@@ -226,9 +226,9 @@ def _find_roles(table: Table, keys: list[str], clock: _Clock, is_meant: IsMeant)
     # Values that cannot be read must be refused, and not make way for another column.
     for k in texts:
         cells = table.columns[k]
-        if named or (k in labels and not is_blank(cells)):
+        if named or (k in labels and not _is_blank(cells)):
             continue
-        if is_meant(table.header[k]) or holds_spoilt_numbers(cells):
+        if is_meant(table.header[k]) or _holds_spoilt_numbers(cells):
             values.append(k)
     labels = [k for k in labels if k not in values]
     return _Roles(values, labels, [k for k in counters if k not in values])
@@ -264,7 +264,7 @@ def _refuse_split_decimals(table: Table, column: int) -> None:
     """Whole numbers, then digits without a heading: the line 2000,0,51 has a decimal comma."""
     before = table.columns[column]
     after = table.columns[column + 1]
-    if table.header[column + 1] or not any(after) or is_unbroken_count(after):
+    if table.header[column + 1] or not any(after) or _is_unbroken_count(after):
         return
     are_whole = all(cell.removeprefix("-").isdecimal() for cell in filter(None, before))
     if are_whole and all(map(str.isdecimal, filter(None, after))):
@@ -277,7 +277,7 @@ def _refuse_split_decimals(table: Table, column: int) -> None:
 
 def _checked_for_gaps(table: Table, roles: _Roles) -> Table:
     """Without years, each row is taken as the next year. The table may hint otherwise."""
-    if not all(is_unbroken_count(table.columns[k]) for k in roles.counters):
+    if not all(_is_unbroken_count(table.columns[k]) for k in roles.counters):
         raise EmulatorError(
             f"{table.name} has no years, and the numbers of its rows have gaps. If those numbers "
             "are years, name them year. If not, add a column of years."
@@ -288,12 +288,12 @@ def _checked_for_gaps(table: Table, roles: _Roles) -> Table:
     return replace(table, notes=(*table.notes, note))
 
 
-# --- The series in a table whose years run across it: one in each row, as IAMC and scmdata have.
+# The series in a table whose years run across it: one in each row, as IAMC and scmdata have.
 
 _SPOILT_YEAR = re.compile(r"\d{4}|^#|^inf(inity)?$", re.I)  # such as "2010*" or "#REF!"
 
 
-def as_wide(table: Table) -> Table | None:
+def _as_wide(table: Table) -> Table | None:
     """Return the table with its years as headings, if they run across it."""
     # A header of years looks like data, so it may have been read as the first row.
     for reading in map(_with_plain_years, (table, table.with_first_row_as_header())):
@@ -319,7 +319,7 @@ def _has_column_of_years(table: Table) -> bool:
     return any(holds_years(table.columns[k]) for k in named)
 
 
-def in_rows(table: Table, stamps: str | None) -> list[Candidate]:
+def _in_rows(table: Table, stamps: str | None) -> list[Candidate]:
     """Find one series in each row. The columns that are not headed by a time hold its labels."""
     times = read_times(table.header)
     dated = np.flatnonzero(np.isfinite(times)).tolist()
@@ -331,7 +331,7 @@ def in_rows(table: Table, stamps: str | None) -> list[Candidate]:
     at_end = stamps == "end" and are_dates([table.header[dated[0]]])
 
     def read(row: int) -> Steps:
-        steps = read_steps(table, times[dated], [(row, column) for column in dated])
+        steps = _read_steps(table, times[dated], [(row, column) for column in dated])
         return stamped_at_end(steps) if at_end else steps
 
     candidates = []
@@ -372,7 +372,7 @@ def _repeats_header(table: Table, row: int, times: Array, first_dated: int) -> b
     return False
 
 
-# --- What is particular to the output of MAGICC, a simple climate model.
+# What is particular to the output of MAGICC, a simple climate model.
 
 _UNIT = re.compile(r"THISFILE_UNITS *= *[\"']?(?P<unit>[^\"',\n]*)")
 _VERSION_6 = re.compile(r"MAGICC(-VERSION:)? *6\b")
@@ -380,7 +380,7 @@ _SURFACE_TEMP = re.compile(r"DAT_SURFACE_TEMP\b")
 _COMPACT_HEADING = re.compile(r"(?P<variable>\w+?)__(?P<region>[\w-]+?)__(?P<year>\d{4})")
 
 
-def with_header_facts(table: Table, candidates: list[Candidate]) -> list[Candidate]:
+def _with_header_facts(table: Table, candidates: list[Candidate]) -> list[Candidate]:
     """Apply what the header of a DAT_*.OUT file says: the unit, and when its values hold."""
     stated = _UNIT.search(table.preamble)
     if not stated:
@@ -407,12 +407,12 @@ def _from_new_years(steps: Steps) -> Steps:
     )
 
 
-def is_compact(table: Table) -> bool:
+def _is_compact(table: Table) -> bool:
     """Recognise COMPACT.OUT, whose headings are such as DAT_SURFACE_TEMP__GLOBAL__1850."""
     return any(map(_COMPACT_HEADING.fullmatch, table.header))
 
 
-def in_compact(table: Table) -> list[Candidate]:
+def _in_compact(table: Table) -> list[Candidate]:
     """Find one series per run, variable and region. Each row is a run, led by its parameters."""
     columns: dict[tuple[str, str], dict[int, int]] = {}  # by variable and region, then by year
     parameters: dict[str, list[str]] = {}
@@ -426,7 +426,7 @@ def in_compact(table: Table) -> list[Candidate]:
 
     def read(row: int, by_year: dict[int, int]) -> Steps:
         places = [(row, column) for column in by_year.values()]
-        return read_steps(table, np.array(list(by_year), "f8"), places)
+        return _read_steps(table, np.array(list(by_year), "f8"), places)
 
     candidates = []
     for row in range(len(table.lines)):

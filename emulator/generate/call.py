@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal, NamedTuple, Self, TypedDict, get_args
 
 import numpy as np
@@ -19,7 +19,7 @@ import numpy as np
 from emulator.core.calendars import CALENDARS
 from emulator.core.doubts import Accept, Accepted
 from emulator.core.messages import EmulatorError, listing, log, option
-from emulator.core.years import Years
+from emulator.core.years import Years, is_whole
 from emulator.io.runs.reading import check_keywords
 
 Members = int | Iterable[int]  # a count, or ids
@@ -169,10 +169,6 @@ def own_seed(seed: int, label: object) -> int:
     """
     digest = hashlib.sha256(f"{seed}/{label}".encode()).digest()
     return int.from_bytes(digest[:8], "little") >> (64 - SEED_BITS)
-
-
-def is_whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def member_ids(members: Any) -> Sequence[int]:

@@ -422,11 +422,6 @@ def forced(store: Store, request: Request) -> list[Array]:
     return results
 
 
-def forced_cells(store: Store, request: Request) -> list[Array]:
-    """Return each field's forced response (steps, cells) in float32, in the request's units."""
-    return [values for _, _, values in _forced_blocks(store, request, len(request.years))]
-
-
 def _forced_blocks(store: Store, request: Request, span: int) -> Iterator[tuple[int, slice, Array]]:
     """Yield each field's position, `span` years at a time, and its response (steps, cells)."""
     assert request.driver is not None

@@ -11,10 +11,10 @@ from emulator.core.arrays import checksum
 from emulator.core.calendars import calendar_for
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.version import __version__
-from emulator.core.years import LAST_YEAR, span_text, year_range
+from emulator.core.years import LAST_YEAR, is_whole, span_text, year_range
 from emulator.drivers.alignment import PREINDUSTRIAL
 from emulator.drivers.driver import Driver
-from emulator.generate.call import Call, Sampling, is_whole, own_seed
+from emulator.generate.call import Call, Sampling, own_seed
 from emulator.generate.drivers import labelled_drivers
 from emulator.generate.request import Labels, Part, Request
 from emulator.generate.selection import (

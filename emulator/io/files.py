@@ -31,7 +31,7 @@ LOCK_FILE = ".lock"
 netcdf_lock = threading.RLock()
 
 
-# --- Names
+# Names.
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -62,7 +62,7 @@ def shortened(name: str) -> str:
     return encoded[: LONGEST_OWN_NAME - len(end)].decode(errors="ignore") + end
 
 
-# --- Checks, before any work is spent
+# Checks, before any work is spent.
 
 
 def check_name(path: Path) -> None:
@@ -129,7 +129,7 @@ def nearest_existing(path: Path) -> Path:
     return next(one for one in (path, *path.absolute().parents) if one.exists())
 
 
-# --- Writing one file
+# Writing one file.
 
 
 @contextmanager
@@ -178,7 +178,7 @@ def cannot_write(path: Path) -> Iterator[None]:
         ) from error
 
 
-# --- Workspaces
+# Workspaces.
 #
 # A workspace is `.NAME.TAG.partial`, and holds a file that is locked while its writer lives. So the
 # next writer can tell work under way from what a killed one left.

@@ -22,7 +22,7 @@ from emulator.core.grid import Coordinate, Grid
 from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool
 
-# --- What the model file and the netCDF writer share: portable HDF5, with chunks deflated by us.
+# Writing, which the netCDF writer shares: portable HDF5, with chunks deflated by us.
 
 PORTABLE = ("v108", "v108")  # with "latest", Debian's ncdump, cdo and R cannot open the file
 
@@ -76,7 +76,7 @@ def writing(path: Path, mode: str) -> Iterator[h5py.File]:
                 raise raw.failure
 
 
-# --- What our HDF5 files share: a checksummed JSON header, and arrays that are read tile by tile.
+# Headers and tiles.
 
 DEFLATE_LIMIT = 1032  # deflate cannot shrink anything more than this many times
 FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
@@ -273,7 +273,7 @@ def write_tiles(
         dataset.id.write_direct_chunk(corner, data)
 
 
-# --- A grid as our files hold it: a part of the JSON header, and some arrays. This never changes.
+# A grid as our files hold it: a part of the JSON header, and some arrays. This never changes.
 
 
 def grid_to_json(grid: Grid) -> dict[str, Any]:

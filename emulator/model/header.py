@@ -82,11 +82,9 @@ class Header:
     orderings: tuple[Ordering, ...] = ()
     precipitation: tuple[str, ...] = ()  # its name, and then those of its parts, such as snowfall
     hidden: tuple[Variable, ...] = ()  # reduced away, but others need them: see `needed_for`
-    preindustrial: float | None = None  # K: the ESM's global mean then, if the user has told it
+    preindustrial: float | None = None  # K: the ESM's global mean then, if the user gave it
     adjustments: tuple[Adjustment, ...] = ()  # to observations, the earliest first
-    learnt_from_days: tuple[
-        str, ...
-    ] = ()  # the variables with rates of their own: see `day_change`
+    learnt_from_days: tuple[str, ...] = ()  # the variables with their own rates of `day_change`
     optional_arrays: tuple[str, ...] = ()  # those that it has, of the ones that are optional
 
     @property

@@ -49,17 +49,17 @@ def with_true_names(
 
 def _relabelled(source: Source, reading: Reading) -> Source:
     names = [name for name in source.names if name in source.data.data_vars]
-    told = {name: reading.columns[name] for name in names if name in reading.columns}
-    if len(set(told.values())) < len(told):
+    new_names = {name: reading.columns[name] for name in names if name in reading.columns}
+    if len(set(new_names.values())) < len(new_names):
         raise EmulatorError(
-            f"{source.name}: {option('columns')} gives one name to several of {listing(told)}."
+            f"{source.name}: {option('columns')} gives one name to several of {listing(new_names)}."
         )
-    for name in told:  # out of the way first, so that two may change places
+    for name in new_names:  # out of the way first, so that two may change places
         source = source.relabelled(name, f"{name} (before)")
-    for name, new_name in told.items():
+    for name, new_name in new_names.items():
         source = _as_told(source, f"{name} (before)", new_name)
     for name in names:
-        if name not in (*told, *told.values()):
+        if name not in (*new_names, *new_names.values()):
             source = _as_extreme(_qualified(source, name, reading), name, reading)
     for name, old_name in source.old_names.items():
         if name != old_name and old_name in reading.units and name in source.names:
