@@ -79,12 +79,19 @@ def catalogue(bench):
     report_ratio("Finding one model's stores, against the same", choosing, plain, most=0.5)
 
 
+def cost(*arguments):
+    """Train, and count the processor's time: the server shares this machine's cores."""
+    before = sum(os.times()[2:4])
+    whole = measure.command("train", *arguments)
+    return whole._replace(seconds=sum(os.times()[2:4]) - before or whole.seconds)
+
+
 def train(bench, size, *flags):
     folder = made_up_archive(bench, size)
     flags = (*flags, "-o", bench.folder / "cmip6.h5")
-    local = measure.command("train", folder / "files", *flags)
+    local = cost(folder / "files", *flags)
     with Server(folder=folder) as server, serving(server, bench.folder / "downloads"):
-        first, again = (measure.command("train", f"cmip6:{MODEL}", *flags) for _ in range(2))
+        first, again = (cost(f"cmip6:{MODEL}", *flags) for _ in range(2))
     report_ratio("The first training, against one on local files", first.seconds, local.seconds)
     report_ratio("  from the cache", again.seconds, local.seconds, most=1.5)
     peak = max(first.peak, again.peak)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import adjusting
 import beside_release
+import cmip6
 import days
 import growth
 import measure
@@ -35,6 +36,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::emulator.EmulatorWarning")
 TARGET = re.compile(r"(\S+) \S+ +at (most|least) (\S+): (met|MISSED)")
 TARGETS = {  # how many each part must report
     adjusting: {"fine": 0, "memory": 2},
+    cmip6: {"catalogue": 2, "small": 2, "large": 2, "region": 2},
     size: {"default": 3, "coarser": 2},
     speed: {
         "start": 2,

@@ -24,7 +24,7 @@ import pandas as pd
 from emulator.core.messages import EmulatorError, counted, listing, option
 from emulator.io.downloads import fetch, is_url, plain_address, without_secrets
 from emulator.io.files import user_path
-from emulator.io.runs.names import MEMBER, tidy_experiment
+from emulator.io.runs.names import MEMBER, bare_name, tidy_experiment
 
 CATALOGUE = "https://storage.googleapis.com/cmip6/pangeo-cmip6.csv"
 CATALOGUE_VARIABLE = "EMULATOR_CMIP6_CATALOGUE"
@@ -205,7 +205,7 @@ def entries_of(source: Cmip6, variables: Sequence[str]) -> list[Entry]:
     rows = _read(source.catalogue, [source.name])
     name = source.name
     if name not in set(rows["model"]):
-        name = _true_name(name, _read(source.catalogue)["model"].unique())
+        name = _true_name(name, _read(source.catalogue, [*variables, *VARIABLES])["model"].unique())
         rows = _read(source.catalogue, [name])
     rows = rows[rows["model"] == name]
     monthly = set(rows["variable"][rows["table"].isin(MONTHLY_TABLES)])
@@ -219,13 +219,9 @@ def entries_of(source: Cmip6, variables: Sequence[str]) -> list[Entry]:
     return _entries(rows, variables)
 
 
-def _bare(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
 def _true_name(typed: str, models: Iterable[str]) -> str:
     """Mend case and punctuation. Anything more might be another model, so it is only suggested."""
-    alike = [model for model in models if _bare(model) == _bare(typed)]
+    alike = [model for model in models if bare_name(model) == bare_name(typed)]
     if len(alike) == 1:
         return alike[0]
     raise EmulatorError(
@@ -236,14 +232,14 @@ def _true_name(typed: str, models: Iterable[str]) -> str:
 
 def _hint(typed: str, names: Iterable[str]) -> str:
     """Return a question, with a blank before it, if some names are like what was typed."""
-    by_bare = {_bare(name): name for name in sorted(names)}
-    starting = [bare for bare in by_bare if _bare(typed) and bare.startswith(_bare(typed))]
-    close = dict.fromkeys(starting + difflib.get_close_matches(_bare(typed), by_bare))
+    by_bare = {bare_name(name): name for name in sorted(names)}
+    starting = [bare for bare in by_bare if bare_name(typed) and bare.startswith(bare_name(typed))]
+    close = dict.fromkeys(starting + difflib.get_close_matches(bare_name(typed), by_bare))
     return f" Did you mean {' or '.join(by_bare[bare] for bare in list(close)[:5])}?" * bool(close)
 
 
-def _read(catalogue: Location, words: Sequence[str] = ()) -> pd.DataFrame:
-    """Return the rows in which any of these words occurs, or all if there are none."""
+def _read(catalogue: Location, words: Sequence[str]) -> pd.DataFrame:
+    """Return the rows in which any of these words occurs."""
     location = plain_address(
         os.fspath(catalogue or os.environ.get(CATALOGUE_VARIABLE) or CATALOGUE)
     )
@@ -267,7 +263,7 @@ def _parse(path: Path, words: Sequence[str], is_gzipped: bool) -> pd.DataFrame:
         with gzip.open(path) if is_gzipped else path.open("rb") as file:
             parts = [file.readline()]
             while block := file.read(BLOCK) + file.readline():
-                parts += _lines_with(words, block) if words else [block]
+                parts += _lines_with(words, block)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(error) from error
     delimiter = chr(max(b",;\t", key=parts[0].count))  # a spreadsheet may have saved a mirror's

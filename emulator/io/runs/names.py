@@ -57,6 +57,11 @@ def is_scenario(experiment: str) -> bool:
     return bool(re.match(SCENARIO, experiment, re.I))
 
 
+def bare_name(name: str) -> str:
+    """Drop the case and punctuation, in which the spellings of one model differ."""
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def tidy_experiment(experiment: str) -> str:
     """Give 'RCP8.5', 'rcp8p5' and 'SSP5-8.5' their CMIP spellings."""
     if re.fullmatch(SCENARIO, experiment, re.I):

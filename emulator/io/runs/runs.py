@@ -9,7 +9,7 @@ from typing import NamedTuple
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.variables import BY_ROLE, MEAN, RAIN, names_pattern, role_of
 from emulator.io.runs.fields import Field, described, grouped
-from emulator.io.runs.names import MEMBER, is_history, is_scenario
+from emulator.io.runs.names import MEMBER, bare_name, is_history, is_scenario
 from emulator.io.runs.reading import BY_HAND, Reading
 
 # --- Which run each experiment continues.
@@ -245,13 +245,9 @@ def check_complete(runs: dict[str, Pieces], names: list[str]) -> None:
 # --- All training data must come from one model, or one's bias would become another's weather.
 
 
-def _bare(label: str) -> str:
-    return re.sub(r"[\W_]", "", label.lower())
-
-
 def may_be_one_model(first: str, second: str) -> bool:
     """Either name may be unknown, or have more to it, such as an institute or a regional model."""
-    return _bare(first) in _bare(second) or _bare(second) in _bare(first)
+    return bare_name(first) in bare_name(second) or bare_name(second) in bare_name(first)
 
 
 def _examples(fields: list[Field], label: Callable[[Field], str]) -> list[str]:
@@ -259,7 +255,7 @@ def _examples(fields: list[Field], label: Callable[[Field], str]) -> list[str]:
     found: dict[str, str] = {}
     for field in sorted(fields, key=lambda field: (label(field), field.source.name)):
         if label(field):
-            found.setdefault(_bare(label(field)), f"{label(field)} ({field.source.name})")
+            found.setdefault(bare_name(label(field)), f"{label(field)} ({field.source.name})")
     return list(found.values())
 
 
