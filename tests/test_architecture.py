@@ -4,7 +4,10 @@ import ast
 import graphlib
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
+
+import pytest
 
 import emulator
 
@@ -30,9 +33,16 @@ def imports_of(module):
                 yield inner if inner in MODULES else node.module
 
 
-def test_no_modules_import_each_other_in_a_circle():
+def folder_of(module):
+    return ".".join(module.split(".")[:2])
+
+
+@pytest.mark.parametrize("part_of", [str, folder_of], ids=["modules", "folders"])
+def test_imports_never_run_in_a_circle(part_of):
     # The top and `plot` only list their public names, and import each when it is first used.
-    needs = {name: set(imports_of(name)) for name in MODULES.keys() - {"emulator", "emulator.plot"}}
+    needs = defaultdict(set)
+    for name in MODULES.keys() - {"emulator", "emulator.plot"}:
+        needs[part_of(name)] |= set(map(part_of, imports_of(name))) - {part_of(name)}
     assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(needs)
 
 
