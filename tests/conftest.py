@@ -27,6 +27,11 @@ def server(tmp_path, monkeypatch):
         yield own
 
 
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 # The emulators are immutable, and keep their training data.
 
 
@@ -40,3 +45,9 @@ def annual():
 def monthly():
     """tas and pr on 35 of 6 x 8 points, with 30% dry months. Runs `high` and `low`, 2015-2044."""
     return climate(30, (6, 8), monthly=True, land=True, dry=0.3).train()
+
+
+@pytest.fixture(scope="session")
+def few_cells(annual):
+    """`annual` on four points, for tests that write many files."""
+    return annual.reduce(region=(0, 20, 0, 20))

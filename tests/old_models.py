@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import xarray as xr
 from climates import BASE, climate
+from internals import header_of
 
 import emulator
 
@@ -106,6 +107,6 @@ def newest_model():
 
 if __name__ == "__main__":
     emu = newest_model()
-    name = f"format_{emu._store.header.format.version}_adjusted"
+    name = f"format_{header_of(emu).format.version}_adjusted"
     emu.save(DATA / f"{name}.h5", overwrite=True)
     np.savez_compressed(DATA / f"{name}_results.npz", **everything(DATA / f"{name}.h5"))

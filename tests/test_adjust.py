@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
+from internals import store_of
 from observed_climates import (
     DRIVER,
     LAT,
@@ -121,7 +122,7 @@ def test_a_finer_grid_takes_the_change_and_patterns_of_the_cells_around(esm):
 
 
 def test_blended_loadings_keep_their_products_exact(esm):
-    store = esm.adjust(world(OBSERVED, FINE_LAT, FINE_LON, seed=4))._store
+    store = store_of(esm.adjust(world(OBSERVED, FINE_LAT, FINE_LON, seed=4)))
     lengths = np.linalg.norm(store.take("loadings", None, None).astype("f8"), axis=-1)
     longest_weights = (np.sqrt(store.header.modes) + 8) / store.header.weight_step
     assert lengths.max() * longest_weights <= 2**24

@@ -7,6 +7,7 @@ import pytest
 import skill_adjustment
 import xarray as xr
 from commands import refused, run
+from daily_records import daily_record
 from observed_climates import (
     DRIVER,
     LAT,
@@ -24,7 +25,6 @@ from old_models import DATA
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.cli.synthetic import daily_record
 
 NAMES = ["tas", "tasmax", "pr"]
 

@@ -18,11 +18,11 @@ from commands import run as command
 from numcodecs import Blosc
 from numpy.testing import assert_allclose, assert_array_equal
 from shared_data import SHARED, needs_shared
+from understood import read
 
 import emulator
 from emulator import EmulatorError
 from emulator.io import catalogue, stores
-from emulator.model.reading import read_samples
 
 SOURCE = f"cmip6:{MODEL}"
 YEARS = {"historical": (1995, 2014)}
@@ -53,10 +53,10 @@ def publish(archive, datasets, **options):
 
 def assert_gives(source, datasets, **options):
     """Compare with reading the same runs from memory."""
-    found, expected = read_samples(source, **options), read_samples(datasets, **options)
-    assert [one.name for one in found.runs] == [one.name for one in expected.runs]
+    found, expected = read(source, **options), read(datasets, **options)
+    assert list(found.runs) == list(expected.runs)
     assert_array_equal(found.values, expected.values)
-    assert_allclose(found.grid.lon, expected.grid.lon, atol=1e-9)
+    assert_allclose(found.data.lon, expected.data.lon, atol=1e-9)
     return " ".join(found.notes)
 
 
@@ -94,7 +94,7 @@ def test_the_decoded_chunks_are_let_go_once_they_are_read(archive, monkeypatch):
     monkeypatch.setattr(stores, "scratch_space", lambda *_: spaces.add(own := space()) or own)
     gc.disable()
     try:
-        read_samples(SOURCE, variables=["pr"])
+        read(SOURCE, variables=["pr"])
         assert not spaces
     finally:
         gc.enable()
@@ -113,7 +113,7 @@ def test_the_first_member_that_has_all_is_taken_whatever_its_grid_version_or_ins
     assert_gives(emulator.cmip6(MODEL.lower(), members=2), wanted + runs(member="r10i1p1f1"))
     assert_gives(f"{SOURCE}/historical/r1i1p1f1", runs()[:2])
     with pytest.raises(EmulatorError, match="3 members"):
-        read_samples(emulator.cmip6(MODEL, TWO, 3))
+        read(emulator.cmip6(MODEL, TWO, 3))
 
 
 def test_shuffled_times_and_missing_longitudes_are_mended(archive):
@@ -152,7 +152,7 @@ def test_a_faulty_store_counts_as_absent(archive, place, spoil, words):
     if not spoil:
         shutil.rmtree(folders[place])
     with pytest.raises(EmulatorError, match=words):
-        read_samples(emulator.cmip6(MODEL, TWO))
+        read(emulator.cmip6(MODEL, TWO))
     publish(archive, runs(member=R2))
     assert words in assert_gives(
         emulator.cmip6(MODEL, catalogue=f"{archive.catalogue}?new"), runs(member=R2)
@@ -178,7 +178,7 @@ def test_a_missing_or_damaged_chunk_is_an_error_until_it_is_mended(archive, spoi
     whole = chunk.read_bytes()
     chunk.write_bytes(spoil(whole)) if spoil else chunk.unlink()
     with pytest.raises(EmulatorError, match=f"ssp585/r1i1p1f1/Amon/pr.*{words}"):
-        read_samples(source, drop_incomplete=True)
+        read(source, drop_incomplete=True)
     chunk.write_bytes(whole)
     assert_gives(source, runs())
 
@@ -198,7 +198,7 @@ def test_an_outage_is_an_error_and_no_reason_to_choose_otherwise(archive, server
     publish(archive, runs() + runs(member=R2))
     server.fail("ssp585/r1i1p1f1/Amon/pr.*zmetadata", *[503] * 4)
     with pytest.raises(EmulatorError, match="503"):
-        read_samples(SOURCE)
+        read(SOURCE)
 
 
 def test_names_in_a_catalogue_stay_inside_the_cache(archive, server, tmp_path):
@@ -304,6 +304,6 @@ def test_stores_with_the_real_attributes_and_their_unlike_time_units_are_joined(
         data.tas.attrs = real["tas/.zattrs"]
         archive.add(data.set_coords("time_bnds"), grid=labels["grid_label"])
         expected.append(data.tas.values)
-    found = read_samples("cmip6:GFDL-CM4", variables=["tas"])
-    assert (found.notes, found.calendar, found.runs[0].years[0]) == ((), "noleap", 1850)
+    found = read("cmip6:GFDL-CM4", variables=["tas"])
+    assert (found.notes, found.calendar, found.global_mean.year[0]) == ([], "noleap", 1850)
     assert_array_equal(found.values.ravel(), np.concatenate(expected).ravel())

@@ -19,6 +19,7 @@ from daily_records import (
     WARMING,
     assert_average_to,
     assert_possible,
+    daily_record,
     model,
     record,
     weather,
@@ -26,7 +27,6 @@ from daily_records import (
 
 import emulator
 from emulator import EmulatorError
-from emulator.cli.synthetic import daily_record
 from emulator.days import method
 from emulator.days import source as day_source
 from emulator.generate import source

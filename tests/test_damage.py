@@ -7,13 +7,12 @@ import h5py
 import numpy as np
 import pytest
 from climates import climate
+from internals import altered, arrays_of, store_of
 
 import emulator
 from emulator import EmulatorError
 from emulator.core.arrays import checksum
 from emulator.io.hdf5 import grid_arrays
-from emulator.model import file as model_file
-from emulator.model.store import InMemory
 
 ORPHAN = {"variable": "tas", "anchor": "gone", "sign": 1, "offset": 0}
 FUTURE_TERM = {"name": "ocean", "is_given": False, "slopes": [0, 0]}
@@ -33,7 +32,7 @@ def path(small, tmp_path):
 
 
 def content(emu):
-    store = emu._store
+    store = store_of(emu)
     arrays = grid_arrays(store.header.grid) | store.arrays
     header = store.header.format.to_json(store.header)
     return header, {name: (a.shape, a.tobytes()) for name, a in arrays.items()}
@@ -145,8 +144,7 @@ def test_a_header_that_disagrees(path, change, cause):
     ],
 )
 def test_impossible_values_under_a_valid_checksum(path, small, name, value, cause):
-    arrays = small._store.arrays | {name: np.full_like(small._store.arrays[name], value)}
-    model_file.write(InMemory(small._store.header, arrays), path)
+    altered(small, {name: np.full_like(arrays_of(small)[name], value)}).save(path, overwrite=True)
     refused(path, cause)
 
 

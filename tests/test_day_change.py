@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from climates import BASE, series
+from internals import store_of
 from scipy.signal import lfilter
 from scipy.special import ndtr
 
@@ -54,7 +55,7 @@ def train(run, globe, **options):
 
 def rates(emu, name):
     """Return (2, 12, cells): a temperature's above and below, or rain's per local and global K."""
-    store = emu._store
+    store = store_of(emu)
     return learnt_rates(store, {name: store.header.index_of(name)}, None)[name]
 
 

@@ -13,10 +13,10 @@ from daily_records import (
     record,
     weather,
 )
+from netcdf_fixtures import CALENDARS
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.core.calendars import CALENDARS
 from emulator.days import analogues
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from climates import BASE, RAIN_SPREAD, SD, climate, pattern, series
+from internals import arrays_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
@@ -115,7 +116,7 @@ def test_factors_whose_spread_changes_still_average_one_and_stay_positive():
 @pytest.mark.parametrize("monthly", [False, True])
 def test_no_change_of_spread_is_invented(seed, monthly):
     emu = climate(80, (6, 8) if monthly else SHAPE, monthly=monthly, seed=seed).train()
-    slopes = emu._store.arrays["spread"][..., 1]
+    slopes = arrays_of(emu)["spread"][..., 1]
     assert np.sqrt(np.mean(slopes**2)) < 0.015  # per K; an unshrunk slope has an error of 0.06
 
 

@@ -1,19 +1,17 @@
 """Where two features meet, neither may change what the other gives."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 from climates import BASE, climate, series
-from daily_records import DRIVER, means_of, model, weather
+from daily_records import DRIVER, daily_record, means_of, model, weather
+from internals import altered
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
 from emulator import EmulatorError
-from emulator.cli.synthetic import daily_record
 from emulator.model.formats.v1 import FORMAT_1
-from emulator.model.store import InMemory
 
 YEARS = (2015, 2016)  # the second is a leap year
 GREGORIAN_DAYS = np.array(
@@ -93,12 +91,12 @@ def test_reducing_a_model_of_format_1_to_an_extreme_keeps_its_days(tmp_path, mon
     monkeypatch.setattr("emulator.model.fitting.find_orderings", lambda _: ())  # it has none
     months = model(("tas", "tasmin", "tasmax")).generate(DRIVER, seed=1).isel(member=0, drop=True)
     run = months[["tas", "tasmin"]].drop_attrs(deep=False)
-    store = emulator.train(
+    emu = emulator.train(
         {"run": run}, global_mean=DRIVER, smoothing=0, response="quadratic", spread="fixed"
-    )._store
-    header = replace(store.header, format=FORMAT_1, fit_error=None)
-    arrays = {name: array for name, array in store.arrays.items() if name in FORMAT_1.arrays}
-    check_reduced_days(emulator.Emulator(InMemory(header, arrays)), "tasmin", tmp_path / "small.h5")
+    )
+    check_reduced_days(
+        altered(emu, format=FORMAT_1, fit_error=None), "tasmin", tmp_path / "small.h5"
+    )
 
 
 def test_days_are_not_resumed_with_a_driver_that_goes_on_at_the_other_end(tmp_path):

@@ -1,16 +1,16 @@
 """The global mean that a model follows, and the drivers that it takes, through the public names."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 from climates import BASE, climate, pattern, series
+from internals import altered
+from understood import summary
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.model.store import InMemory
 
 SCENARIOS = climate(years=60)
 MEMBERS = climate(years=60, warming={"first": 4.0, "second": 4.0})
@@ -67,11 +67,9 @@ def test_a_saved_model_of_a_region_takes_only_its_own_runs(tmp_path):
 @pytest.mark.parametrize("name", ["format_1_annual", "format_2_annual"])
 def test_the_released_formats_tell_a_regional_mean_too(name, tmp_path):
     emu = emulator.load(Path(__file__).parent / "data" / f"{name}.h5").reduce()
-    store = emu._store
-    regional = InMemory(replace(store.header, true_global_mean=False), store.arrays)
-    emulator.Emulator(regional).save(tmp_path / "regional.h5")
+    altered(emu, true_global_mean=False).save(tmp_path / "regional.h5")
     loaded = emulator.load(tmp_path / "regional.h5")
-    assert loaded._store.header.format is store.header.format
+    assert summary(loaded)["Made by"] == summary(emu)["Made by"]  # which names the format
     with pytest.raises(EmulatorError, match="--accept regional-mean"):
         loaded.forced(warming=2, reference=BASE)
 

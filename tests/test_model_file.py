@@ -17,6 +17,7 @@ import xarray as xr
 from climates import BASE, climate, series
 from commands import disk_full_after, run
 from old_models import DATA
+from understood import summary
 
 import emulator
 from emulator import EmulatorError
@@ -67,7 +68,7 @@ def with_all_that_a_model_can_hold():
         fields["siconc"] = fields.tas.dims, ice, {"units": "%"}
         fields["prsn"] = fields.tas.dims, fields.pr.values * ice / 100, fields.pr.attrs
     emu = data.train(predictors={"dust": DUST}).reduce(variables=["pr", "prsn", "siconc", "tasmax"])
-    assert emu._store.header.predictors.names[2:] == ("lag", "dust")
+    assert summary(emu)["Terms"][0].endswith(", lag, dust")
     run = next(iter(emu.runs.values()))
     return emu.adjust(emu.generate(run, seed=1, variables="pr").isel(member=0))
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import xarray as xr
 from climates import BASE, series
-from daily_records import LAT, LON, means_of, record
+from daily_records import LAT, LON, daily_record, means_of, record
+from internals import header_of
 from test_public_names import keywords
 
 import emulator
 from emulator import EmulatorError
-from emulator.cli.synthetic import daily_record
 from emulator.generate.call import own_seed
 
 SEED = 7
@@ -176,7 +176,7 @@ def expected(part, chosen):
         fields[name] = values * (86_400 if name == "pr" and "units" in chosen else 1)
     if not chosen & {"mean", "regions"}:
         return fields
-    area = model(ESMS[0], False, False)._store.header.grid.area[cells]
+    area = header_of(model(ESMS[0], False, False)).grid.area[cells]
     rows = [[POINTS[cell][0] == lat for cell in cells] for lat in LAT]
     weights = area * (np.array(rows) if "regions" in chosen else np.ones((1, 1)))
     return {name: values @ weights.T / weights.sum(1) for name, values in fields.items()}

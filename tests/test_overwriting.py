@@ -23,21 +23,12 @@ OUTPUTS = {
     "out.nc": {"layout": "mean"},
 }
 each_output = pytest.mark.parametrize("name", OUTPUTS)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def small(annual):
-    return annual.reduce(region=(0, 20, 0, 20))
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 @pytest.fixture
-def write(small):
-    def write(name, levels, seed=1, into="here", emu=small, **more):
+def write(few_cells):
+    def write(name, levels, seed=1, into="here", emu=few_cells, **more):
         asked = {"warming": levels, "reference": 287, "years": 2, "threads": 1, "members": 2}
         emu.write(Path(into, name), seed=seed, **(asked | OUTPUTS[name] | more))
         return contents(into)
@@ -127,9 +118,9 @@ def test_jobs_that_each_write_one_level_leave_the_others(write, name):
     assert found == write(name, [1, 2], into="fresh")
 
 
-def test_jobs_that_each_write_one_esm_replace_only_its_levels(write, small):
+def test_jobs_that_each_write_one_esm_replace_only_its_levels(write, few_cells):
     def write_esm(esm, levels, **more):
-        return write("out.csv", levels, emu=emulator.combine({esm: small}), **more)
+        return write("out.csv", levels, emu=emulator.combine({esm: few_cells}), **more)
 
     write_esm("a", [1, 2, 3])
     write_esm("b", [1, 2, 3])
@@ -161,36 +152,36 @@ def test_two_overwrites_of_one_part_do_not_run_together(write, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["out", "out.csv"])
-def test_labels_of_any_length_get_names_of_their_own(small, name):
+def test_labels_of_any_length_get_names_of_their_own(few_cells, name):
     labels = ["Умеренный сценарий с быстрым сокращением выбросов", "x" * 300, "x" * 301, "/" * 99]
     years = {"scenario": labels, "year": np.arange(2015, 2035)}
     pathways = xr.DataArray(np.tile(np.linspace(1, 1.5, 20), (4, 1)), years)
     asked = {"each": "scenario", "reference": 287, "seed": 1, "overwrite": True} | OUTPUTS[name]
-    small.write(name, pathways, **asked)
-    paths = [written.path for written in small.write(name, pathways, **asked | {"seed": 2})]
+    few_cells.write(name, pathways, **asked)
+    paths = [written.path for written in few_cells.write(name, pathways, **asked | {"seed": 2})]
     assert len({path for path in paths if path.exists() and path.parent == Path("out")}) == 4
     assert "Умеренный%20сценарий" in paths[0].name
 
 
 @each_output
-def test_a_name_is_as_long_as_the_system_allows_and_no_longer(small, name):
+def test_a_name_is_as_long_as_the_system_allows_and_no_longer(few_cells, name):
     asked = {"run": "high", "seed": 1, "years": (2015, 2016)} | OUTPUTS[name]
-    assert small.write("x" * 240 + name, **asked)[0].path.exists()
+    assert few_cells.write("x" * 240 + name, **asked)[0].path.exists()
     with pytest.raises(EmulatorError, match="255 bytes"):
-        small.write("x" * 255 + name, **asked)
+        few_cells.write("x" * 255 + name, **asked)
 
 
 @pytest.mark.parametrize("url", ["s3://bucket/a", "memory://a", "zip::gs://bucket/a"])
-def test_a_url_is_never_taken_for_a_folder(small, url):
-    small.save("model.h5")
-    small.write("out", run="high", seed=1, years=(2015, 2016))
+def test_a_url_is_never_taken_for_a_folder(few_cells, url):
+    few_cells.save("model.h5")
+    few_cells.write("out", run="high", seed=1, years=(2015, 2016))
     Path("sweep.toml").write_text('command = ["info", "model.h5"]')
     before = sorted(Path().iterdir())
     for action in (
-        lambda: small.save(url),
-        lambda: small.write(f"{url}.zarr", run="high", seed=1),
-        lambda: small.write(Path(url), run="high", seed=1),
-        lambda: emulator.remake("out", small, url),
+        lambda: few_cells.save(url),
+        lambda: few_cells.write(f"{url}.zarr", run="high", seed=1),
+        lambda: few_cells.write(Path(url), run="high", seed=1),
+        lambda: emulator.remake("out", few_cells, url),
     ):
         with pytest.raises(EmulatorError, match="is a URL"):
             action()
@@ -222,18 +213,18 @@ def test_resuming_needs_room_only_for_what_is_missing(write, monkeypatch):
     assert write("out", [1, 2], resume=True) == whole
 
 
-def test_names_stay_text_in_csv(small):
+def test_names_stay_text_in_csv(few_cells):
     names = ["a,b", 'say "x"', "North\r=1+1", "two\nlines", "=1+1", "'=1+1", " @x", "-3", "Rhône"]
     regions = dict.fromkeys(names, (0, 20, 0, 20))
-    small.write("means.csv", run="high", seed=1, years=(2015, 2015), regions=regions)
+    few_cells.write("means.csv", run="high", seed=1, years=(2015, 2015), regions=regions)
     with Path("means.csv").open(newline="", encoding="utf-8") as file:
         cells = [row["region"] for row in csv.DictReader(file)]
     assert cells[:6] + cells[7:] == [*names[:4], "'=1+1", "''=1+1", *names[7:]]
     assert cells[6].startswith("'")
 
 
-def test_a_store_uses_only_what_all_readers_of_zarr_agree_on(small):
-    small.write("out.zarr", run="high", seed=1, members=3, years=(2015, 2016))
+def test_a_store_uses_only_what_all_readers_of_zarr_agree_on(few_cells):
+    few_cells.write("out.zarr", run="high", seed=1, members=3, years=(2015, 2016))
     arrays = {file.parent: json.loads(file.read_text()) for file in Path().rglob(".zarray")}
     assert len(arrays) > 5
     for folder, array in arrays.items():
@@ -244,9 +235,9 @@ def test_a_store_uses_only_what_all_readers_of_zarr_agree_on(small):
             assert len(list(folder.glob("[0-9]*"))) == chunks
 
 
-def test_the_unfinished_members_of_a_store_are_marked_with_0(small, monkeypatch):
+def test_the_unfinished_members_of_a_store_are_marked_with_0(few_cells, monkeypatch):
     monkeypatch.setattr("emulator.generate.writers.target.write_here", lambda *_: None)
-    small.write("out.zarr", run="high", seed=1, members=2, years=(2015, 2016))
+    few_cells.write("out.zarr", run="high", seed=1, members=2, years=(2015, 2016))
     assert [path.read_bytes() for path in Path("out.zarr/finished").glob("[0-9]")] == [b"\0"] * 2
     assert xr.open_dataset("out.zarr", engine="zarr").finished.values.tolist() == [0, 0]
 

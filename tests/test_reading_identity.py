@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from understood import read
 
 import emulator
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 
 PAST = make_run("historical", years=range(1985, 2015))
 HIGH = make_run("ssp585", years=range(2015, 2050))

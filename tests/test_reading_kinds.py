@@ -7,7 +7,7 @@ from netcdf_fixtures import changed, make_run, write
 from numpy.testing import assert_array_equal
 from understood import read
 
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 
 RUN = make_run(years=range(2000, 2060))[["tas"]]
 SHARE = np.random.default_rng(0).uniform(0, 1, RUN.tas.shape).astype("f4")

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from understood import read
 
 import emulator
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 
 YEARS = make_run()
 MONTHS = make_run(step="month")

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from understood import read
 
 import emulator
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 from emulator.io import netcdf
 from emulator.io.netcdf import read_deflated
 from emulator.io.runs import fields

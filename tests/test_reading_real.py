@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shared_data import SHARED, needs_shared
 from understood import read, read_regional
 
-from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator import EmulatorError, EmulatorWarning
 
 ORDINARY = SHARED / "data" / "ordinary"
 WARMING = pd.Series(np.linspace(286.5, 288, 200), range(1850, 2050))

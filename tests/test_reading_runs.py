@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from understood import read, read_regional
 
 import emulator
-from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator import EmulatorError, EmulatorWarning
 
 HISTORY = make_run("historical", years=range(2000, 2015))
 LOW, HIGH = make_run("ssp126"), make_run("ssp585", years=range(2015, 2031))

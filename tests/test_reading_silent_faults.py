@@ -18,7 +18,7 @@ from netcdf_fixtures import (
 from numpy.testing import assert_allclose, assert_array_equal
 from understood import read, read_regional
 
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 
 RUN = make_run()
 REGION = RUN.isel(lat=[2, 3])

@@ -7,7 +7,7 @@ from netcdf_fixtures import LAT, LON, area_mean, make_run, matrix, time_axis, wr
 from numpy.testing import assert_allclose, assert_array_equal
 from understood import read, read_regional
 
-from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator import EmulatorError, EmulatorWarning
 
 RUN = make_run()
 COSINE = np.repeat(np.cos(np.radians(LAT)), len(LON))

@@ -13,7 +13,7 @@ from netcdf_fixtures import (
 from numpy.testing import assert_allclose, assert_array_equal
 from understood import read
 
-from emulator.core.messages import EmulatorError
+from emulator import EmulatorError
 
 YEARS = range(2015, 2027)
 ANNUAL, MONTHLY = make_run(), make_run(step="month")

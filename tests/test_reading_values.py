@@ -5,7 +5,7 @@ from netcdf_fixtures import area_mean, changed, make_run, matrix, month_days, wr
 from numpy.testing import assert_allclose, assert_array_equal
 from understood import read
 
-from emulator.core.messages import EmulatorError, EmulatorWarning
+from emulator import EmulatorError, EmulatorWarning
 
 RUN = make_run()
 LAND = np.arange(24).reshape(4, 6) % 3 == 0

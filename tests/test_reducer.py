@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import xarray as xr
 from climates import BASE, climate, series
+from internals import altered, arrays_of
 
 import emulator
 from emulator import Emulator, EmulatorError
 from emulator.model import training
 from emulator.model.layout import OPERATIONS, TABLE_ARRAYS, Operation
-from emulator.model.store import InMemory
 
 DRIVER = series(BASE + np.linspace(0, 3, 40))
 YEARS = (1901, 2100)
@@ -55,9 +55,8 @@ def test_all_that_the_reducer_keeps_is_needed(full):
     """Spoil each array in turn: some lasting operation must then answer differently."""
     small = full.reduce()
     expected = {name: call(small) for name, call in LASTING.items()}
-    for array, values in small._store.arrays.items():
-        spoiled = small._store.arrays | {array: (0.5 * values).astype(values.dtype)}
-        emu = Emulator(InMemory(small._store.header, spoiled))
+    for array, values in arrays_of(small).items():
+        emu = altered(small, {array: (0.5 * values).astype(values.dtype)})
         assert any(not call(emu).equals(expected[name]) for name, call in LASTING.items()), array
 
 
@@ -103,7 +102,7 @@ def owner(array):
 )
 def test_dropped_means_freed(options, dropped):
     full = climate().train()
-    memory = [weakref.ref(owner(full._store.arrays[name])) for name in ["training_data", *dropped]]
+    memory = [weakref.ref(owner(arrays_of(full)[name])) for name in ["training_data", *dropped]]
     results = [CALLS[name](full) for name in ("generate", "quantile", *DIAGNOSTICS)]
     small = full.reduce(**options)
     gc.disable()  # freed at once, not whenever the collector next runs
@@ -113,7 +112,7 @@ def test_dropped_means_freed(options, dropped):
     finally:
         gc.enable()
     assert results[0].pr.min() > 0
-    for array in small._store.arrays.values():
+    for array in arrays_of(small).values():
         assert owner(array).nbytes < 1.06 * array.nbytes
 
 

@@ -15,6 +15,7 @@ import shapely
 import xarray as xr
 from climates import climate
 from commands import refused, run
+from internals import header_of
 
 import emulator
 from emulator.core.grid import Coordinate, continuous
@@ -24,11 +25,7 @@ from emulator.places.shapes import read_shapes
 
 BOXES = {"Côte": (-20, 13, -31, 40), "=Pacific": (10, 60, 150, -130), "Arctic": (66, 90, 0, 360)}
 YEARS = (2015, 2019)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 @pytest.fixture(scope="module")
@@ -163,7 +160,7 @@ def test_a_projected_square_keeps_its_area(crs, half_side):
     square = shapely.box(-half_side, -half_side, half_side, half_side)
     with_hole = square.difference(shapely.Point(1e5, 0).buffer(half_side / 2))
     geopandas.GeoDataFrame(geometry=[square, with_hole], crs=crs).to_file("squares.shp")
-    grid = climate(15, (18, 36)).train(knots=16)._store.header.grid
+    grid = header_of(climate(15, (18, 36)).train(knots=16)).grid
     earth = 5.10066e14  # m²
     found = read_regions(grid, "squares.shp").shares(grid.size) @ grid.area / grid.area.sum()
     np.testing.assert_allclose(found * earth, [square.area, with_hole.area], rtol=0.012)
@@ -345,7 +342,7 @@ def test_a_mask_across_greenwich_is_joined_in_files_too(annual):
 
 
 def test_bounds_move_with_their_longitudes(monthly):
-    grid = monthly._store.header.grid
+    grid = header_of(monthly).grid
     lon = grid.coords["lon"]
     bounds = Coordinate(("lon", "bnds"), (lon.values[:, None] + [-22.5, 22.5]) % 360)
     coords = {"lon": replace(lon, attrs={"bounds": "lon_bnds"}), "lon_bnds": bounds}

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from climates import BASE, climate, series
 from commands import refused, run
+from internals import header_of, store_of
 from old_models import DATA
 from outputs import contents
 
@@ -198,7 +199,7 @@ def test_a_record_keeps_every_bit_and_type(annual):
         "scalar": np.float32(0.1),
         "nested": [(1, "is"), {"is": range(3, 9, 2)}, None, 2**62 + 1],
     }
-    store = annual._store
+    store = store_of(annual)
     request = plan_parts(store, Call(years=(2000, 2001)))[0].request
     text = record.write(
         replace(request, attrs=request.attrs | values), Storage(), store.header.grid
@@ -210,8 +211,8 @@ def test_a_record_keeps_every_bit_and_type(annual):
 
 @pytest.mark.parametrize("places", [{}, {"layout": "cells"}, {"region": (-80, 80, 0, 340)}])
 def test_a_record_does_not_repeat_the_grid(annual, places):
-    request = plan_parts(annual._store, Call(years=(2000, 2001), **places))[0].request
-    assert len(record.write(request, Storage(), annual._store.header.grid)) < 3000
+    request = plan_parts(store_of(annual), Call(years=(2000, 2001), **places))[0].request
+    assert len(record.write(request, Storage(), header_of(annual).grid)) < 3000
 
 
 def test_results_in_memory_tell_their_selection(annual):

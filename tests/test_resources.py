@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from climates import climate
 from commands import run
+from internals import store_of
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import emulator
@@ -158,7 +159,7 @@ def test_a_calls_threads_bind_the_reading_of_an_opened_model(annual, tmp_path, m
     annual.save(tmp_path / "model.h5")
     allowed = []
     with emulator.open(tmp_path / "model.h5") as emu:
-        store = type(emu._store)
+        store = type(store_of(emu))
         read = store.read_for_tiles
 
         def record(*arguments, **options):

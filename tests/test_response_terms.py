@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 from climates import BASE, SD, climate, pattern, series
 from commands import run
+from internals import arrays_of, header_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import emulator
@@ -91,8 +92,8 @@ def test_a_true_lag_carries_over_to_an_overshoot(lagging):
 def test_no_lag_and_no_curve_are_invented():
     emu = world(shape=(10, 30)).train()
     assert "lag: used" in repr(emu)
-    terms = emu._store.header.design().terms.values
-    invented = emu._store.arrays["response"][0, 0, :, 2:] @ terms[:, 1:].T
+    terms = header_of(emu).design().terms.values
+    invented = arrays_of(emu)["response"][0, 0, :, 2:] @ terms[:, 1:].T
     standard_error = SD * np.sqrt(3 * 2 / len(terms))  # of two terms, with a lag-1 of 0.5
     assert rms(invented) < 0.1 * standard_error
 

@@ -10,6 +10,7 @@ import station_tables as made_up
 import xarray as xr
 from commands import refused, run
 from daily_records import record
+from internals import header_of
 from observed_climates import DRIVER, esm_run, trained
 from shared_data import SHARED, needs_shared
 from station_tables import PLACE, UNITS, days, lines, plain
@@ -55,7 +56,7 @@ def truth():
 
 
 def at_cells(weather, name):
-    grid = weather._store.header.grid
+    grid = header_of(weather).grid
     return grid.at_cells(name).tolist() if name in grid.coords else None
 
 

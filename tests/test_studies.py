@@ -18,11 +18,7 @@ from emulator.generate.call import own_seed
 BASELINE = (2005, 2014)  # when the test climates have not begun to warm
 BOXES = {"north": (20, 80, -50, 60), "south": (-70, -10, 100, 250)}
 YEARS = np.arange(2005, 2045)
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def pathways(*rises, key="run_id", labels=None):

@@ -12,14 +12,15 @@ import xarray as xr
 from commands import disk_full_after, invoke
 from commands import run as command
 from distributed import Client, LocalCluster
+from internals import arrays_of
 from netcdf_fixtures import make_run, write
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
 import emulator
+from emulator import EmulatorError
 from emulator.core import scratch
-from emulator.core.messages import EmulatorError
 from emulator.core.scratch import ScratchArray, ScratchFile, ScratchSpace
 from emulator.model import fitting
 from emulator.model.layout import by_cell
@@ -112,7 +113,7 @@ def test_the_blocks_together_keep_the_covariance_of_all_columns(in_memory):
     )
     scores = np.stack([ndtri(ranks[name].values).reshape(32, -1) for name in ("tas", "pr")], 1)
     scores = scores[..., ~np.isnan(scores[0, 0])][..., ::97].reshape(32, -1)
-    arrays = in_memory._store.arrays
+    arrays = arrays_of(in_memory)
     loadings = (arrays["loadings"] * arrays["loading_scale"])[:2].reshape(2, 12 * 569, -1)
     loadings = loadings[:, ::97].reshape(scores.shape[1], -1)
     assert_allclose(loadings @ loadings.T, np.corrcoef(scores.T), atol=0.03)
@@ -132,9 +133,9 @@ def test_the_command_writes_the_same_block_by_block(
     path = tmp_path / "model.h5"
     command("train --drop-incomplete --knots 16 --keep-training-data -o", path, *flags)
     saved = emulator.load(path)
-    assert saved._store.arrays.keys() == in_memory._store.arrays.keys()
-    for name, array in in_memory._store.arrays.items():
-        assert_array_equal(saved._store.arrays[name], array)
+    assert arrays_of(saved).keys() == arrays_of(in_memory).keys()
+    for name, array in arrays_of(in_memory).items():
+        assert_array_equal(arrays_of(saved)[name], array)
     assert [file.closed for file in scratch_files] == [True, True]
 
 

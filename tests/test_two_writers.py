@@ -1,37 +1,28 @@
 """A folder or store holds one ensemble, whatever two writers ask for, and whenever they run."""
 
 import os
+import re
 import shutil
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from commands import invoke
 from outputs import FORMATS, before_member, contents, stop
 
-from emulator import EmulatorError, EmulatorWarning
-from emulator.generate.writers.finding import outputs_at
+from emulator import EmulatorError
 from emulator.io.files import replacing
 
 FOLDERS = ["netcdf", "npy"]
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def small(annual):
-    return annual.reduce(region=(0, 20, 0, 20))
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 @pytest.fixture
-def write(small):
+def write(few_cells):
     def write(format, members=3, seed=1, into=".", **more):
         name, options = FORMATS[format]
         options = options | {"years": (2015, 2019), "threads": 1} | more
-        small.write(Path(into, name), None, members, seed, **options)
+        few_cells.write(Path(into, name), None, members, seed, **options)
         return contents(Path(into, name))
 
     return write
@@ -161,8 +152,9 @@ def test_the_next_writer_finishes_a_swap_that_was_killed(write, format, monkeypa
 def test_a_reader_is_told_where_the_rest_of_a_killed_swap_is(write, format, monkeypatch):
     killed = killed_while_swapping(write, format, monkeypatch)[-1]
     before = contents(killed)
-    with pytest.warns(EmulatorWarning, match=r"\.swap/new"), suppress(EmulatorError):
-        outputs_at(Path(killed, FORMATS[format][0]))
+    assert re.search(
+        r"Warning: .*\.swap/new", invoke("info", Path(killed, FORMATS[format][0])).stderr
+    )
     assert contents(killed) == before
 
 

@@ -2,8 +2,8 @@ import cf_units as udunits
 import numpy as np
 import pytest
 
+from emulator import EmulatorError
 from emulator.core.calendars import step_days
-from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
 from emulator.core.units import cf_units, conversion, is_temperature, standard_name
 from emulator.core.variables import RATIO

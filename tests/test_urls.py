@@ -9,11 +9,12 @@ import xarray as xr
 from archives import run, write_store
 from climates import climate
 from commands import run as command
+from internals import header_of
 from numpy.testing import assert_allclose, assert_array_equal
+from understood import read
 
 import emulator
 from emulator import EmulatorError
-from emulator.model.reading import read_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
 DATA = run("tas", "ssp585", years=(2015, 2034))
@@ -38,13 +39,13 @@ def test_a_url_gives_the_current_values_and_the_last_ones_without_a_network(serv
     for data in (DATA, DATA.copy(data={"tas": DATA.tas + 1})):
         shutil.rmtree(path, ignore_errors=True)
         WRITERS[name](data, path)
-        found = read_samples(f"{url}?token=secret")
-        assert_array_equal(found.values, read_samples(data).values)
-    assert [origin["address"] for origin in found.origins] == [url]
-    assert "secret" not in str((found.files, found.origins))
+        found = read(f"{url}?token=secret")
+        assert_array_equal(found.values, read(data).values)
+    assert [line.split(" (version")[0] for line in found.summary["From"]] == [url]
+    assert "secret" not in str(header_of(found.emu).provenance)
 
     server.fail("", *[503] * 99)
-    assert_array_equal(read_samples(f"{url}?token=secret").values, found.values)
+    assert_array_equal(read(f"{url}?token=secret").values, found.values)
     assert "the cached copy is used" in caplog.text
 
 
@@ -52,7 +53,7 @@ def test_other_protocols_are_fsspecs(server, tmp_path):
     write_store(DATA, tmp_path / "a b.zarr", 100)
     shutil.make_archive(tmp_path / "all", "zip", tmp_path, "a b.zarr")
     for url in ((tmp_path / "a b.zarr").as_uri(), f"zip://a b.zarr::{tmp_path}/all.zip"):
-        assert_array_equal(read_samples(url).values, read_samples(DATA).values)
+        assert_array_equal(read(url).values, read(DATA).values)
 
 
 def test_urls_are_grouped_by_their_names_as_files_are(server):
@@ -61,7 +62,7 @@ def test_urls_are_grouped_by_their_names_as_files_are(server):
         data = run("tas", experiment, years=(2015, 2034)).drop_attrs(deep=False)
         data.to_netcdf(server.folder / f"tas_{experiment}.nc")
     urls = [f"{server.url}/{path.name}" for path in server.folder.iterdir()]
-    assert [one.name for one in read_samples(urls * 2).runs] == ["ssp126", "ssp585"]
+    assert list(read(urls * 2).runs) == ["ssp126", "ssp585"]
 
 
 def test_a_record_at_a_url_serves_a_weather_and_an_adjustment_which_name_it(server):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from climates import BASE, COUPLING, LAG_1, SD, climate, pattern
 from commands import refused, run
+from internals import store_of
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
@@ -161,7 +162,7 @@ def test_runs_on_disk_and_a_model_that_is_read_in_blocks_score_the_same(
     monkeypatch.setattr(survey, "BLOCK_COLUMNS", 40)
     emu.save(tmp_path / "model.h5")
     with emulator.open(tmp_path / "model.h5") as opened:
-        take = opened._store.take
+        take = store_of(opened).take
         widths = []
 
         def watched(name, variables, cells):
@@ -169,7 +170,7 @@ def test_runs_on_disk_and_a_model_that_is_read_in_blocks_score_the_same(
             widths.append(array.shape[2] if name == "loadings" else 0)
             return array
 
-        monkeypatch.setattr(opened._store, "take", watched)
+        monkeypatch.setattr(store_of(opened), "take", watched)
         found = validate(opened, fresh())
     assert max(widths) == 40 < result.attrs["cells"]
     np.testing.assert_allclose(found["excess"], result["excess"], atol=2e-3)

@@ -10,12 +10,11 @@ import validation_power
 import xarray as xr
 from climates import BASE, series
 from commands import refused, run
-from daily_records import months_of
+from daily_records import daily_record, months_of
 from scipy.stats.mstats import hdquantiles
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.cli.synthetic import daily_record
 from emulator.validation import as_html, as_json, as_text, days
 
 LAT = [-30.0, 45.0]

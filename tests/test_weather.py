@@ -16,11 +16,7 @@ from emulator import EmulatorError
 from emulator.days import weather as weather_model
 
 DATA = Path(__file__).with_name("data")
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 from climates import climate
 from commands import refused, run
+from internals import header_of
 from outputs import contents
 
 import emulator
@@ -210,7 +211,7 @@ def test_regions_get_a_column_or_a_dimension(monthly):
 def test_chunks_tile_years_of_unequal_length(annual, values):
     edges = np.cumsum([0, 365, 366, 365, 365])
     field = np.arange(edges[-1] * 6, dtype="f4").reshape(-1, 6)
-    grid = annual._store.header.grid.listed(np.arange(6))
+    grid = header_of(annual).grid.listed(np.arange(6))
     request = SimpleNamespace(grid=grid, years=range(4), months=12, steps=edges[-1])
 
     def by_years(*_):

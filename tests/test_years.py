@@ -4,12 +4,17 @@ import cftime
 import numpy as np
 import pytest
 import xarray as xr
+from commands import run
+from netcdf_fixtures import CALENDARS
 
-from emulator.core.calendars import CALENDARS, step_edges
-from emulator.core.messages import EmulatorError
-from emulator.core.years import parse_span, year_range
+from emulator import EmulatorError
+from emulator.core.calendars import step_edges
 
 SPAN = range(2005, 2011)
+
+
+def years_made(emu, years):
+    return emu.forced(run="high", years=years, layout="mean").time.dt.year.values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -24,22 +29,28 @@ SPAN = range(2005, 2011)
         xr.DataArray(np.array(SPAN)),
     ],
 )
-def test_every_spelling_gives_the_same_years(years):
-    assert year_range(years) == SPAN
+def test_every_spelling_gives_the_same_years(annual, years):
+    assert years_made(annual, years) == list(SPAN)
 
 
-def test_one_year():
-    assert year_range(2005) == year_range([2005, 2005]) == parse_span("2005") == range(2005, 2006)
-    assert parse_span(" 2005 – 2010") == SPAN
+def test_one_year(annual):
+    assert years_made(annual, 2005) == years_made(annual, [2005, 2005]) == [2005]
+
+
+@pytest.mark.parametrize(("text", "years"), [("2005", [2005]), (" 2005 – 2010", list(SPAN))])
+def test_years_as_a_flag(few_cells, in_empty_folder, text, years):
+    few_cells.save("model.h5")
+    run("generate model.h5 --run high --seed 1 --layout mean -o means.nc --years", text)
+    assert xr.load_dataset("means.nc").time.dt.year.values.tolist() == years
 
 
 @pytest.mark.parametrize(
     "years",
     [(2010, 2005), [2005, 2007, 2010], [], (-5, 5), (2005.5, 2010), "2005", True, range(0, 9, 2)],
 )
-def test_refusals_name_the_keyword(years):
+def test_refusals_name_the_keyword(annual, years):
     with pytest.raises(EmulatorError, match=r"--baseline \(baseline=\) takes consecutive years"):
-        year_range(years, "baseline")
+        annual.forced(run="high", baseline=years)
 
 
 @pytest.mark.parametrize("months", [1, 12])
