@@ -79,11 +79,25 @@ def test_absolute_values_are_used_as_they_are(caplog):
 
 
 def test_anomalies_meet_the_esm_over_the_first_20_shared_years(caplog):
-    driver = prepare(pathway(), LATE, years=range(2060, 2101))
-    zero = LATE[0].global_mean[:20].mean() - warming(range(2015, 2035)).mean()
-    np.testing.assert_allclose(driver.values, zero + warming(driver.years))
-    assert "2015-2034" in driver.alignment
+    driver = prepare(pathway(warming(YEARS) - 0.4), years=range(2060, 2101))
+    np.testing.assert_allclose(driver.values, 287 + warming(driver.years))
+    assert "1850-1869" in driver.alignment
     assert caplog.messages == [driver.alignment]
+
+
+def test_anomalies_do_not_take_on_the_warming_of_a_model_that_starts_late():
+    with pytest.raises(EmulatorError, match=r"2015-2100.*--reference.*emulator preindustrial"):
+        prepare(pathway(), LATE)
+    assert prepare(pathway(), LATE, reference=287).values[-1] == pytest.approx(290)
+
+
+def test_a_ramp_from_1850_is_judged_by_its_start():
+    years, ramp = range(1850, 1990), np.linspace(0, 4.5, 140)
+    np.testing.assert_array_equal(prepare(pathway(287 + ramp, years)).values, 287 + ramp)
+    with pytest.raises(EmulatorError, match="another scale"):
+        prepare(pathway(288 + ramp, years))
+    with pytest.raises(EmulatorError, match=r"rise steeply.*--reference"):
+        prepare(pathway(ramp, years))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ The emulator was fitted on the ESM's absolute global mean, in which ESMs differ 
 while a pathway usually holds anomalies. Aligning adds one number to the whole pathway, and a wrong
 one shifts every result. It comes from a baseline period, a reference temperature or both. Without
 either, a pathway is taken only where its level is beyond doubt: absolute temperatures must agree
-with the ESM's, and anomalies must reach back to pre-industrial times.
+with the ESM's, and anomalies must reach back to pre-industrial times, as the model must too.
 """
 
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ LARGEST_LEVEL = 20.0  # K. More than this is an absolute temperature, given by m
 SAME_RUN = 1e-3  # K: a pathway this near to a training run in every year is that run
 HELD = 0.1  # K: a driver that varies less than this is held at one level
 NEAR_ZERO = 0.5  # K: anomalies that start above this do not start from a pre-industrial climate
+EARLY_RISE = 0.6  # K over the pre-industrial years, which 1% more CO2 a year gives, but no history
 
 # How far one run of an ESM may lie from the others. Members of large ensembles differ by up to
 # 0.15 K over 1850-1900, and by 0.2 K over a decade. Scenarios lie up to 5 K apart by 2100.
@@ -44,7 +45,7 @@ MOST_WARMING = 2.5  # K, in any ESM by the time its scenarios part
 
 BASELINE = option("baseline")
 REFERENCE = f"{option('reference')}, the ESM's absolute temperature in K at zero anomaly"
-TELL_ONCE = " To tell the model once, use `emulator preindustrial` (`with_preindustrial`)."
+TELL_ONCE = "`emulator preindustrial` (`with_preindustrial`)"
 
 
 class Alignment(NamedTuple):
@@ -97,13 +98,19 @@ class Scale:
             kelvin = self.preindustrial
             return kelvin, f"the ESM's pre-industrial temperature, {kelvin:.3f} K"
         if not covered:
-            raise EmulatorError(
-                f"The training runs ({span_text(list(self.means))}) do not cover the baseline "
-                f"{span_text(baseline)}. Choose a {BASELINE} that they cover, or give "
-                f"{REFERENCE}.{TELL_ONCE if is_early else ''}"
-            )
+            raise self.lacks(baseline)
         kelvin = float(np.mean([self.means[year] for year in baseline]))
         return kelvin, f"the ESM's mean over {span_text(baseline)}, {kelvin:.3f} K"
+
+    def lacks(self, baseline: range) -> EmulatorError:
+        """Return the refusal of a baseline over which the ESM's temperature is unknown."""
+        once = f", or tell the model that once with {TELL_ONCE}"
+        return EmulatorError(
+            f"The training runs ({span_text(list(self.means))}) do not cover the baseline "
+            f"{span_text(baseline)}. Give {REFERENCE}"
+            f"{once if baseline.stop <= PREINDUSTRIAL.stop else ''}. Or choose a {BASELINE} that "
+            "they cover: the warming before it is then the ESM's own."
+        )
 
     def extremes(self, years: list[int]) -> tuple[float, float]:
         """Return the lowest and highest of the runs in each of these years, averaged over them."""
@@ -219,9 +226,16 @@ def _by_first_years(pathway: Series, scale: Scale) -> Alignment:
             f"1850-1900, give {option('baseline', '1850-1900', '(1850, 1900)')}. Or give other "
             f"years, or {REFERENCE}."
         )
+    if _is_a_ramp(pathway):
+        raise EmulatorError(
+            f"{pathway.source} holds anomalies that rise steeply before 1900, so none of its "
+            f"years can be matched with the ESM's. Give {REFERENCE}."
+        )
     shared = [year for year in span if year in scale.means][:ALIGNED_YEARS]
-    runs_start_late = min(scale.means) >= PREINDUSTRIAL.stop
-    if runs_start_late and scale.preindustrial is not None and span.stop > PREINDUSTRIAL.start:
+    if min(scale.means) >= PREINDUSTRIAL.stop and span.stop > PREINDUSTRIAL.start:
+        # Matched in later years, the pathway would take on the ESM's own warming until then.
+        if scale.preindustrial is None:
+            raise scale.lacks(PREINDUSTRIAL)
         shared = [year for year in span if year in PREINDUSTRIAL]
         esm = np.array([scale.preindustrial])
     elif shared:
@@ -247,10 +261,12 @@ def _refuse_another_scale(pathway: Series, scale: Scale, accepted: Accepted) -> 
     shared = [year for year in pathway.span if year in scale.means]
     early = [year for year in pathway.span if year in PREINDUSTRIAL]
     if early and scale.preindustrial is not None and not scale.means.keys() >= set(early):
-        years, low, high = early, scale.preindustrial, scale.preindustrial
+        years = early[:COMPARED_YEARS] if _is_a_ramp(pathway) else early
+        low = high = scale.preindustrial
     elif shared:
         years = [year for year in shared if year in PREINDUSTRIAL]
-        years = years if len(years) >= COMPARED_YEARS else shared[:COMPARED_YEARS]
+        if len(years) < COMPARED_YEARS or _is_a_ramp(pathway):
+            years = shared[:COMPARED_YEARS]
         low, high = scale.extremes(years)
     elif PREINDUSTRIAL.start < pathway.span.stop <= min(scale.means) <= SCENARIOS_PART:
         # A history, such as the observed one, must lead up to the start of the scenarios.
@@ -272,6 +288,14 @@ def _refuse_another_scale(pathway: Series, scale: Scale, accepted: Accepted) -> 
             f"{pathway.source} has {own:.2f} K over {span_text(years)}, where the ESM has about "
             f"{np.clip(own, low, high):.2f} K, so it seems to be on another scale. {remedy}",
         )
+
+
+def _is_a_ramp(pathway: Series) -> bool:
+    """An experiment that is dated from 1850 is pre-industrial only in its very first years."""
+    early = pathway.values[np.isin(pathway.span, PREINDUSTRIAL)]
+    if not len(early):
+        return False
+    return bool(early[-COMPARED_YEARS:].mean() - early[:COMPARED_YEARS].mean() > EARLY_RISE)
 
 
 def _is_idealised(values: Array) -> bool:

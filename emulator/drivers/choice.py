@@ -51,6 +51,17 @@ _QUANTITIES = (
     (Rank.BEST, "tas|tgav|gsat|surface air temperature|surface annualmeantemp"),
     (Rank.LIKELY, "temp|temperatur[ea]?|warming|anomaly|gmt|global|world|t2m"),
 )
+# What predictors usually are. A series that names one of these is no stand-in for another.
+_AGENTS = (
+    "aerosols?|aer|s?aod|so[24x]|sul(f|ph)(ur|ate)s?|bc|soot|volc(ano|anic|anoes)?",
+    "co2|carbon dioxide",
+    "ch4|methane",
+    "n2o|nitrous oxide",
+    "o3|ozone",
+    "solar|tsi",
+    "land ?use|luc|cropland",
+    "enso|nino ?\\d*",
+)
 _TEMPERATURE_UNIT = r"(delta[ _]?)?(k|kelvins?|(°|o|deg\w*)?[ _.]?(c|k|cel[cs]ius))\b.*|1|unknown|"
 _FAHRENHEIT = r"°\s?f\b|deg(rees?)?[ _]?f(?![a-z])|fahrenheit"  # anywhere in a name
 _OTHER_UNIT = r"(°|deg\w*)?[ _]?(f|fahrenheit)|pp[mbt]v?|w ?/?m.*|[gmp][tg] ?c.*|mm.*|%"
@@ -93,6 +104,15 @@ def is_other_temperature(name: str) -> bool:
 def names_temperature(name: str) -> bool:
     """Tell whether a heading plainly names the global mean temperature."""
     return _quantity_rank(name) <= Rank.LIKELY
+
+
+def are_other_agents(*names: str) -> bool:
+    """Tell whether two names plainly speak of different forcings, as `aerosol` and `ch4` do."""
+    first, second = (
+        {agent for agent in _AGENTS if re.search(rf"\b({agent})\b", _words(split_unit(name)[0]))}
+        for name in names
+    )
+    return bool(first and second) and first.isdisjoint(second)
 
 
 def _words(label: str) -> str:

@@ -24,7 +24,7 @@ from emulator.core.samples import Matrix, Run, Samples, cells_of
 from emulator.core.variables import MEAN, role_of
 from emulator.core.years import year_range
 from emulator.drivers.reading import read_series
-from emulator.io.runs.fields import file_names, gridded
+from emulator.io.runs.fields import Field, file_names, gridded
 from emulator.io.runs.matrix import read_values
 from emulator.io.runs.names import Identity, from_name, is_history
 from emulator.io.runs.plan import Plan, gather, only_temperature, plan_variables
@@ -221,13 +221,21 @@ def given_means(given: object, plan: Plan, reading: Reading) -> list[Mean]:
                 f"Give each run its own with {BY_RUN}.",
             )
         if not may_be_one_model(own.esm, plan.esm):
-            reading.note(
-                "The global mean",
-                f"comes from {own.esm}, but the fields from {plan.esm}. It should be that of the "
-                "model which made or drove them.",
-            )
+            _doubt_other_model(own.esm, plan.esm, line.field_at(-1), reading)
         means.append(_during(chosen, run, line.years))
     return means
+
+
+def _doubt_other_model(theirs: str, ours: str, field: Field, reading: Reading) -> None:
+    """A crop or river model often does not name the ESM that drove it, but an ESM's run does."""
+    fact = (
+        f"comes from {theirs}, but the fields from {ours}. It should be that of the model which "
+        "made or drove them."
+    )
+    if field.identity.member and not field.pedigree.impact_model:
+        reading.accepted.refuse_unless("shared-mean", f"The global mean {fact}")
+    else:
+        reading.note("The global mean", fact)
 
 
 def refuse_shared_means(samples: Samples[Matrix], accepted: Accepted) -> None:

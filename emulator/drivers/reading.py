@@ -19,8 +19,10 @@ from emulator.core.messages import EmulatorError, listing, option
 from emulator.drivers.choice import (
     FOR_ANY_QUANTITY,
     FOR_TEMPERATURE,
+    QUANTITY_LABELS,
     Candidate,
     Shortlist,
+    are_other_agents,
     each_temperature,
     is_other_temperature,
     label_key,
@@ -90,7 +92,9 @@ def _refuse_a_stand_in(
     """Where the series that is meant is absent, the one that is left may belong to another."""
     own = {chosen.key_with(name, chosen.keys) for name in names}
     unmatched = [key for key in chosen.keys if key not in own]
-    for name in (*names, *others):
+    titles = [chosen.values(key)[0] for key in QUANTITY_LABELS]
+    strangers = [title for title in titles if names and are_other_agents(names[0], title)]
+    for name in (*names, *others, *strangers):
         if key := (everything if name in names else chosen).key_with(name, unmatched):
             raise EmulatorError(
                 f"{chosen.name} has no series for {listing(dict.fromkeys(names))}: the only one "
