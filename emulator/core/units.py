@@ -24,6 +24,7 @@ from emulator.core.variables import (
 )
 
 ONE_YEAR = np.full((1, 1), 365.0)  # the days of one step, where their number does not matter
+MAGNUS = 17.27, 237.3  # saturation grows as exp(a T / (b + T)), with T in °C: FAO-56, equation 11
 
 _TEMPERATURES = {"K": "k|kelvins?", "degC": "c|cel[sc]ius|centigrade", "degF": "f|fahrenheit"}
 _TO_KELVIN = {"K": (1.0, 0.0), "degC": (1.0, 273.15), "degF": (5 / 9, 273.15 - 32 * 5 / 9)}

@@ -10,6 +10,7 @@ ET0 in mm/day. All of it is arithmetic that every processor rounds alike.
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.units import MAGNUS
 from emulator.days import nature
 
 SOLAR_CONSTANT = 0.082 * 24 * 60  # MJ m-2 day-1, a little above today's measurements
@@ -32,7 +33,7 @@ def penman_monteith(
 ) -> Array:
     """Return ET0 [6] for a `wind` at 2 m, and the sunlight `top` above the air. Dew counts as 0."""
     mean = (tmin + tmax) / 2
-    slope = 4098 * saturation(mean) / np.square(mean + nature.MAGNUS[1])  # [13]
+    slope = 4098 * saturation(mean) / np.square(mean + MAGNUS[1])  # [13]
     psychrometric = 0.000665 * pressure_at(elevation)  # [8]
     deficit = np.maximum((saturation(tmin) + saturation(tmax)) / 2 - vapour, 0)  # [12]
     net = (1 - ALBEDO) * sunlight - _longwave_loss(tmin, tmax, sunlight, vapour, top, elevation)

@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
-from emulator.core.units import conversion, converts
+from emulator.core.units import MAGNUS, conversion, converts
 from emulator.core.variables import (
     DEW_POINT,
     MEAN,
@@ -22,7 +22,6 @@ from emulator.days.weather import WeatherHeader
 
 SOLAR_CONSTANT = 1361.0  # W m-2
 TWILIGHT = 5.0  # W m-2 that a month may have beyond the limit, which is for a cell's very centre
-MAGNUS = 17.27, 237.3  # saturation grows as exp(a T / (b + T)), with T in °C: FAO-56, equation 11
 HALF_SNOW = 1.0  # °C at which half of the precipitation is snow, where the record does not say
 SLEET_RANGE = 4.0  # K from all snow to none
 

@@ -17,6 +17,7 @@ from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.samples import Variable, claimants
 from emulator.core.units import (
+    MAGNUS,
     ONE_YEAR,
     conversion,
     converts,
@@ -27,6 +28,7 @@ from emulator.core.units import (
 from emulator.core.variables import (
     DAY_LENGTH,
     DAYLIGHT,
+    DEW_POINT,
     EXTREMES,
     FRESH_SNOW,
     HUMIDITY,
@@ -39,6 +41,7 @@ from emulator.core.variables import (
     SNOWFALL,
     SUNLIGHT,
     TEMPERATURES,
+    VAPOUR_PRESSURE,
     WIND,
     daily_extreme,
     extremes_in,
@@ -65,12 +68,24 @@ Runs = dict[str, Pieces]
 
 
 class Formula(NamedTuple):
-    """How a role follows from two others. The result has the units of the first."""
+    """How a role follows from two others."""
 
     role: str
     parts: tuple[str, str]
     words: str
     compute: Callable[[Array, Array], Array]
+    units: tuple[str, ...] = ()  # of both parts and the result; by default all are the first's
+
+
+def _saturation(celsius: Array) -> Array:
+    """Return the vapour pressure of saturated air, in hPa."""
+    a, b = MAGNUS
+    celsius = celsius.clip(-120, 120)  # a fill value is dealt with later, and must not overflow
+    return np.asarray(6.108 * np.exp(a * celsius / (b + celsius)))
+
+
+def _relative_humidity(air: Array, vapour: Array) -> Array:
+    return np.asarray(np.minimum(100 * vapour / _saturation(air), 100))
 
 
 FORMULAS = (
@@ -80,12 +95,29 @@ FORMULAS = (
     Formula(RAIN, ("prc", "precl"), "sum", np.add),
     Formula(SUNLIGHT, (DAYLIGHT, DAY_LENGTH), "daily mean", lambda sun, time: sun * time / 86_400),
 )
+# These serve only an emulator's variable. A weather keeps a record's own measure of humidity.
+HUMIDITIES = (
+    Formula(
+        HUMIDITY,
+        (MEAN, DEW_POINT),
+        "relative humidity",
+        lambda air, dew: _relative_humidity(air, _saturation(dew)),
+        ("degC", "degC", "%"),
+    ),
+    Formula(
+        HUMIDITY,
+        (MEAN, VAPOUR_PRESSURE),
+        "relative humidity",
+        _relative_humidity,
+        ("degC", "hPa", "%"),
+    ),
+)
 # The observed roles that are plainly meant for an emulator's, though they cannot stand for it.
 RELATIVES = {
     MEAN: (MINIMUM, MAXIMUM),
     MINIMUM: (MEAN, MAXIMUM),
     MAXIMUM: (MEAN, MINIMUM),
-    HUMIDITY: ("hursmin", "hursmax"),
+    HUMIDITY: ("hursmin", "hursmax", DEW_POINT, VAPOUR_PRESSURE),
     RAIN: (RAINFALL, "prc", "precl"),
     SUNLIGHT: (DAYLIGHT,),
 }
@@ -100,17 +132,20 @@ def match_observed(
     ours = {name: role for role, names in claimants(variables).items() for name in names}
     names: dict[str, str] = {}
     used: set[str] = set()
-    for variable in variables:
+    made: dict[str, list[str]] = {}
+    for variable in sorted(variables, key=lambda one: ours[one.name] == HUMIDITY):  # it needs tas
         role = ours[variable.name]
-        formula = _formula(role, theirs)
+        claims = theirs | made
+        formula = _formula(role, claims, (*FORMULAS, *HUMIDITIES))
         if name := _counterpart(variable, ours, theirs, offered, reading):
             used.add(name)
             runs = _with_period_of(variable, offered[name], runs)
             runs = _at_height_of(variable, offered[name], runs, reading)
         elif formula:
             name = role
-            used.update(theirs[part][0] for part in formula.parts)
-            runs = _with_made(runs, formula, theirs, reading)
+            used.update(theirs[part][0] for part in formula.parts if part not in made)
+            runs = _with_made(runs, formula, claims, reading)
+            made[role] = [name]
         else:
             continue
         names[variable.name] = name
@@ -127,14 +162,14 @@ def match_observed(
             f"The observations ({described(offered.values())}) hold {listing(offered)}, and the "
             f"emulator has {listing(ours)}. Say which is which with {option('columns', 'OLD=NEW')}."
         )
-    return names, runs
+    return {one.name: names[one.name] for one in variables if one.name in names}, runs
 
 
 def held_out_names(variables: Sequence[Variable], sources: Sequence[Source]) -> tuple[str, ...]:
     """Name what to read of held-out files: an emulator's variables, or what may stand for them."""
     names = {name for source in sources for name in source.names}
     wanted = {variable.role for variable in variables if variable.name not in names}
-    wanted |= {part for one in FORMULAS if one.role in wanted for part in one.parts}
+    wanted |= {part for one in (*FORMULAS, *HUMIDITIES) if one.role in wanted for part in one.parts}
     wanted |= {FRESH_SNOW} if RAIN in wanted else set()
     found = names & {variable.name for variable in variables}
     for source in sources:
@@ -290,9 +325,12 @@ def _only_a_part(
         fact = "is the daily mean"
     elif its_role == DAYLIGHT:
         fact = "is a mean over the daylight alone"
+    elif role == HUMIDITY:
+        fact = "says nothing of saturation without the mean temperature"
     else:
         fact = "is only a part of all precipitation"
-    parts = next((f.parts for f in FORMULAS if f.role == role and its_role in f.parts), (role,))
+    formulas = (*FORMULAS, *HUMIDITIES)
+    parts = next((f.parts for f in formulas if f.role == role and its_role in f.parts), (role,))
     lacking = next(part for part in parts if part != its_role)
     if lacking == SNOWFALL:
         lacking = "the snowfall as water"
@@ -351,13 +389,15 @@ class Derived(Field):
         for part, own in zip(self.parts, values, strict=True):
             least, greatest = possible_values(quantity(part.field), part.units)
             is_impossible = (own < (least or -0.001 * greatest)) | (own > greatest)
-            result[is_impossible] = own[is_impossible]
+            result[is_impossible] = own[is_impossible] if part.units == self.units else np.nan
         return result
 
 
-def _formula(role: str, claims: dict[str, list[str]]) -> Formula | None:
+def _formula(
+    role: str, claims: dict[str, list[str]], formulas: Sequence[Formula] = FORMULAS
+) -> Formula | None:
     found = (
-        f for f in FORMULAS if f.role == role and all(len(claims.get(p, [])) == 1 for p in f.parts)
+        f for f in formulas if f.role == role and all(len(claims.get(p, [])) == 1 for p in f.parts)
     )
     return next(found, None)
 
@@ -398,7 +438,9 @@ def _combine(formula: Formula, first: Field, second: Field) -> Derived | None:
     steps = {nominal_step(f.time.spacing, f) for f in (first, second) if f.time.spacing}
     order = line_up(first.grid, second.grid)
     units = second.units if formula.parts[1] == DAY_LENGTH else first.units
+    first_units, units, made_units = formula.units or (first.units, units, first.units)
     has_units = converts(second.units, units) and is_total(second.units) == is_total(units)
+    has_units &= first.units == first_units or converts(first.units, first_units)
     if len(steps) > 1 or order is None or not has_units:
         raise EmulatorError(
             f"{described([first, second])}: {formula.role} is made from {first.name} "
@@ -416,7 +458,8 @@ def _combine(formula: Formula, first: Field, second: Field) -> Derived | None:
     position[time.position[ours]] = second.time.position[theirs]
     shared = replace(time, position=time.position[ours], month=time.month[ours], day=time.day[ours])
     derived = _derive(first, formula.role, formula.compute, _Part(second, position, order, units))
-    return replace(derived, time=shared)
+    parts = (derived.parts[0]._replace(units=first_units), *derived.parts[1:])
+    return replace(derived, time=shared, units=made_units, parts=parts)
 
 
 def _derive(first: Field, name: str, compute: Callable[..., Array], *others: _Part) -> Derived:
