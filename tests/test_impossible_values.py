@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import xarray as xr
-from netcdf_fixtures import changed, make_run
+from netcdf_fixtures import anonymous, changed, make_run
 
 import emulator
 from emulator import EmulatorError
@@ -169,6 +169,7 @@ def test_the_earths_real_extremes_pass():
         -75: {"tas": (plateau, "degC"), "rsds": ((-450 * SEASON + 9 * noise).clip(0), "W m-2")},
         25: {"pr": ((SEASON > 0.3) * rng.gamma(0.7, 110, len(DAYS)), "mm/day")},
         30: {"tasmax": (38 + 10 * SEASON + 2 * noise, "degC"), "pr": (showers, "mm/day")},
+        67: {"rsds": ((0.5 + 60 * (1 + SEASON) ** 3 + noise / 8).round(), "W m-2")},
         -3: {"tas": (1 + noise, "degC")},  # a summit near the equator
     }
     for lat, variables in places.items():
@@ -189,6 +190,91 @@ def test_training_drops_cells_that_always_hold_a_fill_and_refuses_a_stray_one():
         with pytest.raises(EmulatorError, match=r"--drop-incomplete.*pr is -999 .*impossible"):
             emulator.train(with_rain(step, -999))
         assert emulator.train(with_rain(step, -999), drop_incomplete=True).hash == expected
+
+
+@pytest.mark.parametrize(("step", "steps"), [("year", 17), ("year", slice(8, 12)), ("month", 200)])
+def test_a_temperature_that_would_fit_another_cell_is_refused(step, steps):
+    run = make_run(years=range(2000, 2040), step=step)
+    warmest = run.tas.mean(["time", "lon"]).values.argmax()
+    run.tas.values[steps, warmest, 2] = 273.15
+    with pytest.raises(EmulatorError, match=r"tas averages 273.1 K at .* in 20.*odd-values"):
+        emulator.train(run)
+    run.tas.values[steps, warmest, 2] = np.nan
+    emulator.train(run, drop_incomplete=True, accept="regional-mean")  # the cell is that large
+
+
+def test_extremes_that_are_swapped_in_a_few_cells_are_refused():
+    run = make_run(years=range(2000, 2040))
+    run["tasmax"] = (run.tas + 5).assign_attrs(units="K")
+    run.tasmax.values[:, 1, :2] -= 10
+    with pytest.raises(EmulatorError, match="tas lies above tasmax year after year in 2 cells"):
+        emulator.train(run)
+
+
+@pytest.mark.parametrize("factor", [10, 1 / 24])
+def test_the_globes_rain_shows_units_that_would_fit_some_places(factor):
+    grid = {"lat": np.arange(-84.0, 90, 12), "lon": np.arange(0.0, 360, 24)}
+    run = make_run(years=range(2000, 2040), **grid)
+    with pytest.raises(EmulatorError, match=r"mm/day over the globe.*--units pr="):
+        emulator.train(changed(run, "pr", factor * run.pr))
+    assert emulator.train(changed(run, "pr", factor * run.pr), region=(0, 40, 0, 90))
+
+
+def test_a_failed_harvest_and_a_deserts_years_train():
+    run = make_run(years=range(2000, 2040))
+    rng = np.random.default_rng(3)
+    run["yield"] = run.tas.dims, rng.normal(8, 1, run.tas.shape), {"units": "t ha-1"}
+    run["yield"].values[17] = 0
+    run = changed(run, "pr", rng.gamma(1, 0.01, run.pr.shape), units="mm/day")
+    district = run.isel(lat=[1, 2], lon=[0, 1])
+    assert "yield" in emulator.train(district, global_mean=run).residuals((2000, 2001), seed=1)
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_an_abrupt_experiment_is_not_taken_for_another_model(is_named):
+    years = range(1850, 1910)
+    control, abrupt = (make_run(name, years=years) for name in ("piControl", "abrupt-4xCO2"))
+    abrupt.tas.values[:] += 8 - 5 * np.exp(-np.arange(60) / 4)[:, None, None]
+    runs = [control, abrupt] if is_named else {"a": anonymous(control), "b": anonymous(abrupt)}
+    assert len(emulator.train(runs).runs) == 2
+
+
+def test_another_esms_global_mean_is_refused():
+    run = make_run(years=range(2000, 2040))
+    with pytest.raises(EmulatorError, match="comes from Other, but the fields from Toy-ESM"):
+        emulator.train(run.isel(lat=[1, 2]), global_mean=run.assign_attrs(source_id="Other"))
+
+
+def test_a_predictor_is_not_taken_from_a_column_of_another_forcing(tmp_path):
+    run, path = make_run(years=range(2000, 2040)), tmp_path / "forcing.csv"
+    rows = "".join(f"{year},{np.sin(year):.3f}\n" for year in range(2000, 2040))
+    path.write_text("year,CH4 (ppb)\n" + rows)
+    with pytest.raises(EmulatorError, match="no series for aerosol"):
+        emulator.train(run, predictors={"aerosol": path})
+    assert emulator.train(run, predictors={"methane": path})
+
+
+@pytest.mark.parametrize("has_mean", [True, False])
+@pytest.mark.parametrize("name", ["d2m", "vp"])
+def test_humidity_is_adjusted_to_a_dew_point_or_a_vapour_pressure(name, has_mean):
+    run = make_run(step="month", years=range(1981, 2011))
+    run["hurs"] = (
+        run.tas.dims,
+        np.random.default_rng(4).normal(55, 4, run.tas.shape),
+        {"units": "%"},
+    )
+    relative = CLEAN["hurs"][0]
+    pascals = relative * 6.112 * np.exp(17.62 * WARMTH / (243.12 + WARMTH))  # the WMO's formula
+    exponent = np.log(pascals / 611.2)
+    vapour = {"vp": (pascals, "Pa"), "d2m": (273.15 + 243.12 * exponent / (17.62 - exponent), "K")}
+    air = {"tn": (WARMTH - 4, "degC"), "tx": (WARMTH + 4, "degC")}
+    air = {"t2m": (WARMTH + 273.15, "K")} if has_mean else air
+    emu = emulator.train(run)
+    adjusted = emu.adjust(station(air | {name: vapour[name]}))
+    made = adjusted.generate(run=next(iter(emu.runs)), members=20, seed=1, years=(1991, 2002))
+    assert float(made.hurs.mean()) == pytest.approx(relative.mean(), abs=0.5)
+    with pytest.raises(EmulatorError, match=f"{name} says nothing of saturation.*Add tas"):
+        emu.adjust(station({name: vapour[name]}))
 
 
 def test_held_out_runs_are_screened_too():

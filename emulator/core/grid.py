@@ -276,6 +276,7 @@ class Regions:
     region: Array  # (overlaps,) int64: a position in `names`
     cell: Array  # (overlaps,) int64: a position among the grid's cells
     share: Array  # (overlaps,) float64: the part of that cell's area in that region, up to 1
+    outside: tuple[str, ...] = ()  # those without cells because they lie mostly outside the domain
 
     @classmethod
     def from_overlaps(cls, names: Sequence[str], region: Array, cell: Array, share: Array) -> Self:

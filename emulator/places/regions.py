@@ -45,7 +45,8 @@ def read_regions(
         f"{option('accept', 'outside-domain', repr(['outside-domain']))}."
     )
     kept = ~is_partial[regions.region]
-    return Regions(regions.names, regions.region[kept], regions.cell[kept], regions.share[kept])
+    overlaps = regions.region[kept], regions.cell[kept], regions.share[kept]
+    return Regions(regions.names, *overlaps, outside=tuple(compress(regions.names, is_partial)))
 
 
 def _of_shapes(grid: Grid, source: Any, names: str | None) -> tuple[Regions, Array]:
@@ -125,7 +126,10 @@ def one_warning_of_empty_regions() -> Iterator[None]:
 
 def _warn(who_has: str, of_models: list[Regions]) -> None:
     names = (
-        name for regions in of_models for name in compress(regions.names, regions.without_data())
+        name
+        for regions in of_models
+        for name in compress(regions.names, regions.without_data())
+        if name not in regions.outside  # these have had a warning of their own
     )
     empty = list(dict.fromkeys(names))
     if empty:

@@ -35,6 +35,7 @@ _SIZES = [*_NINES, *_INTEGER_ENDS, 888, 8888, *10.0 ** np.arange(8, 19)]
 FILLS = np.array([*_SIZES, *np.negative(_SIZES), -9.9, -9.99], "f4")
 
 ENOUGH_STEPS = 10
+MANY_CELLS = 20
 TYPING_ERROR = 15.0  # K between a month's extreme and its next; real heat waves stay under 10
 DELUGE = 300.0  # mm between the wettest day and the next, if that is far less too
 YEARS_APART = 10.0  # K between the mean temperatures of some years and those of all others
@@ -50,6 +51,7 @@ CLIMATES = {
 HOTTEST_SPELL = 333.0  # K, which the air may pass in a twentieth of the steps at most
 DRIEST_CLIMATE = 0.015  # mm/day: a thousandth of a rain forest's
 DRIEST_WET_STEP = 0.02  # mm/day: even a desert has a step above this
+CROSSED = 0.5  # K, by which rounding may lift a temperature above one that is higher
 MOST_DISORDER = 0.2  # the share of steps in which a mean temperature may pass an extreme
 DECLARE = "If it marks missing data, declare it as the variable's _FillValue."
 
@@ -151,9 +153,12 @@ def _running_totals(steps: Steps) -> Iterator[Fault]:
 def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
     """Look for steps that are 0 everywhere, in a calendar month that is otherwise far from 0.
 
-    A dry region may have no rain at all, but then it also has steps with very little.
+    A dry region may have no rain at all, but then it also has steps with very little. Rounding
+    turns a faint sun or wind into 0, and leaves only a few other values.
     """
     field, month = steps.field, steps.line.month % 12
+    if cells < MANY_CELLS and role(field) not in BY_ROLE:  # a harvest may fail in a whole district
+        return
     is_zero = (steps.least == 0) & (steps.greatest == 0)
     suspect = np.zeros_like(is_zero)
     for one in np.unique(month[is_zero]):
@@ -161,7 +166,8 @@ def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
         sizes = _size(steps)[own]
         if len(sizes) >= ENOUGH_STEPS - 1:
             is_steady = sizes.mean() > 4 * sizes.std() and sizes.min() > 0.3 * sizes.mean()
-            if is_steady or (is_air_temperature(field) and cells >= 20):
+            is_steady &= len(np.unique(sizes)) >= ENOUGH_STEPS / 2
+            if is_steady or (is_air_temperature(field) and cells >= MANY_CELLS):
                 suspect |= (month == one) & is_zero
     # At a lone station, a day or two at 0 may be a late frost or a calm.
     if suspect.sum() > (2 if cells == 1 and steps.line.step < MONTHLY else 0):
@@ -336,6 +342,7 @@ def _wrong_units(steps: Steps) -> Iterator[Fault]:
         # Deserts are as dry as this too, but not all the time. A part of the rain may be rare.
         is_a_thousandth = (
             role(field) == RAIN
+            and steps.line.step < ANNUAL
             and mean * factor < DRIEST_CLIMATE
             and wettest < BY_ROLE[RAIN].possible[1] / sqrt(steps.line.step) / 1000
         )
@@ -360,14 +367,14 @@ def _anomalies(steps: Steps, lat: Array) -> Iterator[Fault]:
     early = line.month < line.month[0] + 12 * ENOUGH_STEPS  # before a scenario has warmed them
     if not is_air_temperature(field) or abs(steps.mean[early].mean()) > 4 * degrees:
         return
-    if np.ptp(lat) > 20 and np.abs(lat).min() < 25:
-        is_odd, sign = steps.greatest[early].mean() < 15 * degrees, "is cold even in the tropics"
+    has_one_summer = lat.min() * lat.max() > 0 and np.abs(lat).max() > 20
+    if has_one_summer and line.step < ANNUAL:
+        cycle = np.mean((steps.mean - steps.mean.mean()) * np.exp(line.month * np.pi / 6 * 1j))
+        is_odd, sign = 2 * abs(cycle) < degrees, "has no seasons"
     else:
-        cycle = 2 * abs(
-            np.mean((steps.mean - steps.mean.mean()) * np.exp(line.month * np.pi / 6 * 1j))
-        )
-        has_one_summer = lat.min() * lat.max() > 0 and np.abs(lat).max() > 20
-        is_odd, sign = line.step < ANNUAL and has_one_summer and cycle < degrees, "has no seasons"
+        has_tropics = np.ptp(lat) > 20 and np.abs(lat).min() < 25
+        is_odd = has_tropics and steps.greatest[early].mean() < 15 * degrees
+        sign = "is cold even in the tropics"
     if is_odd:
         yield Fault(
             f"{steps.files()}: {field.name} averages {steps.mean[early].mean():.2f} {field.units} "
@@ -387,7 +394,7 @@ def disorder(lower: Steps, upper: Steps, are_extremes: bool) -> Iterator[Fault]:
     _, ours, theirs = np.intersect1d(
         *(np.floor(d / min(lower.line.step, 1)) for d in dates), return_indices=True
     )
-    crossed = lower.in_kelvin(lower.mean[ours]) > upper.in_kelvin(upper.mean[theirs]) + 0.5
+    crossed = lower.in_kelvin(lower.mean[ours]) > upper.in_kelvin(upper.mean[theirs]) + CROSSED
     if crossed.any() and (are_extremes or crossed.mean() > MOST_DISORDER):
         ours, theirs, share = ours[crossed], theirs[crossed], crossed.mean()
         yield Fault(

@@ -4,6 +4,8 @@ Training takes all that the global mean does not explain for variability. So an 
 runs, or a jump where two files were joined, would widen every ensemble.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import sqrt
@@ -15,11 +17,13 @@ from emulator.core.doubts import Accepted
 from emulator.core.messages import listing
 from emulator.core.samples import FEWEST_SAMPLES, Run
 from emulator.core.threads import serial_blas
+from emulator.io.runs.names import IDEALISED
 from emulator.io.runs.timeline import ANNUAL, Timeline
 
 COMMON_START = range(1850, 2021)  # in these years a model's history and scenarios are all alike
 FIRST_YEARS = 5
 EARLY_YEARS = 20
+SUDDEN = 0.7  # K: global means that part by this within a decade or so were forced apart
 JUMP = 3.0  # standard deviations, in the median cell; a large eruption reaches 2
 JUMP_WINDOW = 5  # years on each side
 MAD_TO_SD = 1.4826
@@ -37,7 +41,7 @@ def check_alike(
     lines: the timelines of each run.
     annual: {variable: (samples, cells)}, the annual means at some cells.
     """
-    for complaint in (*_jumps(runs, lines, annual), *_offsets(runs, annual)):
+    for complaint in (*_jumps(runs, lines, annual), *_offsets(runs, lines, annual)):
         accepted.refuse_unless("unlike-runs", f"{complaint} {REMEDY}")
 
 
@@ -63,7 +67,11 @@ def offset_in_common_years(first: Run, second: Run, values: Array) -> float:
     years = np.arange(start, min(first.years[-1], second.years[-1], start + 2 * EARLY_YEARS) + 1)
     if start not in COMMON_START or len(years) < FEWEST_SAMPLES:
         return 0.0
-    ours, theirs = (values[run.samples[years - run.years[0]]] for run in (first, second))
+    here, there = (years - run.years[0] for run in (first, second))
+    gap = first.global_mean[here] - second.global_mean[there]
+    if abs(gap[FIRST_YEARS : 3 * FIRST_YEARS].mean() - gap[0]) > SUDDEN:
+        return 0.0
+    ours, theirs = values[first.samples[here]], values[second.samples[there]]
     differences = ours.astype("f8") - theirs
     # Year-to-year changes show the variability without the trend. Each change of a difference is
     # made of four values, and so has twice their standard deviation.
@@ -95,12 +103,21 @@ def offset_at_equal_warming(runs: Sequence[Run], values: Array) -> tuple[Run, Ru
     return first, second, float(distances.max()) if is_far else 0.0
 
 
-def _offsets(runs: Sequence[Run], annual: dict[str, Array]) -> Iterator[str]:
+def _offsets(
+    runs: Sequence[Run], lines: Sequence[Sequence[Timeline]], annual: dict[str, Array]
+) -> Iterator[str]:
+    # The years of an idealised experiment are no dates, so only its own members are like it then.
+    by_forcing = defaultdict[str, list[Run]](list)
+    for run, (line, *_) in zip(runs, lines, strict=True):
+        found = re.search(IDEALISED, f"{line.field_at(-1).identity.experiment} {run.name}".lower())
+        if len(run.years) >= FEWEST_SAMPLES:
+            by_forcing[found[0] if found else ""].append(run)
     runs = [run for run in runs if len(run.years) >= FEWEST_SAMPLES]
     if len(runs) < 2:
         return
     for name, values in annual.items():
-        pairs = [(*pair, offset_in_common_years(*pair, values)) for pair in pairwise(runs)]
+        alike = (pair for group in by_forcing.values() for pair in pairwise(group))
+        pairs = [(*pair, offset_in_common_years(*pair, values)) for pair in alike]
         pairs.append(offset_at_equal_warming(runs, values))
         first, second, offset = max(pairs, key=lambda pair: pair[2])
         if offset:

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -34,10 +33,11 @@ from emulator.core.units import conversion, is_temperature
 from emulator.io.runs.days import Measuring, measures_for
 from emulator.io.runs.fields import Box, Field
 from emulator.io.runs.likeness import check_alike
+from emulator.io.runs.overview import GROUP_BYTES, Overview, faults_in, look_over, vanishes
 from emulator.io.runs.plan import Plan, check_enough
 from emulator.io.runs.reader import Block, Reader, years_at_a_time
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.survey import Survey
+from emulator.io.runs.survey import ODD_VALUES, Survey
 from emulator.io.runs.timeline import Timeline, date_text
 from emulator.io.runs.variables import (
     ONE_YEAR,
@@ -49,7 +49,6 @@ from emulator.io.runs.variables import (
 )
 
 FLOAT32_ROUNDING = np.float32(3e-7)  # relative, of a value that was converted once or twice
-GROUP_BYTES = 2**24  # of the years that are handled together
 FEWEST_IN_GROUP = 4  # years: with fewer, the pieces would be too small for a disk
 SHARED_YEARS = range(1850, 2006)  # in which the scenarios of one member are likely to be one run
 # What training puts on disk: each value and its rank, and each column's tables.
@@ -67,7 +66,7 @@ class Values(NamedTuple):
     runs: tuple[Run, ...]  # whose mean is over the cells, or NaN if there is no temperature
     true_global_mean: bool
     temperature_lost_cells: bool  # to the holes in other variables, so that the mean lacks them
-    overview: "Overview"
+    overview: Overview
     survey: Survey
 
 
@@ -92,7 +91,7 @@ def read_values(
     check_enough(len(matrix), plan.described)
     reader.survey.judge(list(plan.runs.values()), may_have_gaps=False)
     reader.survey.note_mended_values()
-    overview = _look_over(matrix, grid)
+    overview = look_over(matrix, grid)
 
     units = plan.units.get(plan.temperature or "")
     means = overview.area_means if units else np.full_like(overview.area_means, np.nan)
@@ -101,6 +100,8 @@ def read_values(
         mean = _annual_means(means[samples], line.years, units or "K", plan.calendar)
         runs.append(Run(name, np.array(line.years, "i8"), samples, mean))
     is_global = bool(grid.area.sum() > WHOLE_GLOBE * SPHERE)
+    for fault in faults_in(overview, matrix, grid, plan, runs, is_global):
+        reading.accepted.refuse_unless(ODD_VALUES, f"{fault.fact} {fault.remedy}")
     own_holes = reader.incomplete.get(plan.temperature or "")
     lost_cells = own_holes is not None and (
         np.count_nonzero(~own_holes[plan.cells.grid.index]) > grid.size
@@ -131,9 +132,9 @@ def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) 
     samples = np.concatenate([run.samples for run in values.runs])
     global_mean = np.concatenate([run.global_mean for run in values.runs])
     extent = Extent(
-        least=float(overview.least[column]),
-        greatest=float(overview.greatest[column]),
-        vanishes=_vanishes(overview.zeros[samples, column], global_mean),
+        least=float(overview.least[column].min()),
+        greatest=float(overview.greatest[column].max()),
+        vanishes=vanishes(overview.zeros[samples, column], global_mean),
     )
     kind = find_kind(field, units, extent, reading)
     lowest, highest = values.survey.holders_of_extremes(field.name)
@@ -406,53 +407,3 @@ def _distinct_years(
                     measured[name].put(n, first, np.arange(values.shape[-1]), values)
     distinct.put_group()
     return room.only(slice(None), distinct.count), measured, [sample_at[own] for own in numbers]
-
-
-# One pass over the distinct years, for the little that is needed of all of them at once.
-
-PROBED_CELLS = 256
-VANISHING = 5.0  # standard errors, by which the share of zeros must rise with warming
-
-
-class Overview(NamedTuple):
-    least: Array  # (variables,)
-    greatest: Array  # (variables,)
-    area_means: Array  # (samples, months) of the first variable, which may be the temperature
-    annual: Array  # (samples, variables, probed cells): the mean of the months
-    zeros: Array  # the same shape: the share of the months that are 0
-
-
-def _look_over(values: ScratchArray, grid: Grid) -> Overview:
-    """values: (samples, variables, months, cells)."""
-    samples, variables, months, _ = values.shape
-    # Drawn, because every n-th cell of a regular grid may lie on one meridian.
-    probes = np.random.default_rng(0).choice(grid.size, min(grid.size, PROBED_CELLS), replace=False)
-    weights = grid.area / grid.area.sum()
-    found = Overview(
-        least=np.full(variables, np.inf),
-        greatest=np.full(variables, -np.inf),
-        area_means=np.empty((samples, months)),
-        annual=np.empty((samples, variables, len(probes)), "f4"),
-        zeros=np.empty((samples, variables, len(probes)), "f4"),
-    )
-    group = max(1, GROUP_BYTES // (4 * months * grid.size))
-    for variable, first in product(range(variables), range(0, samples, group)):
-        some = slice(first, first + group)
-        years = values.take(variable, slice(None), some)
-        found.least[variable] = min(found.least[variable], years.min())
-        found.greatest[variable] = max(found.greatest[variable], years.max())
-        if variable == 0:
-            found.area_means[some] = [(year * weights).sum(-1) for year in years]
-        found.annual[some, variable] = years[..., probes].mean(1)
-        found.zeros[some, variable] = (years[..., probes] <= 0).mean(1)
-    return found
-
-
-def _vanishes(zeros: Array, global_mean: Array) -> bool:
-    """Say whether zeros (years, cells) grow more common with warming (years,) in some cell."""
-    zeros = zeros[:, np.ptp(zeros, axis=0) > 0]
-    if not zeros.size or not np.ptp(global_mean) > 0:
-        return False
-    warming = (global_mean - global_mean.mean()) / global_mean.std()
-    correlation = warming @ (zeros - zeros.mean(0)) / zeros.std(0) / len(zeros)
-    return bool(correlation.max() * np.sqrt(len(zeros)) > VANISHING)

@@ -1,0 +1,180 @@
+"""One pass over a model's distinct years, for the little that is needed of all of them at once.
+
+A `Survey` sees each step's extremes over all cells, and so misses an error that lies within the
+range of other cells. Here each column, a cell in one calendar month, is compared with itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from emulator.core.arrays import Array
+from emulator.core.grid import Grid
+from emulator.core.messages import counted, option
+from emulator.core.samples import Run
+from emulator.core.scratch import ScratchArray
+from emulator.core.units import ONE_YEAR, conversion, converts, degrees_per_kelvin
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN
+from emulator.io.runs.checks import CROSSED, TYPING_ERROR, Fault, is_air_temperature
+from emulator.io.runs.fields import described
+from emulator.io.runs.plan import Plan
+from emulator.io.runs.timeline import date_text
+from emulator.io.runs.variables import role
+
+GROUP_BYTES = 2**24  # of the years that are handled together
+PROBED_CELLS = 256
+VANISHING = 5.0  # standard errors, by which the share of zeros must rise with warming
+SUSPECTS = 64  # the most lopsided cells, which are looked at again
+# The globe gets 3 mm a day: from 2 in an ice age to 4 in a hothouse. Few cells may all be dry.
+GLOBAL_RAIN = (0.3, 15.0)
+FEWEST_FOR_DRYNESS = 200
+
+
+class Overview(NamedTuple):
+    least: Array  # (variables, months, cells)
+    greatest: Array  # the same shape
+    mean: Array  # the same shape
+    area_means: Array  # (samples, months) of the first variable, which may be the temperature
+    annual: Array  # (samples, variables, probed cells): the mean of the months
+    zeros: Array  # the same shape: the share of the months that are 0
+
+
+def look_over(values: ScratchArray, grid: Grid) -> Overview:
+    """values: (samples, variables, months, cells)."""
+    samples, variables, months, _ = values.shape
+    # Drawn, because every n-th cell of a regular grid may lie on one meridian.
+    probes = np.random.default_rng(0).choice(grid.size, min(grid.size, PROBED_CELLS), replace=False)
+    weights = grid.area / grid.area.sum()
+    found = Overview(
+        least=np.full(values.shape[1:], np.inf, "f4"),
+        greatest=np.full(values.shape[1:], -np.inf, "f4"),
+        mean=np.zeros(values.shape[1:], "f4"),
+        area_means=np.empty((samples, months)),
+        annual=np.empty((samples, variables, len(probes)), "f4"),
+        zeros=np.empty((samples, variables, len(probes)), "f4"),
+    )
+    group = max(1, GROUP_BYTES // (4 * months * grid.size))
+    for variable, first in product(range(variables), range(0, samples, group)):
+        some = slice(first, first + group)
+        years = values.take(variable, slice(None), some)
+        np.minimum(found.least[variable], years.min(0), out=found.least[variable])
+        np.maximum(found.greatest[variable], years.max(0), out=found.greatest[variable])
+        found.mean[variable] += years.sum(0) / samples
+        if variable == 0:
+            found.area_means[some] = [(year * weights).sum(-1) for year in years]
+        found.annual[some, variable] = years[..., probes].mean(1)
+        found.zeros[some, variable] = (years[..., probes] <= 0).mean(1)
+    return found
+
+
+def vanishes(zeros: Array, global_mean: Array) -> bool:
+    """Say whether zeros (years, cells) grow more common with warming (years,) in some cell."""
+    zeros = zeros[:, np.ptp(zeros, axis=0) > 0]
+    if not zeros.size or not np.ptp(global_mean) > 0:
+        return False
+    warming = (global_mean - global_mean.mean()) / global_mean.std()
+    correlation = warming @ (zeros - zeros.mean(0)) / zeros.std(0) / len(zeros)
+    return bool(correlation.max() * np.sqrt(len(zeros)) > VANISHING)
+
+
+def faults_in(
+    overview: Overview,
+    values: ScratchArray,
+    grid: Grid,
+    plan: Plan,
+    runs: Sequence[Run],
+    is_global: bool,
+) -> Iterator[Fault]:
+    """Yield the faults that show only in a cell's own climate, or in that of the whole globe."""
+    temperatures: dict[str, list[int]] = {MINIMUM: [], MEAN: [], MAXIMUM: []}
+    for variable, line in enumerate(plan.lines):
+        field = line.fields[0]
+        if is_air_temperature(field):
+            temperatures[role(field)].append(variable)
+            yield from _strays(overview, values, variable, grid, plan, runs)
+        elif role(field) == RAIN and is_global:
+            yield from _global_rain(overview, variable, grid, plan)
+    for lower, upper in combinations(temperatures.values(), 2):
+        if len(lower) == len(upper) == 1:  # else it is unclear which belong together
+            yield from _crossed_climates(overview, lower[0], upper[0], grid, plan)
+
+
+def _strays(
+    overview: Overview,
+    values: ScratchArray,
+    variable: int,
+    grid: Grid,
+    plan: Plan,
+    runs: Sequence[Run],
+) -> Iterator[Fault]:
+    """Look for a few temperatures that lie farther from a column's others than those range.
+
+    The edge of the sea ice makes a column lopsided too, but fills the gap with years in between.
+    """
+    name = plan.lines[variable].name
+    units = plan.units[name]
+    least_gap = TYPING_ERROR * degrees_per_kelvin(units) / (2 if plan.months == 1 else 1)
+    midrange = (overview.least[variable] + overview.greatest[variable]) / 2
+    lopsided = np.abs(midrange - overview.mean[variable]).max(0)
+    cells = np.flatnonzero(lopsided > least_gap / 4)
+    if not len(cells):
+        return
+    cells = np.sort(cells[np.argsort(-lopsided[cells])[:SUSPECTS]])
+    columns = values.take(variable, cells)
+    for sign in (-1, 1):
+        ordered = np.sort(sign * columns, axis=0)
+        top = ordered[-2 - len(ordered) // 8 :]
+        is_gap = np.diff(top, axis=0) > np.maximum(least_gap, 2 * (top[:-1] - ordered[0]))
+        for rank, month, cell in np.argwhere(is_gap)[:1]:
+            sample = np.argmax(sign * columns[:, month, cell])
+            run = next(run for run in runs if sample in run.samples)
+            year = int(run.years[run.samples == sample][0])
+            line = plan.runs[run.name][variable].during(range(year, year + 1))
+            yield Fault(
+                f"{line.field_at(0).source.name}: {name} averages "
+                f"{columns[sample, month, cell]:.4g} {units} at "
+                f"{grid.place(grid.index[cells[cell]])} in "
+                f"{date_text(12 * year + month, 365 / plan.months)}, far beyond the "
+                f"{sign * top[rank, month, cell]:.4g} that it otherwise reaches there.",
+                "If that is an error, correct it, or mark it as missing and drop its cell with "
+                f"{option('drop_incomplete')}.",
+            )
+
+
+def _in_units(overview: Overview, variable: int, plan: Plan, units: str) -> Array:
+    """Return a variable's climate (months, cells)."""
+    scale, offset = conversion(plan.units[plan.lines[variable].name], units, ONE_YEAR)
+    return np.asarray(overview.mean[variable] * scale.item() + offset)
+
+
+def _global_rain(overview: Overview, variable: int, grid: Grid, plan: Plan) -> Iterator[Fault]:
+    line = plan.lines[variable]
+    if not converts(plan.units[line.name], "mm/day"):
+        return
+    mean = np.average(_in_units(overview, variable, plan, "mm/day").mean(0), weights=grid.area)
+    least, greatest = GLOBAL_RAIN
+    if mean > greatest or (mean < least and grid.size >= FEWEST_FOR_DRYNESS):
+        yield Fault(
+            f"{described(line.fields)}: by its units {plan.units[line.name]!r}, {line.name} "
+            f"averages {mean:.2g} mm/day over the globe, which gets about 3.",
+            f"Give the true ones with {option('units', f'{line.name}=UNITS')}.",
+        )
+
+
+def _crossed_climates(
+    overview: Overview, lower: int, upper: int, grid: Grid, plan: Plan
+) -> Iterator[Fault]:
+    """A single value that passes its mean is taken as equal to it, but a whole climate is not."""
+    excess = _in_units(overview, lower, plan, "K") - _in_units(overview, upper, plan, "K")
+    cells = np.flatnonzero(excess.max(0) > CROSSED)
+    if len(cells):
+        low, high = plan.lines[lower], plan.lines[upper]
+        yield Fault(
+            f"{described([*low.fields, *high.fields])}: {low.name} lies above {high.name} year "
+            f"after year in {counted(len(cells), 'cell')}, such as that at "
+            f"{grid.place(grid.index[cells[0]])}, by up to {excess.max():.2g} K.",
+            "Check that they are of one run, with the same dates, and are not swapped. Or train "
+            f"on them apart, with {option('variables')}.",
+        )
