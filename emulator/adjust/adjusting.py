@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from emulator.adjust import summary
 from emulator.adjust.fitting import adjusted_store, inferred_anchors
@@ -19,6 +18,7 @@ from emulator.core.messages import EmulatorError, counted, listing, log, option
 from emulator.core.samples import Run
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, span_text, year_range
+from emulator.drivers.series import Series
 from emulator.generate.call import Call, OwnPredictors
 from emulator.generate.call import Reading as DriverReading
 from emulator.generate.drivers import labelled_drivers
@@ -31,6 +31,7 @@ from emulator.model.predictors import Terms, sample_means
 from emulator.model.reading import ReadingOptions, check_keywords
 from emulator.model.store import Store
 
+OF_DRIVER = ("baseline", "reference", "select", "smoothing", "first_year", "predictors")
 RUNS_APART = 0.1  # K: runs that differ by more in the observed years are different pathways
 # K above 1850-1900, in the middle of periods that the IPCC assessed (AR6 WGI, chapter 2):
 # 1961-1990, 1986-2005, 1995-2014, 2001-2020 and 2011-2020. Then 0.2 K a decade.
@@ -143,7 +144,8 @@ def with_observed_warming(header: Header, plan: Plan, call: Call, reading: Readi
     """
     runs = [run for run in header.runs if _may_be_history(run.name)]
     has_own_terms = any(run.predictors for run in runs)
-    if call.has_driver or not runs or has_own_terms or not header.true_global_mean:
+    speaks_of_driver = call.has_driver or call.stated(*OF_DRIVER)
+    if speaks_of_driver or not runs or has_own_terms or not header.true_global_mean:
         return call
     all_years = np.concatenate([run.years for run in runs])
     held, year_of = np.unique(all_years, return_inverse=True)
@@ -167,8 +169,9 @@ def with_observed_warming(header: Header, plan: Plan, call: Call, reading: Readi
         "which the ESM was taken to warm as the real world did. To state it, use "
         f"{option('global_mean')}.",
     )
-    driver = xr.DataArray(means, {"year": years}, name="observed warming", attrs={"units": "K"})
-    return replace(call, driver=driver, smoothing=call.smoothing or 0)
+    source = "the runs' global mean, continued with the observed warming"
+    driver = Series(range(years[0], years[-1] + 1), means, source, absolute=True)
+    return replace(call, driver=driver, smoothing=0)
 
 
 def observed_period(header: Header, plan: Plan, call: Call, reading: Reading) -> Period:
@@ -176,9 +179,7 @@ def observed_period(header: Header, plan: Plan, call: Call, reading: Reading) ->
     if call.has_driver:
         ((_, driver),) = labelled_drivers(header, call)
         return Period(header.terms(driver), float(driver.values.mean()), driver.source)
-    if unused := call.stated(
-        "baseline", "reference", "select", "smoothing", "first_year", "predictors"
-    ):
+    if unused := call.stated(*OF_DRIVER):
         raise EmulatorError(f"{listing(unused)} applies to {option('global_mean')}. Give that too.")
     return _period_of_runs(header, plan, reading)
 
