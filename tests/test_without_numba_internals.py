@@ -6,8 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+from climates import series
+from daily_records import daily_record
 from old_models import DATA
 
+import emulator
+
+PYTHON = [sys.executable, "-W", "error::RuntimeWarning", "-c"]
 PROGRAM = """
 import builtins, sys
 import numpy as np
@@ -38,7 +43,7 @@ cache.sigutils = vector_code.cgutils = vector_lanes.cgutils = object()
 
 def run(folder, change="", **environment):
     program = PROGRAM.format(change=change)
-    command = [sys.executable, "-c", program, DATA / "format_2_annual.h5", folder / "found.npz"]
+    command = [*PYTHON, program, DATA / "format_2_annual.h5", folder / "found.npz"]
     subprocess.run(command, env=os.environ | environment, check=True)
     return dict(np.load(folder / "found.npz"))
 
@@ -60,3 +65,23 @@ def test_the_plain_way_gives_the_same_bits(tmp_path, usual, how):
     assert len(found) > 2
     for name, values in found.items():
         np.testing.assert_array_equal(values, usual[name], err_msg=name, strict=True)
+
+
+def from_training_to_days():
+    warming = np.linspace(0, 2, 30)
+    esm = daily_record([45.0], [10.0], range(2015, 2045), warming=warming, seed=1)
+    record = daily_record([45.0], [10.0], range(2015, 2025), seed=2)
+    emu = emulator.train({"run": esm}, global_mean=series(287 + warming), smoothing=0, knots=16)
+    weather = emulator.train_weather(record)
+    return emu.adjust(record).generate(run="run", seed=1, years=2030, weather=weather)
+
+
+def test_training_adjusting_and_days_give_the_same_bits_without_compiling(tmp_path):
+    path = str(tmp_path / "days.npz")
+    program = f"from {__name__} import *; np.savez({path!r}, **from_training_to_days().data_vars)"
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([*PYTHON, program], cwd=DATA.parent, env=environment, check=True)
+    found, expected = np.load(path), from_training_to_days()
+    assert list(found) == list(expected)
+    for name, values in found.items():
+        np.testing.assert_array_equal(values, expected[name], err_msg=name)
