@@ -13,7 +13,7 @@ import xarray as xr
 from understood import emulator_on
 
 from emulator import EmulatorError
-from emulator.drivers.reading import read_series, read_values
+from emulator.drivers.reading import read_predictor, read_series
 from emulator.io import tables
 
 YEARS = np.arange(2000, 2012)
@@ -659,17 +659,17 @@ def test_other_quantities_keep_their_values(save, scale):
         pd.Series(values, YEARS),
         xr.DataArray(values, {"year": YEARS}, attrs={"units": "Mt SO2/yr"}),
     ]:
-        check(read_values(source), values)
-    assert read_values(values).years is None
+        check(read_predictor(source), values)
+    assert read_predictor(values).years is None
 
 
 def test_other_quantities_are_picked_by_name(save):
     path = save(long("year,ssp126,ssp534-over (W m-2)", "{y},{v},{w}"))
-    check(read_values(path, names=["aerosol", "SSP534_over"]), VALUES + 1)
-    check(read_values(path, names=["ssp534-over"]), VALUES + 1)
-    check(read_values(path, names=["ssp126"]))
+    check(read_predictor(path, names=["aerosol", "SSP534_over"]), VALUES + 1)
+    check(read_predictor(path, names=["ssp534-over"]), VALUES + 1)
+    check(read_predictor(path, names=["ssp126"]))
     with pytest.raises(EmulatorError, match=r"2 series \(ssp126, ssp534.*ssp585"):
-        read_values(path, names=["ssp585"])
+        read_predictor(path, names=["ssp585"])
 
 
 @pytest.mark.parametrize(
@@ -695,41 +695,41 @@ def test_other_quantities_are_picked_by_name(save):
 )
 def test_other_quantities_are_not_misread(save, content, message):
     with pytest.raises(EmulatorError, match=message):
-        read_values(save(content))
+        read_predictor(save(content))
 
 
 @pytest.mark.parametrize("cell", ["({w})", "{w} W/m2", "#REF!", "", "NA", "see note {n}"])
 def test_a_column_that_cannot_be_read_never_makes_way_for_another(save, cell):
     path = save(long("year,aerosol,ch4", f"{{y}},{cell},{{v}}"))
     with pytest.raises(EmulatorError, match=r"is not a number|holds no values"):
-        read_values(path, names=["aerosol"])
-    check(read_values(path, names=["ch4"]))
+        read_predictor(path, names=["aerosol"])
+    check(read_predictor(path, names=["ch4"]))
 
 
 def test_the_series_of_another_predictor_or_scenario_is_no_stand_in(save):
     path = save(long("year,ch4", "{y},{v}"))
-    check(read_values(path, names=["methane"], others=["aerosol"]))
+    check(read_predictor(path, names=["methane"], others=["aerosol"]))
     with pytest.raises(EmulatorError, match=r"no series for aerosol.*column ch4"):
-        read_values(path, names=["aerosol"], others=["ch4"])
+        read_predictor(path, names=["aerosol"], others=["ch4"])
     path = save(wide("scenario,variable", "{}", ("low,aerosol", 0), ("high,ch4", 1)))
-    check(read_values(path, names=["aerosol", "low"]))
+    check(read_predictor(path, names=["aerosol", "low"]))
     with pytest.raises(EmulatorError, match=r"no series for aerosol, high.*scenario low"):
-        read_values(path, names=["aerosol", "high"])
+        read_predictor(path, names=["aerosol", "high"])
 
 
 @pytest.mark.parametrize("cell", ["1,750.5", "1.750,5", "1 750,5", "1'750.5"])
 def test_thousands_marks_that_can_be_nothing_else_are_read(save, cell):
     path = save(f"year;ch4\n2000;{cell}\n2001;{cell.replace('7', '8')}")
-    assert read_values(path).values.tolist() == [1750.5, 1850.5]
+    assert read_predictor(path).values.tolist() == [1750.5, 1850.5]
 
 
 def test_nines_among_values_of_their_size_are_values():
-    assert read_values({2000: -20, 2001: -99, 2002: -70}).values.tolist() == [-20, -99, -70]
+    assert read_predictor({2000: -20, 2001: -99, 2002: -70}).values.tolist() == [-20, -99, -70]
 
 
 def test_a_name_never_picks_the_first_of_several_alike(save):
     path = save(long("year,aerosol (ssp126),aerosol (ssp585)", "{y},{v},{w}"))
     with pytest.raises(EmulatorError, match="holds 2 series"):
-        read_values(path, names=["aerosol", "ssp585"])
+        read_predictor(path, names=["aerosol", "ssp585"])
     path = save(long("year,aerosol (old),aerosol", "{y},{w},{v}"))
-    check(read_values(path, names=["aerosol"]))
+    check(read_predictor(path, names=["aerosol"]))

@@ -19,8 +19,7 @@ from emulator.core.samples import Run
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, span_text, year_range
 from emulator.drivers.series import Series
-from emulator.generate.call import Call, OwnPredictors
-from emulator.generate.call import Reading as DriverReading
+from emulator.generate.call import Call, DriverReading, OwnPredictors
 from emulator.generate.drivers import labelled_drivers
 from emulator.io.runs.names import IDEALISED
 from emulator.io.runs.plan import FEWEST_YEARS, Plan

@@ -48,7 +48,7 @@ def read_series(
         if select:
             raise EmulatorError(f"{source.source} is one series already: drop {option('select')}.")
         return source
-    with open_series(source, stamps) as everything:
+    with _open_series(source, stamps) as everything:
         chosen = everything.selected(select).preferred(FOR_TEMPERATURE)
         return temperature_series(chosen.read(), chosen.source)
 
@@ -57,12 +57,12 @@ def read_each(
     source: Any, key: str, *, select: Mapping[str, object] | None = None
 ) -> dict[str, Series]:
     """Read one pathway for each value of the label `key`, in the source's order."""
-    with open_series(source) as everything:
+    with _open_series(source) as everything:
         groups = each_temperature(everything.selected(select), key)
         return {label: temperature_series(one.read(), one.source) for label, one in groups.items()}
 
 
-def read_values(source: Any, *, names: Sequence[str] = (), others: Sequence[str] = ()) -> Series:
+def read_predictor(source: Any, *, names: Sequence[str] = (), others: Sequence[str] = ()) -> Series:
     """Read one annual series of any quantity, in its own units.
 
     Where the source holds several, each of `names` in turn keeps those that have it as a label,
@@ -70,7 +70,7 @@ def read_values(source: Any, *, names: Sequence[str] = (), others: Sequence[str]
     that is labelled with one of `others`, such as another predictor's name, is refused.
     """
     keys = set(map(label_key, names))
-    with open_series(source, is_meant=lambda title: label_key(title) in keys) as everything:
+    with _open_series(source, is_meant=lambda title: label_key(title) in keys) as everything:
         shortlist = everything
         for name in names:
             shortlist = shortlist.named(name)
@@ -104,7 +104,7 @@ def _refuse_a_stand_in(
 
 
 @contextmanager
-def open_series(
+def _open_series(
     source: Any, stamps: str | None = None, is_meant: IsMeant = names_temperature
 ) -> Iterator[Shortlist]:
     """Give all of a source's series, which can be read until the block ends."""
@@ -114,7 +114,7 @@ def open_series(
     path = local_file(source)
     if is_netcdf(path):
         with open_netcdf(path) as dataset:
-            yield Shortlist.of(path.name, in_dataset(path.name, dataset, stamps))
+            yield Shortlist.of(path.name, _in_dataset(path.name, dataset, stamps))
     else:
         table = read_table(path, single_column=True)
         yield Shortlist.of(path.name, in_table(table, stamps, is_meant))
@@ -129,7 +129,7 @@ def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
             # Its name and attributes are often left over from what it was computed from.
             units = {"units": source.attrs.get("units", "")}
             source = source.drop_attrs(deep=False).assign_attrs(units).to_dataset(name="value")
-        return Shortlist.of(name, in_dataset(name, source, stamps))
+        return Shortlist.of(name, _in_dataset(name, source, stamps))
     name, frame = _as_frame(source)
     candidates = in_table(frame_table(frame, name), stamps, is_meant)
     start = _start_of_count(frame.index)
@@ -166,7 +166,7 @@ def _start_of_count(index: Any) -> int | None:
     return None
 
 
-# --- The series in a netCDF file or an xarray object.
+# The series in a netCDF file or an xarray object.
 
 JUNE = 5  # counted from 0
 JULY = 6
@@ -184,7 +184,7 @@ class _Clock:
     notes: tuple[str, ...] = ()
 
 
-def in_dataset(name: str, dataset: Any, stamps: str | None = None) -> list[Candidate]:
+def _in_dataset(name: str, dataset: Any, stamps: str | None = None) -> list[Candidate]:
     """Find one series per variable and position along its other dimensions."""
     view = CFView(name, dataset)
     times = [variable for variable in view.names if _is_time(view, variable)]

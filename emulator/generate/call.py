@@ -225,7 +225,7 @@ class Zero(TypedDict, total=False):
     accept: Accept
 
 
-class Reading(Zero, total=False):
+class DriverReading(Zero, total=False):
     """How a driver is read, and put on the ESM's temperature scale."""
 
     select: Mapping[str, Any] | None
@@ -248,7 +248,7 @@ class OwnPredictors(TypedDict, total=False):
     predictors: Mapping[str, Any] | None
 
 
-class ResidualOptions(Selection, Reading, OwnPredictors, total=False):
+class ResidualOptions(Selection, DriverReading, OwnPredictors, total=False):
     """The keywords of `residuals`."""
 
 

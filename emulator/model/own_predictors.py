@@ -14,7 +14,7 @@ from emulator.core.samples import Run, Samples, Values
 from emulator.core.smoothing import smooth
 from emulator.core.years import covers, span_text
 from emulator.drivers.driver import Driver
-from emulator.drivers.reading import read_values
+from emulator.drivers.reading import read_predictor
 from emulator.model.header import Header
 from emulator.model.predictors import DERIVED
 
@@ -137,7 +137,7 @@ class _Predictor:
         if self._constant is None:
             is_paired_by_hand = source is not given[name]
             others = [*given, *(() if is_paired_by_hand else all_labels)]
-            self._read = read_values(source, names=[name, *labels], others=others)
+            self._read = read_predictor(source, names=[name, *labels], others=others)
             for note in self._read.notes:
                 log.warning(note)
         elif not np.isfinite(self._constant):

@@ -1,4 +1,7 @@
-"""A field is one variable of one member in one file: what it is, and how to read its values."""
+"""A field is one variable of one member in one file: what it is, and how to read its values.
+
+`scan` lists the fields of a file. It finds their time axis, grid and members, and reads no values.
+"""
 
 import re
 from collections import defaultdict
@@ -24,43 +27,6 @@ from emulator.io.runs import names
 from emulator.io.runs.names import Identity, Pedigree
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
-
-# --- The time axis of a training file, with the user's options applied.
-
-
-def find_time(source: Source, variable: str, reading: Reading) -> str | None:
-    """Name the time coordinate of a variable."""
-    dims = source.dims(variable)
-    signs = {
-        name: (name == reading.axes.get("time"), *time_signs(source, name))
-        for name in source.names
-        if len(source.dims(name)) == 1 and source.dims(name)[0] in dims
-    }
-    found = [name for name in signs if any(signs[name])]
-    return max(found, key=lambda name: (signs[name], name in dims), default=None)
-
-
-def read_time(source: Source, name: str, reading: Reading) -> TimeAxis:
-    """Decode a time coordinate, and note what had to be guessed or mended."""
-    remedies = Remedies(
-        calendar=f"with {option('calendar')}",
-        units=(
-            f"with {option('units', f'{name}=UNITS')}, or name the time axis with "
-            f"{option('axes', 'time=NAME')}"
-        ),
-        stamps_at_start=f"use {option('stamps', 'start')}",
-        stamps_at_end=f"use {option('stamps', 'end')}",
-    )
-    options = TimeOptions(
-        reading.units.get(name), reading.calendar, reading.stamps, remedies, reading.accepted
-    )
-    axis = decode_time(source, name, options)
-    for note in axis.notes:
-        reading.note(source.name, note)
-    return axis
-
-
-# --- A field is one variable of one member in one file: what it is, and how to read its values.
 
 K = TypeVar("K")
 BLOCK_VALUES = 2**22  # read at a time
@@ -231,13 +197,13 @@ def described(fields: Iterable[Field]) -> str:
     return listing(sorted({field.source.name for field in fields}), 3)
 
 
-# --- Find the grid of a training file, and line up the points of two files.
+# Find the grid of a training file, and line up the points of two files.
 
 # Where the points of one grid lie among those of a file: a whole slice if they are in its order.
 Order = Array | slice
 
 
-def find_grid(source: Source, variable: str, time_dim: str, reading: Reading) -> FileGrid | None:
+def _find_grid(source: Source, variable: str, time_dim: str, reading: Reading) -> FileGrid | None:
     """Return a variable's grid, as yet without cells, if it has a latitude and a longitude."""
     return decode_grid(source, variable, time_dim, reading.axes)
 
@@ -279,7 +245,7 @@ def describe_grid(grid: Grid) -> str:
     )
 
 
-# --- One variable of a file may hold many runs, along dimensions of members and experiments.
+# One variable of a file may hold many runs, along dimensions of members and experiments.
 
 MEMBER_AXIS = r"number|members?|member_id|reali[sz]ation|ens|ensemble(_member)?|run|variant_label"
 EXPERIMENT_AXIS = r"scenario|scen|ssp|rcp|experiment(_id)?"
@@ -359,7 +325,7 @@ def _member(source: Source, name: str, selection: dict[str, int], reading: Readi
     return Member(identity, pedigree, selection, "_".join(parts))
 
 
-def split_members(
+def _split_members(
     source: Source, name: str, time_and_space: tuple[str, ...], reading: Reading
 ) -> Iterator[Member]:
     """Yield each run that a variable holds. Its other dimensions must have length 1."""
@@ -375,7 +341,7 @@ def split_members(
         yield _member(source, name, dict(zip(sizes, places, strict=True)), reading)
 
 
-# --- Find the fields of one file: its variables that vary in both time and space.
+# Find the fields of one file: its variables that vary in both time and space.
 
 # Counts of stations, flags and errors, which observations carry beside their values.
 HELPER_NAMES = r"stn|maea?|nobs|numgauge|(n|num)_?(obs|stations?)|(.*_)?(count|flags?|qc)"
@@ -420,7 +386,7 @@ def gridded(source: Source, reading: Reading) -> Iterator[Gridded]:
             continue
         key = (source.dims(name), source.text(name, "grid_mapping"))
         if key not in grids:
-            grids[key] = find_grid(source, name, source.dims(time)[0], reading)
+            grids[key] = _find_grid(source, name, source.dims(time)[0], reading)
         grid = grids[key]
         # At a lone station, only its units or name tell a variable from a counter of the steps.
         is_variable = source.text(name, "units") or name in reading.units or quantity_of(name)
@@ -446,7 +412,7 @@ def _fields(source: Source, found: Gridded, time: TimeAxis, reading: Reading) ->
     name = found.name
     units = cf_units(reading.units.get(name) or source.text(name, "units"))
     time_dim = source.dims(found.time)[0]
-    for member in split_members(source, name, (time_dim, *found.grid.dims), reading):
+    for member in _split_members(source, name, (time_dim, *found.grid.dims), reading):
         yield Field(
             source=source,
             name=name,
@@ -483,7 +449,7 @@ def _lacking_axis(source: Source, name: str, reading: Reading) -> str | None:
         return None
     if find_time(source, name, reading):
         return "lat"
-    grid = find_grid(source, name, "", reading)
+    grid = _find_grid(source, name, "", reading)
     return "time" if len(dims) > 2 or (grid and dims - set(grid.dims)) else None
 
 
@@ -509,3 +475,38 @@ def area_variable(source: Source) -> str | None:
     stated = [name for name in source.names if source.text(name, "standard_name") == "cell_area"]
     names = [*re.findall(r"area:\s*(\S+)", measures), *stated, *AREA_NAMES]
     return next((name for name in names if name in source.names and source.dims(name)), None)
+
+
+# The time axis of a training file, with the user's options applied.
+
+
+def find_time(source: Source, variable: str, reading: Reading) -> str | None:
+    """Name the time coordinate of a variable."""
+    dims = source.dims(variable)
+    signs = {
+        name: (name == reading.axes.get("time"), *time_signs(source, name))
+        for name in source.names
+        if len(source.dims(name)) == 1 and source.dims(name)[0] in dims
+    }
+    found = [name for name in signs if any(signs[name])]
+    return max(found, key=lambda name: (signs[name], name in dims), default=None)
+
+
+def read_time(source: Source, name: str, reading: Reading) -> TimeAxis:
+    """Decode a time coordinate, and note what had to be guessed or mended."""
+    remedies = Remedies(
+        calendar=f"with {option('calendar')}",
+        units=(
+            f"with {option('units', f'{name}=UNITS')}, or name the time axis with "
+            f"{option('axes', 'time=NAME')}"
+        ),
+        stamps_at_start=f"use {option('stamps', 'start')}",
+        stamps_at_end=f"use {option('stamps', 'end')}",
+    )
+    options = TimeOptions(
+        reading.units.get(name), reading.calendar, reading.stamps, remedies, reading.accepted
+    )
+    axis = decode_time(source, name, options)
+    for note in axis.notes:
+        reading.note(source.name, note)
+    return axis

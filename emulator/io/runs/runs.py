@@ -1,4 +1,7 @@
-"""Which fields make up each run."""
+"""Which fields make up each run, and whether all runs are those of one model.
+
+`find_runs` groups the fields by experiment and member, and leads each history into its scenarios.
+"""
 
 import re
 import zlib
@@ -12,7 +15,7 @@ from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.names import MEMBER, bare_name, is_history, is_scenario
 from emulator.io.runs.reading import BY_HAND, Reading
 
-# --- Which run each experiment continues.
+# Which run each experiment continues.
 #
 # A scenario takes up where its parent stops or branches: usually `historical` of the same member,
 # but `ssp534-over` leaves `ssp585` in 2040, and a file may name any parent in its attributes.
@@ -104,7 +107,7 @@ def _find_parent(
     return parent if earliest < _first_month(fields) <= end + 12 else None
 
 
-def find_lineages(experiments: Experiments, reading: Reading) -> dict[Label, list[Label]]:
+def _find_lineages(experiments: Experiments, reading: Reading) -> dict[Label, list[Label]]:
     """Return each run's experiments, the oldest first. A history that leads on is no run itself."""
     pasts: dict[str, list[Label]] = {}
     for label in experiments:
@@ -127,7 +130,7 @@ def find_lineages(experiments: Experiments, reading: Reading) -> dict[Label, lis
     return lineages
 
 
-# --- Which fields make up each run.
+# Which fields make up each run.
 
 DATES = r"(?<![a-z\d])(\d{4,12}[-_]|(?!0))\d{4,12}(?![a-z\d])"  # '185001-201412' or '1850'
 
@@ -213,7 +216,7 @@ def find_runs(fields: list[Field], reading: Reading) -> dict[str, Pieces]:
         experiments |= {Label(name, label.member): part for name, part in named.items()}
     return {
         str(label): Pieces([experiments[stage] for stage in lineage], label.experiment or "run")
-        for label, lineage in find_lineages(experiments, reading).items()
+        for label, lineage in _find_lineages(experiments, reading).items()
     }
 
 
@@ -242,7 +245,7 @@ def check_complete(runs: dict[str, Pieces], names: list[str]) -> None:
                 )
 
 
-# --- All training data must come from one model, or one's bias would become another's weather.
+# All runs must come from one model, or the gap between two would be taken for variability.
 
 
 def may_be_one_model(first: str, second: str) -> bool:

@@ -192,7 +192,7 @@ def _labelled(node: xr.DataTree) -> xr.Dataset:
     return data.assign_attrs({key: label for key, label in labels.items() if label})
 
 
-def key_of(item: Item) -> object:
+def _key_of(item: Item) -> object:
     """Return what is equal for two spellings of one file, and for one object given twice."""
     if isinstance(item, Url):
         return item.rstrip("/")
@@ -202,7 +202,7 @@ def key_of(item: Item) -> object:
 def distinct(items: Iterable[Item]) -> list[Item]:
     """Return each item once, the files in order of name."""
     ordered = sorted(items, key=lambda item: item.name if isinstance(item, Path) else "")
-    return list({key_of(item): item for item in ordered}.values())
+    return list({_key_of(item): item for item in ordered}.values())
 
 
 def expand(sources: object) -> list[Item]:
@@ -293,7 +293,7 @@ def _load_axes(source: Source) -> None:
                 variables[bounds].load()
 
 
-# --- Open all that the user gave, under names that tell it apart, and leave out our own output.
+# Open all that the user gave, under names that tell it apart, and leave out our own output.
 
 # The paths, globs and objects of each run, or all under None if the reader is to find the runs.
 Groups = Mapping[str | None, object]
@@ -354,10 +354,10 @@ def _without_our_output(
     """Skip generated files that a folder or glob turned up beside others."""
     wanted: list[Item] = []
     for found in searches:
-        foreign = [item for item in found if not opened[key_of(item)].is_our_output]
+        foreign = [item for item in found if not opened[_key_of(item)].is_our_output]
         wanted += foreign or found
-    kept = [opened[key_of(item)] for item in distinct(wanted)]
-    for source in {opened[key_of(item)] for found in searches for item in found} - set(kept):
+    kept = [opened[_key_of(item)] for item in distinct(wanted)]
+    for source in {opened[_key_of(item)] for found in searches for item in found} - set(kept):
         reading.note(
             source.name, "skipped, as this package generated it. To train on it, name it outright."
         )
@@ -371,6 +371,6 @@ def open_groups(groups: Groups, reading: Reading) -> dict[str | None, list[Sourc
     named = list(zip(items, source_names(items), strict=True))
     decoded = Decoded()
     opened = {
-        key_of(item): open_source(item, name, decoded) for item, name in track(named, "Opening")
+        _key_of(item): open_source(item, name, decoded) for item, name in track(named, "Opening")
     }
     return {run: _without_our_output(found, opened, reading) for run, found in searches.items()}
