@@ -23,7 +23,7 @@ from emulator.core.arrays import Array, divide
 from emulator.core.threads import Pool
 from emulator.core.variables import RAIN, Kind
 from emulator.days import kernels
-from emulator.days.climate import Leaders, Tile, driest_normal, kept_for, wetness
+from emulator.days.climate import Leaders, Tile, by_tile, driest_normal, kept_for, wetness
 from emulator.days.kernels import FADED, ROW, Series, Stretches
 from emulator.days.scores import SPAN
 from emulator.days.weather import WeatherHeader, WeatherStore
@@ -91,7 +91,8 @@ def choose(
     chosen = Stretches(
         lengths, np.empty(bits.shape, "i8"), np.zeros(bits.shape), candidates.distance
     )
-    _choose(candidates, np.ascontiguousarray(targets, "f4"), waits(), turns, chosen)
+    order = np.argsort(month % 12 != DECEMBER, kind="stable")  # the Decembers first
+    _choose(candidates, np.ascontiguousarray(targets, "f4"), waits(), turns, order, chosen)
     return chosen
 
 
@@ -115,6 +116,7 @@ def _choose(
     targets: Array,
     waits: Array,
     turns: Array,
+    order: Array,
     chosen: Stretches,
 ) -> None:
     members, months, _ = targets.shape
@@ -122,7 +124,6 @@ def _choose(
     lengths = chosen.lengths
     distances = np.empty(candidates.starts.shape[1], np.float32)
     best = np.empty(len(distances) // len(LAGS), np.float32)
-    order = np.argsort(np.arange(months) % 12 != 0, kind="mergesort")  # the Decembers first
     for member in range(members):
         starts = chosen.starts[member]
         for step in order:
@@ -216,18 +217,16 @@ def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candid
         running = np.pad(np.cumsum(days, 1, "f8"), [(0, 0), (1, 0)])
         return np.asarray((running[:, stops] - running[:, starts]) / (stops - starts))
 
-    tiles, rows = np.divmod(anchors, header.tile_width)
     warmths, wets, driest, heats, showers = [], [], [], [], []
-    for index in np.unique(tiles).tolist():
-        tile = Tile(store, index)
-        own = rows[tiles == index]
+    for own in by_tile(store, anchors):
+        tile = Tile(store, anchors[own])
         if header.temperature:
-            heats.append(_temperature_anomalies(tile, own, leaders))
+            heats.append(_temperature_anomalies(tile, leaders))
         if leaders.temperatures:
             warmths.append(means(heats[-1]))
         if RAIN in header.roles:
-            rain = tile.days(RAIN, own)
-            normal = tile.normal(RAIN)[own]
+            rain = tile.days(RAIN, tile.rows)
+            normal = tile.normal(RAIN)
             driest.append(driest_normal(normal))
             showers.append(wetness(rain, normal[:, header.month], driest[-1]))
             if leaders.rain:
@@ -266,12 +265,12 @@ def _usual_distance(anomalies: Array) -> float:
     return fmean(nearest) / max(anomalies.shape[1], 1)
 
 
-def _temperature_anomalies(tile: Tile, rows: Array, leaders: Leaders) -> Array:
+def _temperature_anomalies(tile: Tile, leaders: Leaders) -> Array:
     """Return (cells, record's days), less the trend and the seasons."""
     header = tile.header
-    days = tile.leading(leaders, lambda role: tile.days(role, rows).astype("f8"))
-    normal = tile.leading(leaders, tile.normal)[rows]
-    trend = np.repeat(tile.trend()[rows], np.diff(header.month_edges[::12]), 1)
+    days = tile.leading(leaders, lambda role: tile.days(role, tile.rows).astype("f8"))
+    normal = tile.leading(leaders, tile.normal)
+    trend = np.repeat(tile.trend(), np.diff(header.month_edges[::12]), 1)
     return np.asarray(days - trend - _through_seasons(normal, header))
 
 

@@ -1,7 +1,7 @@
 """The climate of a weather: what is normal in each cell and month, and what goes with what.
 
-None of this is in a weather's file. It is worked out from the days when first needed, one tile of
-cells at a time, and kept for as long as the weather is.
+None of this is in a weather's file. It is worked out from the days when first needed, for the
+cells that are needed, and kept for as long as the weather is.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -69,25 +69,35 @@ def kept_for(store: WeatherStore) -> dict[Any, Any]:
 
 
 def _kept(method: F) -> F:
+    """Keep what a method gives (cells, ...). No cell's may depend on which others there are."""
+
     @wraps(method)
     def recall(tile: "Tile", *arguments: Any) -> Any:
         kept = kept_for(tile.store)
         key = method.__name__, tile.index, arguments
-        if key not in kept:
-            kept[key] = method(tile, *arguments).astype("f4")
-        return kept[key].astype("f8")
+        if key not in kept or not kept[key][1][tile.in_store].all():
+            found = method(tile, *arguments)
+            width = tile.header.tile_width
+            blank = np.empty((width, *found.shape[1:]), "f4"), np.zeros(width, bool)
+            values, known = kept.setdefault(key, blank)
+            values[tile.in_store] = found
+            known[tile.in_store] = True  # last, as other threads may be looking
+        return kept[key][0][tile.in_store].astype("f8")
 
     return cast(F, recall)
 
 
 class Tile:
-    """One tile of a weather. Each part of it is read when first needed, and once."""
+    """Some cells of a weather that lie in one tile of it. Its `rows` count them from 0.
 
-    def __init__(self, store: WeatherStore, index: int) -> None:
+    Each part of the tile is read when first needed, and once.
+    """
+
+    def __init__(self, store: WeatherStore, cells: Array) -> None:
         self.store = store
-        self.index = index
         self.header = store.header
-        cells = self.header.tiles[index]
+        self.index = int(cells[0]) // self.header.tile_width
+        self.in_store = cells % self.header.tile_width
         self.lat = self.header.grid.lat[cells]
         self.rows = np.arange(len(self.lat))
         self._read: dict[str, tuple[Array, Array, set[int]]] = {}
@@ -113,7 +123,7 @@ class Tile:
         done.update(unread)
         kind = kind or header.stored_kind(role)
         limits = np.float32(kind.lowest), np.float32(kind.highest)
-        return Series(scores, tables, self._first_knots, rows, *limits)
+        return Series(scores, tables, self._first_knots, self.in_store[rows], *limits)
 
     def days(self, role: str, rows: Array) -> Array:
         """Return a variable's days (cells, record's days) as it is stored."""
@@ -184,7 +194,7 @@ class Tile:
 
     @_kept
     def slopes(self, role: str, leaders: Leaders) -> Array:
-        """Regress a variable's monthly anomalies on the leaders'. Return (leaders, cells, 12)."""
+        """Regress a variable's monthly anomalies on the leaders'. Return (cells, leaders, 12)."""
         values = self.monthly(role)
         if role == self.header.temperature:
             values = values - self.trend()[..., None]
@@ -199,7 +209,7 @@ class Tile:
                 first * slopes[1] - shared * slopes[0],
             ]
             slopes = [slope / (first * second - shared * shared) for slope in slopes]
-        return np.asarray(np.array(slopes) * divide(own_spread, np.array(spreads)))
+        return np.asarray(np.stack(slopes, 1) * divide(own_spread[:, None], np.stack(spreads, 1)))
 
     @_kept
     def storm_growth(self) -> Array:
@@ -246,13 +256,18 @@ class Tile:
         return nature.in_units(nature.top_of_atmosphere(self.lat), "W m-2", units).astype("f4")
 
 
+def by_tile(store: WeatherStore, cells: Array) -> list[Array]:
+    """Return the positions among a weather's `cells` of those in each tile."""
+    tiles = cells // store.header.tile_width
+    order = np.argsort(tiles, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1) if len(cells) else []
+
+
 def at_cells(store: WeatherStore, cells: Array, of_tile: Callable[[Tile], Array]) -> Array:
-    """Gather what `of_tile` gives (tile's cells, n) for some cells, as (n, cells)."""
-    tiles, rows = np.divmod(cells, store.header.tile_width)
-    parts = [
-        of_tile(Tile(store, index))[rows[tiles == index]] for index in np.unique(tiles).tolist()
-    ]
-    return np.concatenate(parts)[np.argsort(np.argsort(tiles, kind="stable"))].T
+    """Gather what `of_tile` gives (cells, n) for cells in any tiles, as (n, cells)."""
+    groups = by_tile(store, cells)
+    parts = [of_tile(Tile(store, cells[own])) for own in groups]
+    return np.concatenate(parts)[np.argsort(np.concatenate(groups))].T
 
 
 def driest_normal(normal: Array) -> Array:

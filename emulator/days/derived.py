@@ -42,7 +42,7 @@ from emulator.core.variables import (
     wind_profile,
 )
 from emulator.days import fao56, matching, nature
-from emulator.days.climate import Tile, at_cells, kept_for
+from emulator.days.climate import Tile, at_cells, by_tile, kept_for
 from emulator.days.method import Output
 from emulator.days.source import Days, DaySource, Draw
 from emulator.days.weather import WeatherStore
@@ -275,12 +275,10 @@ class Derived(Stage):
         key = self.name, self.humidity, self.wind_height, checksum(self.elevation)
         levels = kept_for(self.weather).setdefault(key, {})
         new = np.array([cell for cell in cells.tolist() if cell not in levels], int)
-        tile_of, rows = np.divmod(new, header.tile_width)
-        for index in np.unique(tile_of).tolist():
-            tile = Tile(self.weather, index)
-            own = np.flatnonzero(tile_of == index)
+        for own in by_tile(self.weather, new):
+            tile = Tile(self.weather, new[own])
             for some in tiles(len(own), max(1, 16 * CACHED_VALUES // header.days)):
-                found = self._level_in(tile, rows[own[some]], new[own[some]])
+                found = self._level_in(tile, tile.rows[some], new[own[some]])
                 levels.update(zip(new[own[some]].tolist(), found, strict=True))
         return np.stack([levels[cell] for cell in cells.tolist()], -1)
 

@@ -42,7 +42,7 @@ from emulator.core.variables import (
 )
 from emulator.days import analogues, kernels, nature
 from emulator.days.analogues import Analogues
-from emulator.days.climate import SIDES, Leaders, Tile
+from emulator.days.climate import SIDES, Leaders, Tile, by_tile
 from emulator.days.kernels import ROW, Course, Stretches
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.model.day_change import OF_FORCED_CHANGE, DayChange
@@ -130,20 +130,19 @@ def fill(
     places: Array,
 ) -> None:
     """Write the days of the weather's `cells`, which are those of `months`, to `places`."""
-    tiles, rows = np.divmod(cells, store.header.tile_width)
-    order = np.argsort(tiles, kind="stable")
-    by_tile = np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1)
+    tiles = by_tile(store, cells)
     # A tile is read once for all members, unless that would leave threads idle.
-    pieces = ceil((2 * pool.threads - 1) / len(by_tile))
+    pieces = ceil((2 * pool.threads - 1) / len(tiles))
     groups = _cut(range(len(chosen.starts)), ceil(len(chosen.starts) / pieces))
     impossible = set(_impossible(store.header, months))
 
     def fill_tile(task: tuple[range, Array]) -> None:
         group, columns = task
-        tile = Tile(store, int(tiles[columns[0]]))
-        for years, members, some in _blocks(months.years, group, columns):
+        tile = Tile(store, cells[columns])
+        for years, members, rows in _blocks(months.years, group, tile.rows):
+            some = columns[rows]
             steps = months.steps_of(years)
-            real = Analogues(pool, tile, rows[some], chosen.part(members, steps), months.kinds)
+            real = Analogues(pool, tile, rows, chosen.part(members, steps), months.kinds)
             block = Block(months.part(years, members, some), real)
             first_day = int(chosen.lengths[1 : steps.start + 1].sum())
             for role, scale, offset, values in outputs:
@@ -151,7 +150,7 @@ def fill(
                 kernels.spread_out(block.days(role), block.lengths, (scale, offset), *where)
             impossible.update(block.impossible)
 
-    pool.each(fill_tile, product(groups, by_tile))
+    pool.each(fill_tile, product(groups, tiles))
     for role, fault in sorted(impossible):
         warn(
             f"Some monthly means of {store.header.variable(role).name} {fault}. Their days stop at "
@@ -367,7 +366,7 @@ class Block:
         np.clip(own, kind.lowest, kind.highest, out=own)
         if not self._misfits:
             return own
-        slopes = map(real.by_month, real.tile.slopes(role, self.leaders))
+        slopes = map(real.by_month, real.tile.slopes(role, self.leaders).swapaxes(0, 1))
         move = sum(slope * misfit for slope, misfit in zip(slopes, self._misfits, strict=True))
         # The room is the same either way, or the mean of all months would move.
         room = MOST_OF_ROOM * np.minimum(own - kind.lowest, kind.highest - own)
