@@ -9,6 +9,7 @@ Only `lazy=True` imports this module, which needs Dask.
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from math import ceil, prod
 from typing import Any
 
@@ -74,14 +75,17 @@ def _token_of(request: Request) -> str:
 def _chunk(request: Request) -> tuple[int, ...]:
     """Return the shape (members, steps, *space_shape) of a chunk."""
     point_bytes = 4 * request.steps
+    chunk_bytes = CHUNK_BYTES
     if request.averaged:
         block = request.space_shape
         most = max(BATCH_OF_MEANS, CHUNK_BYTES / (point_bytes * request.grid.size))
     else:
-        member_bytes = min(ALL_MEMBERS_BYTES / len(request.members), CHUNK_BYTES)
+        if request.daily:  # A year is a sliver of a chunk, and costs its task's whole set-up.
+            chunk_bytes = ALL_MEMBERS_BYTES
+        member_bytes = min(ALL_MEMBERS_BYTES / len(request.members), chunk_bytes)
         block = _block(request.grid.shape, member_bytes / point_bytes)
         most = len(request.members)
-    return (int(np.clip(CHUNK_BYTES / (point_bytes * prod(block)), 1, most)), request.steps, *block)
+    return (int(np.clip(chunk_bytes / (point_bytes * prod(block)), 1, most)), request.steps, *block)
 
 
 def _block(shape: Sequence[int], points: float) -> tuple[int, ...]:
@@ -144,7 +148,8 @@ class _Ensemble:
         source = source_for(store, replace(request, fields=(request.fields[field],)))
         years = request.years_of(steps)
         first = request.steps_of(years).start
-        (means,) = source.ensemble(pool, request.members[members], years)
+        draw = partial(self._draws, source, position)
+        (means,) = source.ensemble(pool, request.members[members], years, draw)
         out[...] = means[slice(None), slice(steps.start - first, steps.stop - first), *space]
 
     def _fill_cells(
@@ -164,10 +169,13 @@ class _Ensemble:
         for first in range(0, len(ids), source.batch_size):
             batch = slice(first, first + source.batch_size)
             draws = self._draws(source, position, ids[batch])
-            values = np.full((len(draws), made.stop - made.start, len(cell_at)), np.nan, "f4")
-            source.fill(pool, draws, {0: values}, places, years)
-            wanted = values[:, steps.start - made.start : steps.stop - made.start]
-            out[batch] = wanted.reshape(out[batch].shape)
+            target = out[batch].reshape(len(draws), -1, len(cell_at))
+            if made == steps:
+                source.fill(pool, draws, {0: target}, places, years)
+            else:  # only whole years can be made
+                values = np.full((len(draws), made.stop - made.start, len(cell_at)), np.nan, "f4")
+                source.fill(pool, draws, {0: values}, places, years)
+                target[...] = values[:, steps.start - made.start : steps.stop - made.start]
 
     def _draws(self, source: Source, position: int, members: Sequence[int]) -> list[Any]:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""

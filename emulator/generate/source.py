@@ -24,6 +24,8 @@ BLOCK_BYTES = 128e6  # of values that a writer or a regional mean holds at a tim
 TASKS_PER_THREAD = 4  # with fewer, threads wait for the last to finish
 LARGEST_BATCH = 64  # members that are generated together, unless they are small
 
+Draws = Callable[[Sequence[int]], Sequence[Any]]  # see `Source.draws`
+
 
 class Source(ABC):
     """Gives the values that one request asks for. It keeps no state between calls.
@@ -70,10 +72,17 @@ class Source(ABC):
         """The size of one member's values in all the cells."""
         return 4 * len(self.request.fields) * self.request.steps * self.cells
 
-    def ensemble(self, pool: Pool, members: Sequence[int], years: slice = ALL_YEARS) -> list[Array]:
+    def ensemble(
+        self,
+        pool: Pool,
+        members: Sequence[int],
+        years: slice = ALL_YEARS,
+        draw: Draws | None = None,
+    ) -> list[Array]:
         """Return each field as a new array (members, steps, *request.space_shape).
 
         years: the span of positions in `request.years` that is made.
+        draw: stands in for `draws`, for a caller who has kept some.
         """
         request = self.request
         space = request.space_shape
@@ -81,7 +90,7 @@ class Source(ABC):
         results = [np.empty((len(members), steps, *space), "f4") for _ in request.fields]
         for batch in self.batches(len(members)):
             outs = [result[batch].reshape(-1, steps, prod(space)) for result in results]
-            draws = self._draw_and_blank(pool, members[batch], outs)
+            draws = self._draw_and_blank(pool, draw or self.draws, members[batch], outs)
             if request.regions is not None:
                 fill_means(request, self.fill, pool, draws, outs, years)
             elif not request.averaged:
@@ -118,19 +127,21 @@ class Source(ABC):
         batches = [slice(first, first + size) for first in range(0, members, size)]
         yield from track(batches, "Batches of members") if len(batches) > 1 else batches
 
-    def _draw_and_blank(self, pool: Pool, members: Sequence[int], outs: list[Array]) -> list[Any]:
+    def _draw_and_blank(
+        self, pool: Pool, draw: Draws, members: Sequence[int], outs: list[Array]
+    ) -> list[Any]:
         """Draw the members' noise, while other threads mark the points without data as NaN."""
         has_gaps = self.cells < outs[0].shape[-1]
         # With no gaps to mark, still touch each page, or all threads fault on it at once.
         stride = 1 if has_gaps else PAGE
         size = ceil(len(members) / (1 if pool.threads == 1 else TASKS_PER_THREAD * pool.threads))
         groups = [members[first : first + size] for first in range(0, len(members), size)]
-        tasks: list[Any] = [partial(self.draws, group) for group in groups]
+        tasks: list[Any] = [partial(draw, group) for group in groups]
         for out in outs:
             pieces = np.array_split(out.ravel()[::stride], 2 * pool.threads)
             tasks += [partial(piece.fill, np.nan) for piece in pieces]
         results = list(pool.map(lambda task: task(), tasks))
-        return [draw for group in results[: len(groups)] for draw in group]
+        return [one for group in results[: len(groups)] for one in group]
 
     @property
     def _years_in_block(self) -> float:
