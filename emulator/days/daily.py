@@ -26,7 +26,7 @@ from emulator.days.derived import UNITS, Derived, change_to
 from emulator.days.method import Months, Output
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import own_seed
-from emulator.generate.request import check_has_days, day_edges, day_method
+from emulator.generate.request import check_has_days, day_method
 from emulator.io.cf import labels
 from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
 from emulator.io.cf.time import TimeOptions, decode_time, time_signs
@@ -351,6 +351,5 @@ def _labelled(
     }
     for coord in coords.values():
         coord.attrs.pop("bounds", None)
-    edges = day_edges(layout.years, layout.calendar)
-    time = labels.dated(*edges, layout.years, layout.calendar)[days]
+    time = labels.dated(layout.years, layout.calendar, months=None)[days]
     return xr.Dataset(fields, {"time": time} | coords)

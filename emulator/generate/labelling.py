@@ -47,7 +47,7 @@ def dataset(
 
 
 def time_coord(request: Request) -> xr.Variable:
-    return labels.dated(*request.time_edges(), request.years, request.calendar)
+    return labels.dated(request.years, request.calendar, None if request.daily else request.months)
 
 
 def field_attrs(request: Request, field: OutputField) -> dict[str, str]:
