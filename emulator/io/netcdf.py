@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import product
-from math import prod
+from math import ceil, prod
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
@@ -138,17 +138,23 @@ def missing_bytes(path: Path) -> int:
 
 DEFLATED = [h5py.h5z.FILTER_DEFLATE]
 ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
-SMALL_CHUNK = 4096  # values: the library is quicker at cutting maps into smaller ones
+SMALL_CHUNK = 256  # values: the library is quicker at cutting maps into smaller ones
+INFLATED_VALUES = 2**16  # of small chunks, which are put in order together
 SHUFFLED = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
 
 
-def _inflate(stored: bytes, is_shuffled: bool, out: Array) -> None:
-    """Fill `out`, which is contiguous and has the shape of a chunk."""
-    inflated = np.frombuffer(zlib.decompress(stored, bufsize=out.nbytes), "u1")
-    by_value = out.reshape(-1, 1).view("u1")
-    if is_shuffled:  # the first bytes of all values, then the second, and so on
-        for byte, plane in enumerate(inflated.reshape(by_value.shape[::-1])):
-            by_value[:, byte] = plane
+def _inflate(stored: Sequence[bytes], is_shuffled: bool, out: Array) -> None:
+    """Fill `out` (chunks, values), which is contiguous."""
+    size = out[0].nbytes
+    chunks = [zlib.decompress(chunk, zlib.MAX_WBITS, size) for chunk in stored]
+    if set(map(len, chunks)) != {size}:
+        raise ValueError("a chunk has the wrong length")
+    inflated = np.frombuffer(b"".join(chunks), "u1")
+    by_value = out[..., None].view("u1")
+    if is_shuffled:  # the first bytes of all a chunk's values, then the second, and so on
+        planes = inflated.reshape(len(out), out.itemsize, -1)
+        for byte in range(out.itemsize):
+            by_value[..., byte] = planes[:, byte]
     else:
         by_value[...] = inflated.reshape(by_value.shape)
 
@@ -178,14 +184,15 @@ def read_deflated(
                 return None
             starts = [np.unique(some - some % n) for some, n in zip(wanted, lengths, strict=True)]
             corners = product(*(some.tolist() for some in starts))
-            chunks = [dataset.id.read_direct_chunk(corner) for corner in corners]
+            skipped_filters, stored = zip(*map(dataset.id.read_direct_chunk, corners), strict=True)
             values = np.empty((*map(len, starts), *lengths), dataset.dtype)
-        for out, (skipped_filters, stored) in zip(
-            values.reshape(len(chunks), -1), chunks, strict=True
-        ):
-            if skipped_filters:
-                return None
-            _inflate(stored, filters == SHUFFLED, out)
+        if any(skipped_filters):
+            return None
+        chunks = values.reshape(len(stored), -1)
+        count = ceil(INFLATED_VALUES / prod(lengths))
+        for first in range(0, len(stored), count):
+            group = slice(first, first + count)
+            _inflate(stored[group], filters == SHUFFLED, chunks[group])
     except (OSError, RuntimeError, KeyError, ValueError, ZLIB_ERROR):
         return None
     # Lay the chunks side by side, which takes no copy if each has whole maps.
