@@ -2,19 +2,19 @@
 
 import logging
 import re
-from functools import partial
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
-import xarray as xr
+from climates import series
+from internals import altered, header_of
+from netcdf_fixtures import make_run
 from shared_data import SHARED, needs_shared
+from understood import QUICK
 
-from emulator.core.doubts import DOUBTS, Accepted
-from emulator.core.messages import EmulatorError, EmulatorWarning
-from emulator.core.samples import Run
-from emulator.core.smoothing import smooth
-from emulator.drivers.alignment import Scale
-from emulator.drivers.preparing import prepare_driver
+import emulator
+from emulator import EmulatorError, EmulatorWarning
 
 YEARS = np.arange(1850, 2101)
 BASELINE = (1850, 1900)
@@ -29,18 +29,34 @@ def pathway(values=None, years=YEARS):
     return dict(zip(years, warming(years) if values is None else values, strict=True))
 
 
-def run(name, means, years=YEARS, first_sample=0):
-    return Run(name, years, first_sample + np.arange(len(years)), means)
+def trained(means, years=YEARS, members=None, smoothing=0):
+    """Return an emulator whose runs have these global means. `members` says whose fields."""
+    members = members or {name: name for name in means}
+    runs = {name: make_run(members[name], years=years, lat=[0], lon=[0])[["tas"]] for name in means}
+    means = {name: series(values, years[0]) for name, values in means.items()}
+    return emulator.train(runs, global_mean=means, smoothing=smoothing, **QUICK)
 
 
 # Two members, 0.5 K either side of 287 K, the second of which warms more.
-RUNS = [run("cool", 286.5 + warming(YEARS)), run("warm", 287.5 + 2 * warming(YEARS), YEARS, 251)]
-LATE = [run("late", np.linspace(287, 292, 86), np.arange(2015, 2101))]
+MEANS = {"cool": 286.5 + warming(YEARS), "warm": 287.5 + 2 * warming(YEARS)}
+LATE_MEANS = np.linspace(287, 292, 86)
+BOTH = trained(MEANS)
+LATE = trained({"late": LATE_MEANS}, np.arange(2015, 2101))
 
 
-def prepare(driver, runs=RUNS, accept=None, **options):
-    scale = runs if isinstance(runs, Scale) else Scale(runs)
-    return prepare_driver(driver, scale, Accepted.from_keyword(accept), **options)
+class Driver(NamedTuple):
+    years: range
+    values: np.ndarray
+    source: str
+    alignment: str
+
+
+def prepare(driver, emu=BOTH, **options):
+    """Return what drove the forced response, as its attributes record it."""
+    attrs = emu.forced(driver, **options).attrs
+    first, values = attrs["driver_first_year"], attrs["driver_values"]
+    years = range(first, first + len(values))
+    return Driver(years, values, attrs["driver"], attrs["driver_alignment"])
 
 
 @pytest.mark.parametrize("zero", [0, 0.07, 13, 280])
@@ -53,8 +69,9 @@ def test_baseline_aligns_anomalies_and_absolute_values_before_cutting(zero):
 
 
 def test_a_shared_history_counts_once():
-    runs = [*RUNS, run("warm too", RUNS[1].global_mean, YEARS, 251)]
-    assert prepare(pathway(), runs, baseline=BASELINE).values[0] == pytest.approx(287)
+    members = {"cool": "cool", "warm": "warm", "warm too": "warm"}
+    emu = trained(MEANS | {"warm too": MEANS["warm"]}, members=members)
+    assert prepare(pathway(), emu, baseline=BASELINE).values[0] == pytest.approx(287)
 
 
 def test_late_anomalies_are_already_relative(caplog):
@@ -62,8 +79,8 @@ def test_late_anomalies_are_already_relative(caplog):
     driver = prepare(pathway(years=years), baseline=BASELINE)
     np.testing.assert_allclose(driver.values, 287 + warming(range(1995, 2101)), atol=1e-3)
     assert "already relative" in driver.alignment
-    assert "interpolated" in driver.notes[0]
-    assert caplog.messages == [*driver.notes, driver.alignment]
+    note, alignment = caplog.messages
+    assert "interpolated" in note and driver.alignment == f"{alignment} {note}"
 
 
 def test_reference():
@@ -123,31 +140,31 @@ def test_anomalies_that_start_after_1900_need_a_baseline(first):
 
 
 def test_early_anomalies_keep_their_level_where_the_preindustrial_temperature_is_known():
-    driver = prepare(pathway(warming(YEARS) - 0.3), Scale(RUNS, preindustrial=286.9))
+    driver = prepare(pathway(warming(YEARS) - 0.3), BOTH.with_preindustrial(286.9))
     assert driver.values[0] == pytest.approx(287)  # the runs know better
-    scale = Scale(LATE, preindustrial=286)
-    driver = prepare(pathway(warming(YEARS) - 0.3), scale, years=(2050, 2100))
+    late = LATE.with_preindustrial(286)
+    driver = prepare(pathway(warming(YEARS) - 0.3), late, years=(2050, 2100))
     np.testing.assert_allclose(driver.values, 286 + warming(driver.years))
 
 
 @pytest.mark.parametrize("first", [1850, 1950, 2015])
 @pytest.mark.parametrize("shift", [-1, 1, -273.15 + 0.5])
 def test_absolute_values_on_another_scale_are_refused_with_a_remedy(first, shift):
-    runs = [run("only", 287 + warming(YEARS))]
+    emu = trained({"only": 287 + warming(YEARS)})
     years = range(first, 2080)
     other = pathway(287 + shift + warming(years), years)
     with pytest.raises(EmulatorError, match=r"another scale.*--accept other-scale") as refusal:
-        prepare(other, runs)
+        prepare(other, emu)
     baseline = tuple(map(int, re.search(r"--baseline (\d+)-(\d+)", str(refusal.value)).groups()))
-    aligned = prepare(other, runs, baseline=baseline)
+    aligned = prepare(other, emu, baseline=baseline)
     np.testing.assert_allclose(aligned.values, 287 + warming(years))
-    meant = prepare(other, runs, accept="other-scale", years=(2020, 2020))
+    meant = prepare(other, emu, accept="other-scale", years=(2020, 2020))
     assert meant.values[0] == pytest.approx(287 + (shift + 10) % 273.15 - 10 + warming(2020))
 
 
 @pytest.mark.parametrize("first", [1850, 2015, 2060])
 def test_other_members_and_scenarios_of_the_esm_pass_untouched(first):
-    hot = [run("hot", 287 + warming(YEARS) + 0.03 * np.maximum(YEARS - 2020, 0))]
+    hot = trained({"hot": 287 + warming(YEARS) + 0.03 * np.maximum(YEARS - 2020, 0)})
     years = range(first, 2101)
     cooler = 287.15 + warming(years)
     np.testing.assert_array_equal(prepare(pathway(cooler, years), hot).values, cooler)
@@ -167,14 +184,17 @@ def test_a_scale_is_judged_by_the_preindustrial_temperature_too():
     with pytest.raises(
         EmulatorError, match=r"287.00 K over 1850-1900, where the ESM has about 286"
     ):
-        prepare(pathway(287 + warming(YEARS)), Scale(LATE, preindustrial=286))
+        prepare(pathway(287 + warming(YEARS)), LATE.with_preindustrial(286))
 
 
 def test_a_stored_run_is_exact_and_silent_even_if_rough(caplog):
-    rough = run("rough", 287 + warming(YEARS) + NOISE)
-    driver = prepare(xr.DataArray(rough.global_mean, {"year": YEARS}, name="rough"), [rough])
-    np.testing.assert_array_equal(driver.values, rough.global_mean)
-    assert (driver.source, driver.notes, caplog.messages) == ("the training run rough", (), [])
+    rough = 287 + warming(YEARS) + NOISE
+    emu = trained({"rough": rough})
+    emu = altered(emu, settings=replace(header_of(emu).settings, smoothing=50))
+    caplog.clear()
+    driver = prepare(emu.runs["rough"], emu)
+    np.testing.assert_array_equal(driver.values, rough)
+    assert (driver.source, caplog.messages) == ("the training run rough", [])
 
 
 def test_values_without_years():
@@ -187,18 +207,20 @@ def test_values_without_years():
             prepare(values, years=years)
 
 
-def test_variability_is_smoothed_away_as_in_training():
+def test_variability_is_smoothed_away_as_in_training(caplog):
     noisy = pathway(warming(YEARS) + NOISE * (YEARS < 1930))
     for span in (0, 30, 50):
-        found = prepare(noisy, Scale(RUNS, smoothing=span), reference=287, years=(2000, 2100))
-        np.testing.assert_allclose(found.values, 287 + smooth(list(noisy.values()), span)[150:])
+        emu = trained({"noisy": 287 + np.array([*noisy.values()]), **MEANS}, smoothing=span)
+        found = prepare(noisy, emu, reference=287, years=(1900, 2100))
+        np.testing.assert_allclose(found.values, emu.runs["noisy"][50:])
     with pytest.warns(EmulatorWarning, match=r"counted twice. Drop --smoothing 0"):
-        raw = prepare(noisy, reference=287, smoothing=0)
+        raw = prepare(noisy, emu, reference=287, smoothing=0)
     np.testing.assert_allclose(raw.values - 287, list(noisy.values()), atol=1e-12)
+    caplog.clear()
     whole = prepare(noisy, baseline=BASELINE, smoothing=50)
     np.testing.assert_allclose(whole.values, 287 + warming(YEARS), atol=0.07)
     assert whole.values[:51].mean() == pytest.approx(287, abs=1e-9)
-    assert "smoothed over 50 years" in whole.notes[0]
+    assert "smoothed over 50 years" in caplog.text
     part = prepare(noisy, baseline=BASELINE, smoothing=50, years=range(1900, 1910))
     np.testing.assert_array_equal(part.values, whole.values[50:60])
 
@@ -207,34 +229,36 @@ def test_eruptions_and_the_solar_cycle_are_not_variability():
     since = np.maximum(YEARS[:, None] - [1883, 1902, 1963, 1974, 1982, 1991], 0)
     dips = (0.2 * since * np.exp(1 - since / 1.5)).sum(1)
     values = warming(YEARS) - dips + 0.03 * np.sin(YEARS * 2 * np.pi / 11)
-    np.testing.assert_allclose(prepare(pathway(values), reference=287).values, 287 + values)
+    emu = trained(MEANS, smoothing=50)
+    np.testing.assert_allclose(prepare(pathway(values), emu, reference=287).values, 287 + values)
 
 
 def test_leaving_the_trained_range_warns():
-    prepare = partial(prepare_driver, scale=Scale(RUNS), accepted=Accepted.from_keyword(DOUBTS))
-    prepare({2000: 286.495, 2100: 293.505})
+    meant = {"accept": "other-scale"}
+    prepare({2000: 286.495, 2100: 293.505}, **meant)
     with pytest.warns(EmulatorWarning, match=r"286.50 to 293.50 K.*294.00 K in 2100"):
-        prepare({2000: 287, 2100: 294})
+        prepare({2000: 287, 2100: 294}, **meant)
     with pytest.warns(EmulatorWarning, match="286.40 K in 2000"):
-        prepare({2000: 286.4, 2100: 290})
-    prepare({2000: 287, 2100: 294}, years=range(2000, 2050))
+        prepare({2000: 286.4, 2100: 290}, **meant)
+    prepare({2000: 287, 2100: 294}, years=range(2000, 2050), **meant)
 
 
 def test_a_regional_mean_takes_its_own_runs_and_nothing_global():
     raw = 275 + 2 * warming(YEARS) + 3 * NOISE
-    scale = Scale([run("north", smooth(raw, 50))], is_global=False)
-    for own in (raw, smooth(raw, 50)):
-        np.testing.assert_array_equal(prepare(pathway(own), scale).values, smooth(raw, 50))
+    north = altered(trained({"north": raw}, smoothing=50), true_global_mean=False)
+    smoothed = north.runs["north"].values
+    for own in (raw, smoothed):
+        np.testing.assert_array_equal(prepare(pathway(own), north).values, smoothed)
     with pytest.raises(EmulatorError, match=r"not the global mean.*--accept regional-mean"):
-        prepare(pathway(), scale, baseline=BASELINE)
-    meant = prepare(pathway(), scale, "regional-mean", baseline=BASELINE, years=(2000, 2100))
+        prepare(pathway(), north, baseline=BASELINE)
+    meant = prepare(pathway(), north, accept="regional-mean", baseline=BASELINE, years=(2000, 2100))
     assert meant.values[-1] == pytest.approx(278, abs=0.1)
 
 
 @pytest.mark.parametrize(
     ("driver", "options", "message"),
     [
-        (pathway(), {"runs": LATE, "baseline": BASELINE}, r"2015-2100.*--reference \(reference=\)"),
+        (pathway(), {"emu": LATE, "baseline": BASELINE}, r"2015-2100.*--reference \(reference=\)"),
         (pathway(years=YEARS[30:]), {"baseline": BASELINE}, "1880-2100. does not cover"),
         ({2000: 287, 2100: 290}, {"baseline": BASELINE}, "does not cover"),
         ({1700: 0, 1800: 0.3}, {}, "share none"),
