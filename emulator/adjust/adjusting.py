@@ -61,6 +61,11 @@ def adjust(
     threads: int | None,
     options: Mapping[str, Any],
 ) -> Store:
+    """Return the model with the observed climate, on the observations' cells.
+
+    The arguments are those of `Emulator.adjust`. How warm the observed years were is settled first,
+    so that a refusal need not wait for their values to be read.
+    """
     check_keywords(options, AdjustOptions)
     header = store.header
     of_reading = {name: options[name] for name in options.keys() & ReadingOptions.__annotations__}

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from emulator.adjust import local
 from emulator.adjust.local import Local, Means, Neighbourhood
 from emulator.adjust.method import Method, Observed
 from emulator.adjust.observations import Observations
+from emulator.adjust.summary import Size
 from emulator.adjust.surroundings import Blend, surroundings
 from emulator.core.arrays import Array
 from emulator.core.messages import track
@@ -228,14 +228,6 @@ class _Adjuster:
         return smoothed, eofs.Loadings(steps[:, own], scale[:, own])
 
 
-class _Change(NamedTuple):
-    """How large the adjustment of some columns is. Each is (columns,)."""
-
-    before: Array  # the mean over the observed years
-    after: Array
-    widening: Array
-
-
 class _Climate:
     """The adjusted response, spread and tables of all variables at some cells."""
 
@@ -254,7 +246,7 @@ class _Climate:
             for i in range(len(header.stored_variables))
         ]
         self.columns = [method.before for method in self._methods]
-        self.changes: dict[int, _Change] = {}
+        self.changes: dict[int, Size] = {}
         self._widening: dict[int, Array] = {}  # of the observed parts' shares
 
         observations = adjuster.observations
@@ -299,7 +291,7 @@ class _Climate:
             self.columns[index] = new.matching(self.columns[index], self._values[index] / scale)
         before = (old.forced(method.before) * scale).mean(0)
         after = (new.forced(self.columns[index]) * scale).mean(0)
-        self.changes[index] = _Change(before, after, self._widening.get(index, np.ones_like(after)))
+        self.changes[index] = Size(before, after, self._widening.get(index, np.ones_like(after)))
 
     def _forced(self, index: int) -> Array:
         """Return the present response (years, columns) of a variable's own columns."""
@@ -330,7 +322,7 @@ class _Climate:
         before = self._mean(index)
         widening = self._adjust(index, values, np.nanmean(values, 0))
         after = self._mean(index)
-        self.changes[index] = _Change(before, after, widening)
+        self.changes[index] = Size(before, after, widening)
 
         for ordering in header.orderings:
             if header.index_of(ordering.anchor) != index:
@@ -344,7 +336,7 @@ class _Climate:
                 climate = np.nanmean(ordering.gap(own, self._forced(index)), 0).clip(0)
                 gap_widening = self._adjust(extreme, ordering.gap(own, values).clip(0), climate)
             extreme_after = ordering.join(after, self._mean(extreme))
-            self.changes[extreme] = _Change(extreme_before, extreme_after, gap_widening)
+            self.changes[extreme] = Size(extreme_before, extreme_after, gap_widening)
 
     def _adjust(self, index: int, values: Array, climate: Array) -> Array:
         """Replace a variable's columns, and return the factor on their spread."""

@@ -20,7 +20,7 @@ IMPLAUSIBLE_FACTOR = 5.0
 
 
 class Size(NamedTuple):
-    """How large one variable's adjustment is. Each is (months, cells)."""
+    """How large one variable's adjustment is. Each is (months, cells), or flat over both."""
 
     before: Array  # the mean over the observed years
     after: Array
@@ -62,6 +62,7 @@ def not_observed(header: Header) -> list[str]:
 
 
 def dataset(store: Store) -> xr.Dataset:
+    """Return what `Emulator.adjustment` does: three fields ([month], <grid>) for each variable."""
     header = store.header
     names = moved(header)
     if not names:

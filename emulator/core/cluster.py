@@ -31,6 +31,8 @@ def connect(scheduler: Any) -> Any:
 
 
 class Workers(Protocol):
+    """Who does the work: this machine's threads, or a cluster."""
+
     def map(
         self,
         function: Callable[[Shared, Data], Result],

@@ -51,9 +51,8 @@ def plan_days(store: WeatherStore, header: Header, where: Where, call: Call) -> 
     made = [role for role in chosen if role not in derived]
     made += [role for role in formulas.inputs(*derived) if role not in made]
     needed = {behind for role in made for behind in matching.roles_behind(weather, role, given)}
-    for role in sorted(
-        needed.union(Leaders.among(given).roles)
-    ):  # refuse now what would not convert
+    needed.update(Leaders.among(given).roles)
+    for role in sorted(needed):  # refuse now what would not convert
         matching.daily_change(weather.variable(role), daily_units(given[role].units))
 
     intensification = check_intensification(call.intensification)

@@ -24,12 +24,15 @@ from emulator.core.samples import Variable
 from emulator.core.scratch import scratch_space
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, TEMPERATURES, Kind
 from emulator.days.scores import KNOTS, SPAN, Coded
+from emulator.model.layout import tiles
 
 WIDEST_TILE = 512  # cells; part of the file's format
 
 
 @dataclass(frozen=True, eq=False)
 class WeatherHeader:
+    """All of a weather but its days. docs/weather-format.md describes each fact."""
+
     variables: tuple[Variable, ...]  # the mean temperature comes before the other two
     roles: tuple[str, ...]  # of each variable
     hidden_mean: bool  # the mean temperature is kept only for the sake of the other two
@@ -70,9 +73,7 @@ class WeatherHeader:
 
     @cached_property
     def tiles(self) -> list[slice]:
-        cells = self.grid.size
-        starts = range(0, cells, self.tile_width)
-        return [slice(first, min(first + self.tile_width, cells)) for first in starts]
+        return tiles(self.grid.size, self.tile_width)
 
     @property
     def offered(self) -> dict[str, Variable]:

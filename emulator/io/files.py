@@ -190,6 +190,8 @@ def cannot_write(path: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The hidden folder in which one writer works."""
+
     folder: Path  # that holds it
     name: str  # of what is being written
     tag: str  # unique, and without dots

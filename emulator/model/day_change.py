@@ -219,7 +219,7 @@ class _Trend(NamedTuple):
     def departure(self, belief: Array, level: Level, pattern: Array | float) -> tuple[Array, Array]:
         """Return by how many times `pattern` the rates exceed a belief, and the variance of that.
 
-        Errors are summed year by year, so cells that share their weather count as one witness.
+        Errors are summed year by year, so cells that share their variability count as one witness.
         """
         variance = _dot(self.errors, self.errors) + SMALLEST_ERROR**2
         weights = (self.is_known * pattern / variance).astype("f4")

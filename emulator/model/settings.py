@@ -26,6 +26,8 @@ SPREADS = ("warming", "fixed")
 
 @dataclass(frozen=True)
 class Settings:
+    """How to fit. `tolerance` is in standard deviations, and `smoothing` in years."""
+
     knots: int = 64
     tolerance: float = 0.02
     response: str = "auto"

@@ -154,6 +154,8 @@ class _Tiles:
 
 
 class InMemory(Store):
+    """An emulator whose arrays are all held, read-only, in the shapes that `layout` gives."""
+
     def __init__(
         self,
         header: Header,

@@ -89,6 +89,10 @@ def probability(
 
 
 def chance_of(events: xr.DataArray, confidence: float) -> Chance:
+    """Return the share of steps with an event, and Wilson's interval around it.
+
+    Events may last for years, so the scatter between members says how many trials are independent.
+    """
     if not 0 < confidence < 1:
         raise EmulatorError(f"confidence lies between 0 and 1, such as 0.9, not {confidence!r}.")
     if "member" not in events.dims:

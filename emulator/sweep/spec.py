@@ -29,6 +29,7 @@ class Spec:
 
 
 def read_spec(path: Path) -> Spec:
+    """Read and check a sweep.toml. Its patterns of files are relative to its own folder."""
     try:  # floats keep their spelling, so that 0.10 is 0.10 in a path
         content = tomllib.loads(path.read_text("utf-8-sig"), parse_float=str)
     except (OSError, ValueError) as error:

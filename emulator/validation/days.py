@@ -262,6 +262,8 @@ class DayFindings(NamedTuple):
 
 
 class DaySurvey:
+    """Measures the record, its resampled years and every member in the same way."""
+
     def __init__(self, observed: Observed, part: Part, members: int) -> None:
         request = part.request
         self.observed = observed

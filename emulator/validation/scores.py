@@ -26,6 +26,8 @@ class Family(Enum):
 
 
 class Score(NamedTuple):
+    """What one statistic means, and how it is judged."""
+
     meaning: str
     family: Family
     units: str = ""

@@ -97,6 +97,8 @@ def is_rain(variable: Variable) -> bool:
 
 
 class Survey:
+    """Measures the held-out runs and every member in the same way."""
+
     def __init__(self, store: Store, held_out: HeldOut, members: int, seed: int) -> None:
         self.store = store
         self.model = model = store.header

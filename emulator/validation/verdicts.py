@@ -56,6 +56,8 @@ class Tally:
 
 
 class Line(NamedTuple):
+    """One line of a report: a statistic of the held-out runs, beside what sampling allows."""
+
     held_out: float  # the statistic's mean over places
     emulated: float
     low: float  # the range that sampling allows the held-out mean

@@ -24,6 +24,8 @@ NO_VALUE = 1e19  # the usual float fills (1e20, 9.97e36) are missing even where 
 
 @dataclass(frozen=True, eq=False)
 class CFView:
+    """A Dataset, of which attributes, bounds and packing are asked by a variable's name."""
+
     name: str  # what messages call it
     data: "xr.Dataset"
 

@@ -37,6 +37,8 @@ Box = tuple[slice, ...]  # a part of a file's grid, along its dimensions; empty 
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """One variable of one member in one file. Its values stay there until they are read."""
+
     source: Source
     name: str
     units: str
