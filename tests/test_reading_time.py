@@ -13,6 +13,7 @@ from netcdf_fixtures import (
 from numpy.testing import assert_allclose, assert_array_equal
 from understood import read
 
+import emulator
 from emulator import EmulatorError
 
 YEARS = range(2015, 2027)
@@ -299,6 +300,31 @@ def test_part_of_each_year_is_not_called_an_annual_mean():
         read(summer)
     assert len(read(summer, accept="partial-steps").values) == summer.sizes["time"]
     assert read(MONTHLY.isel(time=slice(0, None, 12))).noted("mid-January")
+
+
+@pytest.mark.parametrize(
+    ("month", "widened", "bounds", "middle"),
+    [(6, [-30, 31], [151, 243], "07-17"), (0, [-31, 28], [-31, 59], "01-15")],
+)
+def test_a_season_keeps_its_bounds(month, widened, bounds, middle, tmp_path):
+    months = make_run(years=range(2001, 2041), step="month", bounds=True, calendar="noleap")
+    season = months.isel(time=slice(month, None, 12)).copy(deep=True)
+    season["time_bnds"] = season.time_bnds + np.array(widened)
+    emulator.train(season, accept="partial-steps").save(tmp_path / "model.h5")
+    emu = emulator.load(tmp_path / "model.h5")
+    options = {"run": next(iter(emu.runs)), "seed": 1, "years": (2003, 2004)}
+    emu.write(tmp_path / "out", **options)
+    path = tmp_path / "out" / "member_0000.nc"
+    written = xr.load_dataset(path, decode_times=False).time_bnds
+    assert_array_equal(written, [bounds, np.add(bounds, 365)])
+    dates = emu.generate(**options).time
+    assert dates.dt.strftime("%Y-%m-%d").values.tolist() == [f"2003-{middle}", f"2004-{middle}"]
+    assert_array_equal(dates, xr.load_dataset(path).time)
+
+    is_in_season = np.abs((np.arange(480) - month + 6) % 12 - 6) <= 1
+    months.tas.values[is_in_season] += 4
+    adjusted = emu.adjust(months[["tas", "time_bnds"]]).forced(run=options["run"])
+    assert float(adjusted.tas.mean() - season.tas.mean()) == pytest.approx(4, abs=0.2)
 
 
 @pytest.mark.parametrize("edges", [[15.5, 349.5], [182.5, 349.5], [-31, 334]])

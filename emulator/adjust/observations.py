@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from emulator.core.arrays import Array, divide
-from emulator.core.calendars import step_days
+from emulator.core.calendars import season_text, step_days
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, option
 from emulator.core.samples import Variable
@@ -31,6 +31,7 @@ from emulator.model.header import Header
 from emulator.model.ordering import Ordering
 from emulator.model.parts import MOST_EXCESS, Part, excess
 
+MONTHS = range(1, 13)
 MOST_FILLED_MONTHS = 3  # in a year that still gives an annual mean
 
 
@@ -67,7 +68,7 @@ def plan_observations(
     observed = [variable for variable in header.stored_variables if variable.name in names]
     lines = [record_line(names[variable.name], gathered, reading) for variable in observed]
     for variable, line in zip(observed, lines, strict=True):
-        _check_usable(variable, line, header.months)
+        _check_usable(variable, line, header)
     # Rates carry over between calendars, so totals such as mm/month are made last.
     units = {names[variable.name]: daily_units(variable.units) for variable in observed}
     plan = plan_record(lines, units, years, "An adjustment", gathered, reading)
@@ -115,7 +116,8 @@ def _put_means(
     for cells in cell_blocks(grid.size, line.months):
         means = record.take(line.name, cells).reshape(len(years), line.months, -1)
         if line.months > header.months:
-            means = _annual(means, step_days(years, 12, line.fields[0].time.calendar))
+            lengths = step_days(years, 12, line.fields[0].time.calendar)
+            means = _annual(means, lengths * np.isin(MONTHS, header.season or MONTHS))
             lacking[cells] = np.isnan(means).mean((0, 1))
         means *= to_totals
         ends += [np.fmin.reduce(means, None), np.fmax.reduce(means, None)]
@@ -144,13 +146,18 @@ def _annual(monthly: Array, days: Array) -> Array:
     return np.asarray(annual[:, None], "f4")
 
 
-def _check_usable(variable: Variable, line: Timeline, months: int) -> None:
-    if line.step == ANNUAL and months > 1:
+def _check_usable(variable: Variable, line: Timeline, header: Header) -> None:
+    if line.step == ANNUAL and header.months > 1:
         raise EmulatorError(
             f"{described(line.fields)}: {line.name} is annual, but the emulator is monthly. Give "
             "monthly or daily observations."
         )
     for field in line.fields:
+        if line.step == ANNUAL and field.time.season != header.season:
+            raise EmulatorError(
+                f"{field.source.name}: {field.name} covers {season_text(field.time.season)}, but "
+                f"the emulator {season_text(header.season)}. Give monthly or daily observations."
+            )
         try:
             conversion(field.units, variable.units, ONE_YEAR)
         except EmulatorError as error:

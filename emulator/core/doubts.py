@@ -16,7 +16,7 @@ DOUBTS = {
     "observed-warming": "the ESM is meant to have warmed as the real world did in between",
     "outside-domain": "the emulator's cells are meant to stand for ground outside its domain",
     "other-scale": "its values are on the model's own scale as they stand",
-    "partial-steps": "the output is meant to be dated and converted as if they were whole",
+    "partial-steps": "only that part of each step is meant to be emulated",
     "odd-values": "these values are real, and are what their name and units say",
     "regional-mean": "a region's mean temperature is meant to stand for the globe's",
     "shared-mean": "that global mean is right for every run that it was given to",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.calendars import Season
 from emulator.core.grid import Grid
 from emulator.core.scratch import ScratchArray
 from emulator.core.variables import (
@@ -125,6 +126,7 @@ class Samples(Generic[Values]):
     notes: tuple[str, ...]  # what was assumed, dropped or mended
     scenarios: tuple[str, ...] = ()  # of each run: its experiment, or its name without the member
     origins: tuple[dict[str, str], ...] = ()  # of what was fetched: address, version and licence
+    season: Season = ()
     accepted: tuple[str, ...] = ()  # the doubts that arose, and that the user accepted
     # By variable, a `Measure` of its days (samples, statistics, 12, cells). NaN where it had none.
     measures: Mapping[str, Matrix] = field(default_factory=dict)

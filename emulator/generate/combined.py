@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emulator.core.calendars import season_text
 from emulator.core.doubts import Accepted
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, log, option, speaking_of, switch
@@ -34,6 +35,8 @@ def plan_combined(stores: Stores, call: Call, plan_content: ContentPlanner) -> l
     """Return the parts of all the models, labelled with `esm`."""
     if call.each == "esm":
         raise EmulatorError("The models lie along 'esm'. Rename that label of the driver.")
+    if len(seasons := {season_text(store.header.season) for store in stores.values()}) > 1:
+        raise EmulatorError(f"The models cover {listing(sorted(seasons))}. Use them one by one.")
     has_days = call.weather is not None
     variables = _variables(stores, call.variables, has_days)
     units = _units(stores, variables, has_days, call.is_of_residuals) | as_units(call.units)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
+from emulator.core.calendars import season_bounds, step_edges
 from emulator.core.grid import SAME_PLACE, Grid
 from emulator.core.messages import EmulatorError, log
 from emulator.core.years import span_text
@@ -47,7 +48,14 @@ def dataset(
 
 
 def time_coord(request: Request) -> xr.Variable:
-    return labels.dated(request.years, request.calendar, None if request.daily else request.months)
+    time = labels.dated(request.years, request.calendar, None if request.daily else request.months)
+    if not request.season:
+        return time
+    edges, _ = step_edges(request.years, 1, request.calendar)
+    bounds = season_bounds(request.years, request.season, request.calendar)
+    later = (12 * (bounds.sum(1) - edges[:-1] - edges[1:])).astype("m8[h]")
+    dates = time.values + (later.astype(object) if time.dtype == object else later)
+    return xr.Variable("time", dates, time.attrs, time.encoding)
 
 
 def field_attrs(request: Request, field: OutputField) -> dict[str, str]:

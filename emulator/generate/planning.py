@@ -152,6 +152,8 @@ def _model_attrs(store: Store) -> dict[str, Any]:
     esm = store.header.provenance["esm"]
     if esm:
         attrs["emulated_model"] = esm
+    if store.header.season:
+        attrs["season"] = " ".join(map(str, store.header.season))
     if store.header.adjustments:
         attrs["bias_adjustment"] = "; ".join(store.header.adjustment_origins())
     return attrs

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array, checksum
-from emulator.core.calendars import step_edges
+from emulator.core.calendars import Season, step_edges
 from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
@@ -87,6 +87,10 @@ class Request:
     def daily(self) -> bool:
         """Whether the steps are days, and not the model's months or years."""
         return any(stage.makes_days for stage in self.stages)
+
+    @property
+    def season(self) -> Season:
+        return tuple(map(int, self.attrs.get("season", "").split()))
 
     @property
     def steps(self) -> int:

@@ -92,6 +92,7 @@ def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format
         runs=runs,
         grid=grid,
         calendar=samples.calendar,
+        season=samples.season,
         months=months,
         samples=count,
         modes=0,

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.calendars import Season
 from emulator.core.grid import Grid
 from emulator.core.messages import listing
 from emulator.core.samples import Run, Variable
@@ -81,6 +82,7 @@ class Header:
     fit_error: FitError | None = None  # None if all members share one response
     orderings: tuple[Ordering, ...] = ()
     precipitation: tuple[str, ...] = ()  # its name, and then those of its parts, such as snowfall
+    season: Season = ()  # of an annual model whose values cover only some months
     hidden: tuple[Variable, ...] = ()  # reduced away, but others need them: see `needed_for`
     preindustrial: float | None = None  # K: the ESM's global mean then, if the user gave it
     adjustments: tuple[Adjustment, ...] = ()  # to observations, the earliest first

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import ndimage
 
 from emulator.core.arrays import Array
-from emulator.core.calendars import step_days
+from emulator.core.calendars import season_text, step_days
 from emulator.core.geometry import same_cells
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
@@ -110,6 +110,11 @@ def match(store: Store, data: Samples[Matrix], own_global_mean: bool) -> HeldOut
     """
     name = listing(data.files or (run.name for run in data.runs), 3)
     model = store.header
+    if data.season != model.season:
+        raise EmulatorError(
+            f"{name} covers {season_text(data.season)}, but the emulator "
+            f"{season_text(model.season)}. Give held-out runs of the same months."
+        )
     cells = _match_cells(data.grid, model.grid, name)
     probes = same_cells(data.grid, *np.array(model.probes).T)
     if own_global_mean:

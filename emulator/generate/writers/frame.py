@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from emulator.core.arrays import Array
-from emulator.core.calendars import step_edges
+from emulator.core.calendars import season_bounds, step_edges
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice
 from emulator.core.threads import Pool
@@ -59,6 +59,8 @@ def check_variable_names(request: Request) -> None:
 def _time(request: Request, edge_dimension: str) -> dict[str, xr.Variable]:
     edges, units = request.time_edges()
     bounds = np.stack([edges[:-1], edges[1:]], axis=1)
+    if request.season:
+        bounds = season_bounds(request.years, request.season, request.calendar)
     attrs = labels.TIME | {"units": units, "calendar": request.calendar, "bounds": "time_bnds"}
     return {
         "time": xr.Variable("time", bounds.mean(axis=1), attrs),

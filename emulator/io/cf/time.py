@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.calendars import CALENDARS, GREGORIAN
+from emulator.core.calendars import CALENDARS, GREGORIAN, Season, season_text
 from emulator.core.doubts import Accepted
 from emulator.core.messages import EmulatorError, listing
 from emulator.io.cf.dates import (
@@ -39,6 +39,7 @@ class Steps:
     middle: Array  # (steps,) days
     spacing: float | None  # days; unknown for a lone step without bounds
     partial: str = ""  # says how little of its year, month or day a step covers, if not all
+    season: Season = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class TimeAxis:
     spacing: float | None  # days; unknown for a lone step without bounds
     calendar: str
     notes: tuple[str, ...] = ()  # what was guessed, dropped or mended
+    season: Season = ()
 
 
 def time_signs(view: CFView, name: str) -> tuple[bool, ...]:
@@ -117,13 +119,13 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
             f"than {stated}. To count them anew, give the file's path or open it with "
             "decode_times=False."
         )
-    return TimeAxis(steps.position, month, day, steps.spacing, calendar, tuple(notes))
+    return TimeAxis(steps.position, month, day, steps.spacing, calendar, tuple(notes), steps.season)
 
 
 def _refuse_partial(file: str, partial: str, accepted: Accepted | None) -> None:
-    """Output has whole years, months or days, so a season's means would pass for a year's."""
+    """A season's means would be taken for a year's: by the global mean, and by a reader."""
     message = (
-        f"{file}: by its time bounds, each step {partial}, but would pass for a whole one. Give "
+        f"{file}: by its time bounds, each step {partial}, but stands for a whole one. Give "
         "whole steps, such as all months, and take the season from the output. If the bounds are "
         "wrong, remove them."
     )
@@ -311,8 +313,8 @@ def _steps_from_bounds(days: Days, bounds: Array, notes: list[str]) -> Steps | N
     order = np.argsort(middle, kind="stable")
     position = order[~instants[order]]
     position = position[_whole(days, middle[position], width[position], spacing, notes)]
-    partial = _partial_cover(days, stamps[sound], lower[sound], upper[sound], spacing)
-    return Steps(position, middle[position], spacing, partial)
+    partial, season = _partial_cover(days, stamps[sound], lower[sound], upper[sound], spacing)
+    return Steps(position, middle[position], spacing, partial, season)
 
 
 def _note_faults(
@@ -398,24 +400,26 @@ def _whole(days: Days, middle: Array, width: Array, spacing: float, notes: list[
     return np.asarray(whole | lone)
 
 
-def _partial_cover(days: Days, stamps: Array, lower: Array, upper: Array, spacing: float) -> str:
-    """Say so if a typical step covers only part of its year, month or day."""
+def _partial_cover(
+    days: Days, stamps: Array, lower: Array, upper: Array, spacing: float
+) -> tuple[str, Season]:
+    """Say so if a typical step covers only part of its year, month or day, and which months."""
     step = np.argsort(upper - lower)[len(lower) // 2]
     width = upper[step] - lower[step]
     # Some tools write the first and last stamp that they averaged as bounds. That leaves out up
     # to a month of each year, a day of each month, or half of each day.
     if spacing <= SHORTEST_YEAR:
         is_partial = width < (spacing - 3.5 if spacing > SHORTEST_MONTH else spacing / 2)
-        return f"covers only {width:g} of its {spacing:g} days" if is_partial else ""
+        return f"covers only {width:g} of its {spacing:g} days" if is_partial else "", ()
     if width >= min(spacing, 366) - 35:
-        return ""
+        return "", ()
     months, _ = days.month_and_day(np.array([lower[step], upper[step] - 0.01]))
     first, last = (months % 12 + 1).tolist()
     # Averaged a second time, such bounds run from the mid-year stamp of the whole year.
     if stamps[step] == lower[step] and first in (6, 7) and last == 12 and width < 175:
-        return ""
-    part = " to ".join(month_name[month] for month in dict.fromkeys([first, last]))
-    return f"covers only {part}"
+        return "", ()
+    season = tuple(month % 12 + 1 for month in range(months[0], months[1] + 1))
+    return f"covers only {season_text(season)}", season
 
 
 def _when(days: Days, times: Array) -> str:

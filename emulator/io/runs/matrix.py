@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.calendars import step_days
+from emulator.core.calendars import Season, season_text, step_days
 from emulator.core.geometry import SPHERE
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, option, track
+from emulator.core.messages import EmulatorError, listing, option, track
 from emulator.core.samples import (
     MOST_SAMPLES,
     TRAINING_OVERHEAD,
@@ -160,8 +160,18 @@ def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
         files=plan.files,
         notes=reading.notes(),
         scenarios=plan.scenarios,
+        season=_season(plan),
         measures=values.measures,
     )
+
+
+def _season(plan: Plan) -> Season:
+    """Return the part of each year that the values cover. A model has one time axis for all."""
+    files = {field.time.season: field.source.name for field in plan.fields}
+    if len(files) > 1:
+        covers = (f"{season_text(season)} ({name})" for season, name in files.items())
+        raise EmulatorError(f"The files' steps cover {listing(covers)}. Train on them apart.")
+    return next(iter(files))
 
 
 class _WholeReader(Reader):

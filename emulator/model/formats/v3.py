@@ -14,7 +14,12 @@ from emulator.model.formats.v2 import Format2
 from emulator.model.header import Header
 
 # {a field of `Header`, and its key in the file: its usual value}. Tuples are stored as lists.
-HEADER_FACTS: dict[str, Any] = {"precipitation": (), "learnt_from_days": (), "optional_arrays": ()}
+HEADER_FACTS: dict[str, Any] = {
+    "precipitation": (),
+    "season": (),
+    "learnt_from_days": (),
+    "optional_arrays": (),
+}
 # The same for the fields of `Variable`, and of `Adjustment`.
 VARIABLE_FACTS: dict[str, Any] = {"cell_methods": ""}
 ADJUSTMENT_FACTS: dict[str, Any] = {"cell_size": 0.0}
@@ -40,6 +45,7 @@ class Format3(Format2):
             changes[key] = tuple(replace(item, **_stated(entry, facts)) for entry, item in pairs)
         header = replace(header, **changes)
         need(set(header.optional_arrays) <= set(OPTIONAL_ARRAYS), "it names an unknown array")
+        need(set(header.season) <= set(range(1, 13)), "its season names no months")
         has_rates = "day_change" in header.optional_arrays
         need(has_rates or not header.learnt_from_days, "it lacks what it learnt from days")
         stored = {variable.name for variable in header.stored_variables}
