@@ -237,6 +237,15 @@ def test_an_abrupt_experiment_is_not_taken_for_another_model(is_named):
     abrupt.tas.values[:] += 8 - 5 * np.exp(-np.arange(60) / 4)[:, None, None]
     runs = [control, abrupt] if is_named else {"a": anonymous(control), "b": anonymous(abrupt)}
     assert len(emulator.train(runs).runs) == 2
+    if is_named:
+        pieces = [abrupt.isel(time=slice(first, first + 5)) for first in range(0, 60, 5)]
+        assert emulator.train(pieces).hash == emulator.train(abrupt).hash
+    else:
+        runs["a"] = changed(
+            runs["b"], "tas", runs["b"].tas + 4 + control.tas - control.tas.mean("time")
+        )
+        with pytest.raises(EmulatorError, match="different climates"):
+            emulator.train(runs)
 
 
 def test_another_esms_global_mean_is_refused():

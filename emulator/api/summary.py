@@ -14,6 +14,7 @@ import numpy as np
 
 from emulator.adjust import summary as adjustment
 from emulator.adjust.method import LARGEST_FACTOR
+from emulator.core.calendars import season_text
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, byte_size, counted, listing, warn
 from emulator.core.samples import Variable
@@ -104,13 +105,14 @@ def of_emulator(store: Store) -> Summary:
         "provenance": deepcopy(origin),
         "sizes": sizes,
     }
+    season = f" ({season_text(header.season)})" if header.season else ""
     low, high = header.trained_range
     mean = "global mean" if header.true_global_mean else "mean of the cells, NOT a global mean"
     runs = (f"{name} ({first}-{last})" for name, (first, last) in facts["runs"].items())
     sections = {
         "Variables": _variable_lines(header.variables),
         "Ordered": facts["orderings"],
-        "Time": [f"{facts['frequency']}, {header.calendar} calendar"],
+        "Time": [f"{facts['frequency']}{season}, {header.calendar} calendar"],
         "Grid": _grid_lines(header.grid),
         "Runs": [listing(runs)],
         "Samples": [f"{header.samples:,} distinct years, {header.modes:,} EOFs"],

@@ -103,15 +103,20 @@ def offset_at_equal_warming(runs: Sequence[Run], values: Array) -> tuple[Run, Ru
     return first, second, float(distances.max()) if is_far else 0.0
 
 
+def _idealised(run: Run, line: Timeline) -> str:
+    """Name a run's idealised experiment, or return '' for a history or a scenario."""
+    found = re.search(IDEALISED, f"{line.field_at(-1).identity.experiment} {run.name}".lower())
+    return found[0] if found else ""
+
+
 def _offsets(
     runs: Sequence[Run], lines: Sequence[Sequence[Timeline]], annual: dict[str, Array]
 ) -> Iterator[str]:
     # The years of an idealised experiment are no dates, so only its own members are like it then.
     by_forcing = defaultdict[str, list[Run]](list)
     for run, (line, *_) in zip(runs, lines, strict=True):
-        found = re.search(IDEALISED, f"{line.field_at(-1).identity.experiment} {run.name}".lower())
         if len(run.years) >= FEWEST_SAMPLES:
-            by_forcing[found[0] if found else ""].append(run)
+            by_forcing[_idealised(run, line)].append(run)
     runs = [run for run in runs if len(run.years) >= FEWEST_SAMPLES]
     if len(runs) < 2:
         return
@@ -157,6 +162,8 @@ def _jump(run: Run, line: Timeline, values: Array) -> str | None:
         return None
     nearest_new_year = (line.month[steps] + (0 if line.step == ANNUAL else 6)) // 12
     sizes = jump_sizes(values[run.samples], nearest_new_year - run.years[0])
+    if _idealised(run, line).startswith("abrupt"):  # its first years are meant to jump
+        sizes[nearest_new_year < run.years[0] + EARLY_YEARS] = 0
     worst = sizes.argmax()
     if sizes[worst] <= 1:
         return None
