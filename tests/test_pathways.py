@@ -14,7 +14,7 @@ from understood import emulator_on
 
 from emulator import EmulatorError
 from emulator.drivers.reading import read_predictor, read_series
-from emulator.io import tables
+from emulator.io.rows import SIZE_LIMIT, read_text
 
 YEARS = np.arange(2000, 2012)
 VALUES = np.round(0.031 * (YEARS - 2003) + 0.002 * (YEARS - 2000) ** 2, 3)
@@ -222,12 +222,12 @@ def test_other_code_pages_spoil_only_the_labels(save, encoding, name):
 @pytest.mark.parametrize("label", ["№", "µ€", "Ås ±½", "東京", "coding: latin-1 é"])
 def test_unicode_is_never_taken_for_a_code_page(save, label, encoding):
     for content in (f"id,lat,lon\n{label},-84.1,336\n", f"id;lat;lon\n{label};-84.1;36\n"):
-        assert tables.read_text(save(content.encode(encoding))) == content
+        assert read_text(save(content.encode(encoding))) == content
 
 
 def test_western_labels_need_no_byte_order_mark(save):
     for content in ("id,x\nÅs,1", "id,x\nÉÉ,12", "°C ±½", "€ – “a”"):
-        assert tables.read_text(save(content.encode("cp1252"))) == content
+        assert read_text(save(content.encode("cp1252"))) == content
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -440,7 +440,7 @@ def test_mid_year_dates_need_no_note(day, notes, caplog):
 
 def test_only_local_files_of_a_sane_size(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.SIZE_LIMIT + 1)
+        file.truncate(SIZE_LIMIT + 1)
     for source, message in [
         (tmp_path / "huge.csv", "larger than 200.0 MB"),
         (tmp_path / "absent.csv", "no file"),

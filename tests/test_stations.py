@@ -18,8 +18,10 @@ from station_tables import PLACE, UNITS, days, lines, plain
 import emulator
 from emulator import EmulatorError
 from emulator.io import tables
+from emulator.io.rows import split_lines
 from emulator.io.runs.reading import Reading
 from emulator.io.stations.reading import read_stations
+from emulator.io.tables import parse_table
 
 NAMES = list(UNITS)
 HEADINGS = "Tmin (C),Tmax (C),Rain (mm)\n"
@@ -389,7 +391,7 @@ def test_a_long_table_reads_as_it_would_row_by_row(delimiter, monkeypatch):
     def outcome(text, end_lines):
         monkeypatch.setattr(tables, "END_LINES", end_lines)
         try:
-            return tables.parse_table("t", tables.split_lines(text.replace(",", delimiter)))
+            return parse_table("t", split_lines(text.replace(",", delimiter)))
         except EmulatorError as error:
             return str(error)
 

@@ -15,7 +15,7 @@ from functools import lru_cache
 from emulator.core.messages import EmulatorError, choice, listing, option
 from emulator.core.variables import MEAN, quantity_of
 from emulator.drivers.series import Steps
-from emulator.io.tables import number, plain, split_unit
+from emulator.io.rows import number, plain, split_unit
 
 SELECT = option("select")
 

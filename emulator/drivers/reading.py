@@ -34,7 +34,9 @@ from emulator.io.cf.dates import YEAR_NUMBERS, holds_cftime
 from emulator.io.cf.time import TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import CFView
 from emulator.io.dates import TIME_NAME, fractional_years, read_times
-from emulator.io.tables import frame_table, is_netcdf, local_file, open_netcdf, read_table
+from emulator.io.files import local_file
+from emulator.io.netcdf import is_netcdf, open_netcdf
+from emulator.io.tables import frame_table, read_table
 
 
 def read_series(

@@ -25,7 +25,8 @@ from emulator.io.dates import (
     read_times,
     without_thousands_marks,
 )
-from emulator.io.tables import MISSING, Table, is_datum, number, thousands_doubt
+from emulator.io.rows import MISSING, is_datum, number, thousands_doubt
+from emulator.io.tables import Table
 
 IsMeant = Callable[[str], bool]  # whether a heading plainly names the series that is sought
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.io.cf.dates import MONTH_NAMES, snap_to_months
-from emulator.io.tables import number
+from emulator.io.rows import number
 
 YEAR_NAME = re.compile(r"(years?|yr|jahr|ann[ée]e|a[ñn]o|anno|jaar|år|rok|год|年)(_ce|_ad)?")
 TIME_NAME = re.compile(rf"{YEAR_NAME.pattern}|(date|datum|time(bound|point)?s?)(_ce|_ad)?")

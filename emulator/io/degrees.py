@@ -8,7 +8,8 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.grid import SAME_PLACE
 from emulator.core.messages import EmulatorError
-from emulator.io.tables import Table, number, plain
+from emulator.io.rows import number, plain
+from emulator.io.tables import Table
 
 _JOINING_HYPHEN = re.compile(r"(?<=\w) ?- ?(?=\w)")  # as in east-west, where it is no minus
 _SIGN = re.compile(r"[-+](?!\d)|positive|negative|plus|minus")

@@ -1,4 +1,4 @@
-"""Write files so that a kill, a full disk or a second writer never leaves half of one.
+"""Users' paths, and writing so that no kill, full disk or second writer leaves half a file.
 
 A writer checks its target before any work is spent, works in a hidden folder of its own, and moves
 only whole files out of it.
@@ -25,6 +25,7 @@ URL = re.compile(r"[a-z][\w+.:-]+:/", re.IGNORECASE)  # Path turns s3://bucket i
 LONGEST_NAME = 255  # bytes, on all usual file systems
 LONGEST_OWN_NAME = 200  # which leaves room for the endings that we add
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
+NETCDF_STARTS = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
 LOCK_FILE = ".lock"
 
 # The netCDF library crashes when two threads are in it, even for different files.
@@ -37,6 +38,18 @@ netcdf_lock = threading.RLock()
 def user_path(path: str | os.PathLike[str]) -> Path:
     """Expand `~`. `Path.expanduser` would raise on a file that is named like `~old.csv`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def local_file(source: str | os.PathLike[str]) -> Path:
+    """Return the path of an existing file, or refuse it."""
+    if "://" in str(source):
+        raise EmulatorError(f"{source} is not a local file. Download it first.")
+    path = user_path(source)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
+        raise EmulatorError(f"There is no file {source}.")
+    if path.is_dir():
+        raise EmulatorError(f"{source} is a folder and no file. Name one file in it.")
+    return path
 
 
 def is_zarr_store(path: Path) -> bool:

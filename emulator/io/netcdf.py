@@ -1,6 +1,7 @@
 """Open and read netCDF files, where the library alone would crash, mislead or be slow."""
 
 import mmap
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import product
@@ -11,11 +12,31 @@ from typing import BinaryIO, NamedTuple, cast
 import h5py
 import netCDF4
 import numpy as np
+import xarray as xr
 from xarray.backends import CachingFileManager, NetCDF4DataStore
 from zlib_ng import zlib_ng as zlib
 
 from emulator.core.arrays import Array, slice_if_possible
-from emulator.core.messages import counted
+from emulator.core.messages import EmulatorError, counted
+from emulator.io.files import NETCDF_STARTS
+
+
+def is_netcdf(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in NETCDF_STARTS
+
+
+def open_netcdf(path: Path) -> xr.Dataset:
+    """Open a file with its times as numbers: xarray cannot decode `years since`."""
+    try:
+        store = open_store(path)
+        return xr.open_dataset(store, engine="store", decode_times=False, decode_timedelta=False)
+    except (OSError, ValueError) as error:
+        raise EmulatorError(
+            f"{path.name} cannot be read as netCDF. Is it another format, or cut short?"
+        ) from error
 
 
 def open_store(path: Path) -> NetCDF4DataStore:

@@ -1,405 +1,40 @@
-"""Text tables, as any spreadsheet, locale or script saves them.
+"""Text tables: which rows are the header and the data, and which are titles and remarks.
 
-A file becomes text (`files`), the text becomes rows of cells (`rows`), and the header and data are
-told from titles and remarks (`layout`, `header`). Rows that do not fit are refused (`misfits`).
-The result is a `Table`, whose cells are still text.
+`read_table` gives a `Table`, whose cells are still text, and which knows the line of each row.
+Rows that do not fit are refused. `rows` has already turned the file into rows of cells.
 """
 
 import csv
 import io
 import math
-import os
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.messages import EmulatorError, byte_size
+from emulator.core.messages import EmulatorError
 from emulator.core.units import is_unit
-from emulator.io.files import user_path
-
-# --- What one cell of a table holds: a number, a date, an angle or a name.
-
-NUMBER = re.compile(r"[+-]?(\d+(?:\.\d*|,\d+)?|[.,]\d+)([ed][+-]?\d+)?", re.I | re.A)
-_GROUPED = re.compile(
-    r"[+-]?[1-9]\d?\d?(?P<mark>[.,' ])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
+from emulator.io.rows import (
+    MISSING,
+    Row,
+    data_in,
+    find_delimiter,
+    is_comment,
+    is_datum,
+    number,
+    padded,
+    plain,
+    read_text,
+    sample,
+    split_lines,
+    split_rows,
+    split_unit,
+    tidy,
 )
-MISSING = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "--", "***"}
-
-_DIGIT_DATE = r"\d+[-/.]\d+([-/.]\d+)?"  # 2050-07-01
-_WORD_DATE = r"(\d\d?[- ])?[a-z]{3,9}[- ](\d\d?, )?\d{4}"  # 1 July 2050, or July 1, 2050
-_TIME_OF_DAY = r"[ t]\d+:[\d:.+z apm-]*"
-_ANGLE = r"-?\d+([.,]\d+)? ?°? ?[nsew]?"  # 52.5°N
-_DATE_OR_ANGLE = re.compile(f"({_DIGIT_DATE}|{_WORD_DATE})({_TIME_OF_DAY})?|{_ANGLE}", re.I)
-
-
-def number(cell: str) -> float | None:
-    """Read a number with either decimal mark, and Fortran's exponent.
-
-    Thousands marks count only where they can be nothing else: 1,234.5 but not 1,234.
-    """
-    if not NUMBER.fullmatch(cell) and (grouped := _GROUPED.fullmatch(cell)):
-        cell = cell.replace(grouped["mark"], "")
-    if not NUMBER.fullmatch(cell):
-        return None
-    return float(cell.lower().replace(",", ".").replace("d", "e"))
-
-
-def thousands_doubt(cells: list[str]) -> str:
-    """Quote a number such as 1,234 if nothing in its column shows that the mark is decimal."""
-    return _thousands_doubt(cells, ",", ".") or _thousands_doubt(cells, ".", ",")
-
-
-def _thousands_doubt(cells: list[str], mark: str, other_mark: str) -> str:
-    grouped = rf"[+-]?[1-9]\d?\d?([{mark}]\d{{3}})+([{other_mark}]\d+)?"
-    marked = [cell for cell in cells if mark in cell]
-    doubtful = [cell for cell in marked if NUMBER.fullmatch(cell)]
-    if not doubtful or not all(re.fullmatch(grouped, cell) for cell in marked):
-        return ""
-    # A point is the decimal mark, unless it stands beside 987, 0,5 or 1.234.567.
-    hint = re.compile(rf"[+-]?[1-9]\d\d|.*[{other_mark}].*|.*[{mark}].*[{mark}].*")
-    if hints := list(filter(hint.fullmatch, cells)):
-        return f"both {hints[0]} and {doubtful[0]}"
-    return doubtful[0] if mark == "," else ""
-
-
-def is_datum(cell: str) -> bool:
-    """Tell a number, a date or an angle from a name."""
-    return bool(
-        NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell) or _DATE_OR_ANGLE.fullmatch(cell)
-    )
-
-
-def plain(cell: str) -> str:
-    """Spell wide digits, typeset minus signs, ℃ and the like in ordinary characters."""
-    return unicodedata.normalize("NFKC", cell).replace("−", "-").replace("–", "-")
-
-
-def split_unit(name: str) -> tuple[str, str]:
-    """Turn 'Global Tas (degC)' into ('global_tas', 'degC')."""
-    name = plain(name)
-    match = re.fullmatch(r"(.*?)[(\[]([^()\[\]]*)[)\]]", name)
-    stem, unit = match.groups() if match else (name, "")
-    return re.sub(r"[\W_]+", "_", stem.casefold()).strip("_"), unit.strip()
-
-
-# --- Open the small files that users write themselves: pathways, lists of cells and masks.
-
-SIZE_LIMIT = 200_000_000  # bytes; 600 pathways of 750 years, one value a line, take 25 MB
-
-# Digits and delimiters are the same in all other code pages. Latin-1 accepts any byte, so tables
-# in those are read too, and only their labels suffer.
-ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
-
-# How files start.
-_NETCDF = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
-_WORKBOOK = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
-_GZIP = b"\x1f\x8b"
-_NUMPY = b"\x93NUMPY"
-
-
-def local_file(source: str | os.PathLike[str]) -> Path:
-    """Return the path of an existing file, or refuse it."""
-    if "://" in str(source):
-        raise EmulatorError(f"{source} is not a local file. Download it first.")
-    path = user_path(source)
-    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on long names)
-        raise EmulatorError(f"There is no file {source}.")
-    if path.is_dir():
-        raise EmulatorError(f"{source} is a folder and no file. Name one file in it.")
-    return path
-
-
-def is_netcdf(path: Path) -> bool:
-    if not (path.is_file() and os.access(path, os.R_OK)):  # a pipe can be read only once
-        return False
-    with path.open("rb") as file:
-        return file.read(4) in _NETCDF
-
-
-def open_netcdf(path: Path) -> Any:
-    """Open a file with its times as numbers: xarray cannot decode `years since`."""
-    import xarray as xr
-
-    from emulator.io.netcdf import open_store
-
-    try:
-        store = open_store(path)
-        return xr.open_dataset(store, engine="store", decode_times=False, decode_timedelta=False)
-    except (OSError, ValueError) as error:
-        raise EmulatorError(
-            f"{path.name} cannot be read as netCDF. Is it another format, or cut short?"
-        ) from error
-
-
-def read_text(path: Path) -> str:
-    """Return a file's text, in whichever encoding it was saved."""
-    from charset_normalizer import from_bytes
-
-    data = _read_bytes(path)
-    if data.startswith((*_WORKBOOK, *_NETCDF, _GZIP, _NUMPY)):
-        raise EmulatorError(f"{path.name} is a workbook or a binary file. Save its table as CSV.")
-    # A table is no prose, and can look like noise in its true encoding. So the library is given no
-    # sample to judge by, and takes the byte-order mark or the first encoding that fits every byte.
-    matches = from_bytes(
-        data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    )
-    return str(matches.best() or "")
-
-
-def _read_bytes(path: Path) -> bytes:
-    too_large = EmulatorError(
-        f"{path.name} is larger than {byte_size(SIZE_LIMIT)}, the limit for text files. "
-        "Save only the rows that you need."
-    )
-    try:
-        if path.stat().st_size > SIZE_LIMIT:
-            raise too_large
-        with path.open("rb") as file:
-            # A limit is reserved as memory at once, so set it only where the size is unknown.
-            data = file.read(-1 if path.is_file() else SIZE_LIMIT + 1)
-    except OSError as error:
-        raise EmulatorError(f"{path.name} cannot be read: {error.strerror}.") from error
-    if len(data) > SIZE_LIMIT:  # a pipe has no size until it is read
-        raise too_large
-    return data
-
-
-# --- Split text into lines and cells, with the delimiter that makes most sense of it.
-
-T = TypeVar("T")
-
-DELIMITERS = "\t;, "  # the first wins a tie
-SAMPLE_SIZE = 50
-
-# A remark (but not a spreadsheet's #N/A or #REF!), a Markdown fence, or Excel's "sep=;".
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=.?$")
-_LONE_NUMBER = re.compile(r"\s*-?\d{1,3}(,\d+([eE][-+]\d+)?)?[\s;]*")  # such as 286,15
-_ODD_SPACES = "\xa0\u2007\u2009\u202f\u3000"
-_INVISIBLE = "\ufeff\u200b\x1a"
-_TIDY = str.maketrans(_ODD_SPACES + "，；", " " * len(_ODD_SPACES) + ",;", _INVISIBLE)
-
-
-class Row(NamedTuple):
-    line: int  # where it ends, counted from 1
-    cells: list[str]
-    height: int = 1  # in lines: a quoted cell may hold several
-
-
-def split_lines(text: str) -> list[str]:
-    """Split at any line end, including the doubled one of a file converted twice."""
-    text = text.translate(_TIDY).replace("\r\r\n", "\n").replace("\r\n", "\n")
-    return text.replace("\r", "\n").split("\n")
-
-
-def sample(items: Sequence[T]) -> Sequence[T]:
-    """Return a few items, spread evenly, to judge a long file by."""
-    return items[:: len(items) // SAMPLE_SIZE + 1]
-
-
-def padded(cells: list[str], width: int) -> list[str]:
-    return cells + [""] * (width - len(cells))
-
-
-def data_in(cells: list[str]) -> set[int]:
-    """Return the columns in which a row has a number, a date or an angle."""
-    return {column for column, cell in enumerate(cells) if is_datum(cell)}
-
-
-def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
-    """Yield the rows that hold anything, without their empty last cells."""
-    if delimiter == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    # A comment becomes an empty line, so that the reader still counts it.
-    kept = ("" if _is_comment(line) else line + "\n" for line in lines)
-    reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
-    previous_end = 0
-    for row in reader:
-        cells = [_tidy(cell) for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(reader.line_num, cells, height=reader.line_num - previous_end)
-        previous_end = reader.line_num
-
-
-def find_delimiter(lines: list[str], single_column: bool) -> str:
-    """Choose the delimiter that leaves the most text in cells that are numbers."""
-    lines = lines[:1] + lines[1 :: 1 + len(lines) // 2_000]
-    filled = [line for line in lines if line.strip(" \t,;") and not _is_comment(line)]
-    examples = sample(filled)
-    if single_column and _are_lone_numbers(examples):
-        return ";"  # so that a decimal comma splits nothing
-    scores = {delimiter: _score(examples, delimiter) for delimiter in DELIMITERS}
-    best = max(scores, key=scores.__getitem__)
-    if best == " " and not scores[best].splits_most_rows:
-        return "\t"  # one column, whose heading may hold spaces
-    return best
-
-
-class _Score(NamedTuple):
-    splits_most_rows: bool
-    characters_of_data: int
-
-
-def _score(lines: Sequence[str], delimiter: str) -> _Score:
-    rows = [row.cells for line in lines for row in split_rows([line], delimiter)]
-    rows = [cells for cells in rows if any(map(is_datum, cells))]
-    split = sum(len(cells) > 1 for cells in rows)
-    return _Score(
-        splits_most_rows=bool(rows) and 2 * split >= len(rows),
-        characters_of_data=sum(len(cell) for cells in rows for cell in cells if is_datum(cell)),
-    )
-
-
-def _are_lone_numbers(lines: Sequence[str]) -> bool:
-    lone = sum(bool(_LONE_NUMBER.fullmatch(line)) for line in lines)
-    if 2 * lone <= len(lines):
-        return False
-    # Under the header "year,tas", the line "1,287" is a year and a value.
-    return not re.match(r"\W*year\W*,", lines[0], re.I)
-
-
-def _is_comment(line: str) -> bool:
-    return bool(_COMMENT.match(line.lstrip()))
-
-
-def _tidy(cell: str) -> str:
-    """Spell numbers in plain characters. Names stay as typed, since users join on them."""
-    if cell.isascii():
-        return cell.strip()
-    simple = plain(cell).strip()
-    has_letters = re.search(r"[^\W\d]", simple)
-    return simple if is_datum(simple) or not has_letters else cell.strip()
-
-
-# --- Take the names of a table's columns from the rows above its data.
-
-# What a row of units may hold.
-_UNIT = re.compile(
-    r"[(\[].*|-?|units?"  # anything in brackets, or no unit
-    r"|k|kelvin|(°|deg\w*)[ _]?\w*|c"
-    r"|y|yrs?|years?|[ymd]{2,4}([-/.]?[ymd]{2,4}){1,2}"
-    r"|%|pp[mbt]v?( \w+)?|w ?m\W*2|[gmpt][tg] ?[cs]\w*|[\w ]{1,8}/\w{1,4}(\^\d)?",
-    re.I,
-)
-_NAME_AND_UNIT = re.compile(r"\S+(?: [(\[][^)\]]*[)\]])?")  # such as "tas (K)"
-
-
-def header_in_comment(lines: list[str], first: Row, delimiter: str) -> list[Row]:
-    """NumPy writes the header as the last comment above the `first` row of data."""
-    comments = [line.strip().lstrip("#") for line in lines[: first.line - 1] if "#" in line]
-    rows = split_rows(comments[-1:], delimiter)
-    return [Row(first.line, row.cells) for row in rows if len(row.cells) == len(first.cells)]
-
-
-def column_names(above: list[Row], first: Row, lines: list[str], delimiter: str) -> list[str]:
-    """Take the names from the last row above the data. Return none if that row is a title."""
-    if not above:
-        return []
-    names = above[-1].cells
-    are_units = all(_UNIT.fullmatch(plain(name)) or is_unit(name) for name in names)
-    if are_units and len(above) > 1 and len(above[-2].cells) >= len(names):
-        names = _with_units(above[-2].cells, names)
-    elif delimiter == " ":
-        names = _NAME_AND_UNIT.findall(" ".join(name.replace(" ", "_") for name in names))
-
-    width = len(first.cells)
-    if len(names) == width - 1 and _has_row_names(above[-1], first, lines, delimiter):
-        return ["", *names]
-    is_short = len(names) == 1 < width or 2 * len(names) < width
-    is_title = is_short or (delimiter == " " and len(names) != width)
-    return [] if is_title else names
-
-
-def _has_row_names(header: Row, first: Row, lines: list[str], delimiter: str) -> bool:
-    """R writes no heading above its row names. They count from 1, or are quoted unlike numbers."""
-    line = lines[first.line - 1]
-    last_is_unnamed = lines[header.line - 1].count(delimiter) == line.count(delimiter)
-    if delimiter == "," or (delimiter != " " and last_is_unnamed):
-        return False
-    bare = line.strip(f"{delimiter} ")
-    return first.cells[0] == "1" or (bare.startswith('"') and not bare.endswith('"'))
-
-
-def _with_units(names: list[str], units: list[str]) -> list[str]:
-    bare = padded([unit.strip("()[]-") for unit in units], len(names))
-    pairs = zip(names, bare, strict=True)
-    return [
-        name if unit in ("", split_unit(name)[1]) else f"{name} ({unit})" for name, unit in pairs
-    ]
-
-
-# --- Rows that do not fit their table. Read as they stand, they would put values in wrong columns.
-
-
-def refuse_open_quotes(
-    name: str, body: list[Row], lines: list[str], usual: set[int], delimiter: str
-) -> None:
-    """A stray quote or a ditto mark opens a cell, which swallows the rows below it.
-
-    usual: the columns in which a row of data has numbers.
-    """
-    for row in body:
-        if row.height == 1:
-            continue
-        start = row.line - row.height
-        unquoted = [line.replace('"', "") for line in lines[start : row.line]]
-        if sum(usual <= data_in(part.cells) for part in split_rows(unquoted, delimiter)) > 1:
-            raise EmulatorError(
-                f'{name}, line {start + 1} opens a quote (") that hides the rows below it. '
-                "Close it or remove it."
-            )
-
-
-def refuse_surplus_commas(name: str, body: list[Row], width: int) -> None:
-    """A surplus comma is a decimal one, which has split a value in two."""
-    for row in body:
-        if len(row.cells) > width:
-            raise EmulatorError(
-                f"{name}, line {row.line} has too many values. Give each column a name, and use "
-                "semicolons beside decimal commas."
-            )
-
-
-def refuse_short_rows(name: str, body: list[Row], width: int) -> None:
-    """Between spaces, there is no telling which value is absent."""
-    for row in body:
-        if len(row.cells) < width:
-            raise EmulatorError(
-                f"{name}, line {row.line} has too few values. Give each column a name and a "
-                "value, or NaN where it is missing."
-            )
-
-
-def refuse_unnamed_numbers(name: str, body: list[Row], width: int) -> None:
-    """Numbers beyond the header may be a further column, or a sign that all have shifted."""
-    for row in body:
-        if any(map(is_datum, row.cells[width:])):
-            raise EmulatorError(
-                f"{name}, line {row.line} has too many values for its header. Give each column a "
-                "name, or remove the surplus."
-            )
-
-
-def are_lined_up_with_tabs(rows: list[Row], lines: list[str]) -> bool:
-    """Tell whether a header and its rows were typed with as many tabs as look right.
-
-    A program writes one tab between cells, so there two tabs enclose a missing value.
-    """
-    if not rows[0].cells[0]:  # the unnamed index of a DataFrame
-        return False
-    filled = {sum(map(bool, row.cells)) for row in rows}
-    tabs = {lines[row.line - 1].count("\t") for row in rows}
-    return len(filled) == 1 and len(tabs) > 1
-
-
-# --- A table whose cells are still text, and which knows where each row came from.
 
 
 @dataclass(frozen=True)
@@ -470,7 +105,7 @@ def _as_text(cells: Any) -> list[str]:
     return list(np.array([str(cell).strip() for cell in distinct.tolist()], object)[which].tolist())
 
 
-# --- Tell a table's header and data from the titles above them and the remarks below.
+# Tell a table's header and data from the titles above them and the remarks below.
 #
 # A row is data if it has numbers in the columns where most rows have them: the `usual` columns.
 
@@ -528,14 +163,14 @@ def _read_long(name: str, lines: list[str], delimiter: str) -> Table | None:
         return None
     width = len(ends.header)
     which, distinct = zip(*(pd.factorize(frame[k].to_numpy()) for k in frame), strict=True)
-    cells = [np.array([*map(_tidy, own)], object) for own in distinct]
+    cells = [np.array([*map(tidy, own)], object) for own in distinct]
     is_plain = (
         not ends.notes  # whose line numbers would be wrong
         and ends.lines[seam : seam + 1] == [END_LINES + 1]
         and len(frame) == len(middle)
         and len(cells) >= width
         and not any(cell for surplus in cells[width:] for cell in surplus)
-        and all(cell and not _is_comment(cell) and cell != ends.header[0] for cell in cells[0])
+        and all(cell and not is_comment(cell) and cell != ends.header[0] for cell in cells[0])
         and (delimiter != " " or all(cells[width - 1]))
     )
     if not is_plain:
@@ -557,16 +192,16 @@ def _without_spare_tabs(name: str, rows: list[Row], lines: list[str]) -> list[Ro
     if data.start == 0:  # without a header, nothing says how many columns there are
         return rows
     with_header = rows[data.start - 1 : data.stop]
-    return closed_up if are_lined_up_with_tabs(with_header, lines) else rows
+    return closed_up if _are_lined_up_with_tabs(with_header, lines) else rows
 
 
 def _arrange(name: str, rows: list[Row], lines: list[str], delimiter: str) -> Table:
     usual = _usual_columns(name, rows)
     data = _data_rows(name, rows, usual)
-    refuse_open_quotes(name, rows[data.start :], lines, usual, delimiter)
+    _refuse_open_quotes(name, rows[data.start :], lines, usual, delimiter)
     body = rows[data]
-    above = rows[: data.start] or header_in_comment(lines, body[0], delimiter)
-    header = column_names(above, body[0], lines, delimiter)
+    above = rows[: data.start] or _header_in_comment(lines, body[0], delimiter)
+    header = _column_names(above, body[0], lines, delimiter)
     body = [row for row in body if row.cells != header]  # files that were joined repeat it
     notes = [f"{name}, line {row.line} is not data and was left out." for row in rows[data.stop :]]
 
@@ -575,11 +210,11 @@ def _arrange(name: str, rows: list[Row], lines: list[str], delimiter: str) -> Ta
     # Counted in the line itself, since the last columns may be there but have no names.
     announced = max(len(header), len(leading.cells), lines[leading.line - 1].count(delimiter) + 1)
     if delimiter == ",":
-        refuse_surplus_commas(name, body, announced)
+        _refuse_surplus_commas(name, body, announced)
     elif delimiter == " ":
-        refuse_short_rows(name, body, width)
+        _refuse_short_rows(name, body, width)
     elif header:
-        refuse_unnamed_numbers(name, body, announced)
+        _refuse_unnamed_numbers(name, body, announced)
 
     cells = [padded(row.cells, width) for row in body]
     return Table(
@@ -646,3 +281,124 @@ def _end(rows: list[list[str]], usual: set[int], first_full: int) -> int:
     while end > first_full + 1 and is_footer(rows[end - 1]):
         end -= 1
     return end
+
+
+# Take the names of a table's columns from the rows above its data.
+
+# What a row of units may hold.
+_UNIT = re.compile(
+    r"[(\[].*|-?|units?"  # anything in brackets, or no unit
+    r"|k|kelvin|(°|deg\w*)[ _]?\w*|c"
+    r"|y|yrs?|years?|[ymd]{2,4}([-/.]?[ymd]{2,4}){1,2}"
+    r"|%|pp[mbt]v?( \w+)?|w ?m\W*2|[gmpt][tg] ?[cs]\w*|[\w ]{1,8}/\w{1,4}(\^\d)?",
+    re.I,
+)
+_NAME_AND_UNIT = re.compile(r"\S+(?: [(\[][^)\]]*[)\]])?")  # such as "tas (K)"
+
+
+def _header_in_comment(lines: list[str], first: Row, delimiter: str) -> list[Row]:
+    """NumPy writes the header as the last comment above the `first` row of data."""
+    comments = [line.strip().lstrip("#") for line in lines[: first.line - 1] if "#" in line]
+    rows = split_rows(comments[-1:], delimiter)
+    return [Row(first.line, row.cells) for row in rows if len(row.cells) == len(first.cells)]
+
+
+def _column_names(above: list[Row], first: Row, lines: list[str], delimiter: str) -> list[str]:
+    """Take the names from the last row above the data. Return none if that row is a title."""
+    if not above:
+        return []
+    names = above[-1].cells
+    are_units = all(_UNIT.fullmatch(plain(name)) or is_unit(name) for name in names)
+    if are_units and len(above) > 1 and len(above[-2].cells) >= len(names):
+        names = _with_units(above[-2].cells, names)
+    elif delimiter == " ":
+        names = _NAME_AND_UNIT.findall(" ".join(name.replace(" ", "_") for name in names))
+
+    width = len(first.cells)
+    if len(names) == width - 1 and _has_row_names(above[-1], first, lines, delimiter):
+        return ["", *names]
+    is_short = len(names) == 1 < width or 2 * len(names) < width
+    is_title = is_short or (delimiter == " " and len(names) != width)
+    return [] if is_title else names
+
+
+def _has_row_names(header: Row, first: Row, lines: list[str], delimiter: str) -> bool:
+    """R writes no heading above its row names. They count from 1, or are quoted unlike numbers."""
+    line = lines[first.line - 1]
+    last_is_unnamed = lines[header.line - 1].count(delimiter) == line.count(delimiter)
+    if delimiter == "," or (delimiter != " " and last_is_unnamed):
+        return False
+    bare = line.strip(f"{delimiter} ")
+    return first.cells[0] == "1" or (bare.startswith('"') and not bare.endswith('"'))
+
+
+def _with_units(names: list[str], units: list[str]) -> list[str]:
+    bare = padded([unit.strip("()[]-") for unit in units], len(names))
+    pairs = zip(names, bare, strict=True)
+    return [
+        name if unit in ("", split_unit(name)[1]) else f"{name} ({unit})" for name, unit in pairs
+    ]
+
+
+# Rows that do not fit their table. Read as they stand, they would put values in wrong columns.
+
+
+def _refuse_open_quotes(
+    name: str, body: list[Row], lines: list[str], usual: set[int], delimiter: str
+) -> None:
+    """A stray quote or a ditto mark opens a cell, which swallows the rows below it.
+
+    usual: the columns in which a row of data has numbers.
+    """
+    for row in body:
+        if row.height == 1:
+            continue
+        start = row.line - row.height
+        unquoted = [line.replace('"', "") for line in lines[start : row.line]]
+        if sum(usual <= data_in(part.cells) for part in split_rows(unquoted, delimiter)) > 1:
+            raise EmulatorError(
+                f'{name}, line {start + 1} opens a quote (") that hides the rows below it. '
+                "Close it or remove it."
+            )
+
+
+def _refuse_surplus_commas(name: str, body: list[Row], width: int) -> None:
+    """A surplus comma is a decimal one, which has split a value in two."""
+    for row in body:
+        if len(row.cells) > width:
+            raise EmulatorError(
+                f"{name}, line {row.line} has too many values. Give each column a name, and use "
+                "semicolons beside decimal commas."
+            )
+
+
+def _refuse_short_rows(name: str, body: list[Row], width: int) -> None:
+    """Between spaces, there is no telling which value is absent."""
+    for row in body:
+        if len(row.cells) < width:
+            raise EmulatorError(
+                f"{name}, line {row.line} has too few values. Give each column a name and a "
+                "value, or NaN where it is missing."
+            )
+
+
+def _refuse_unnamed_numbers(name: str, body: list[Row], width: int) -> None:
+    """Numbers beyond the header may be a further column, or a sign that all have shifted."""
+    for row in body:
+        if any(map(is_datum, row.cells[width:])):
+            raise EmulatorError(
+                f"{name}, line {row.line} has too many values for its header. Give each column a "
+                "name, or remove the surplus."
+            )
+
+
+def _are_lined_up_with_tabs(rows: list[Row], lines: list[str]) -> bool:
+    """Tell whether a header and its rows were typed with as many tabs as look right.
+
+    A program writes one tab between cells, so there two tabs enclose a missing value.
+    """
+    if not rows[0].cells[0]:  # the unnamed index of a DataFrame
+        return False
+    filled = {sum(map(bool, row.cells)) for row in rows}
+    tabs = {lines[row.line - 1].count("\t") for row in rows}
+    return len(filled) == 1 and len(tabs) > 1

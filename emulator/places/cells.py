@@ -21,10 +21,11 @@ from emulator.core.geometry import (
 )
 from emulator.core.grid import SAME_PLACE, Coordinate, Grid, nearest_places
 from emulator.core.messages import EmulatorError, listing, log, option, switch
-from emulator.io import tables
 from emulator.io.cf.coordinates import LAT, LON, Axis
 from emulator.io.degrees import read_degrees
-from emulator.io.tables import Table, number
+from emulator.io.files import local_file
+from emulator.io.rows import number, split_unit
+from emulator.io.tables import Table, frame_table, read_table
 
 NEARBY = 1.0  # degrees: so little outside a model's domain is still at its edge
 FLOAT32_ERROR = 2e-5  # degrees, at a longitude of 360
@@ -76,9 +77,9 @@ def _ids(cells: list[str]) -> Coordinate:
 
 def _cell_table(cells: Any) -> Table:
     if isinstance(cells, str | os.PathLike):
-        return tables.read_table(tables.local_file(cells))
+        return read_table(local_file(cells))
     if hasattr(cells, "columns") and len(cells):
-        return tables.frame_table(cells, "The DataFrame of cells")
+        return frame_table(cells, "The DataFrame of cells")
     pairs = np.array(list(cells) if np.iterable(cells) else [], object)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise EmulatorError(f"{option('cells')} takes a file, a DataFrame or (lat, lon) pairs.")
@@ -92,7 +93,7 @@ def _cell_table(cells: Any) -> Table:
 
 
 def _columns(table: Table) -> _Columns:
-    keys = [tables.split_unit(title)[0] for title in table.header]
+    keys = [split_unit(title)[0] for title in table.header]
     if not any(keys):
         return _unnamed_columns(table)
     lat = _headed(keys, LAT, "y")

@@ -30,7 +30,8 @@ from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError, listing, log, option
 from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, find_axis
 from emulator.io.cf.grids import grid_of
-from emulator.io.tables import local_file, open_netcdf
+from emulator.io.files import local_file
+from emulator.io.netcdf import open_netcdf
 
 REGRID = "regrid it, as with `cdo remapnn,TRAINING_FILE`"
 

@@ -14,7 +14,8 @@ from emulator.core.doubts import Accepted
 from emulator.core.geometry import SPHERE, domain, footprints
 from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError, counted, listing, option, require, warn
-from emulator.io.tables import is_netcdf, local_file
+from emulator.io.files import local_file
+from emulator.io.netcdf import is_netcdf
 from emulator.places import masks
 
 LEAST_WITHIN = 0.5  # of a region's area, that must lie in the model's domain

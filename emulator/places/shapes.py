@@ -22,7 +22,8 @@ from shapely.errors import ShapelyError
 from emulator.core.arrays import Array
 from emulator.core.grid import SAME_PLACE
 from emulator.core.messages import EmulatorError, listing, log, option, require
-from emulator.io.tables import local_file, read_text
+from emulator.io.files import local_file
+from emulator.io.rows import read_text
 from emulator.places.outlines import (
     FULL_WIDTH,
     MOST_CROSSINGS,

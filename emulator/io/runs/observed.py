@@ -14,6 +14,7 @@ from emulator.core.grid import ELEVATION, Coordinate, Grid
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.downloads import is_url
 from emulator.io.files import is_zarr_store, user_path
+from emulator.io.netcdf import is_netcdf
 from emulator.io.runs.cells import on_grid
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import (
@@ -28,7 +29,6 @@ from emulator.io.runs.sources import (
 from emulator.io.stations.power import is_power
 from emulator.io.stations.reading import read_stations
 from emulator.io.stations.sites import LAND, metres_in
-from emulator.io.tables import is_netcdf
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".met", ".wth")  # that are sought in a folder
 ELEVATION_NAMES = r"(station_|surface_)?(elev(ation)?|alt(itude)?)|orog(raphy)?"

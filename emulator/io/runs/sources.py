@@ -26,11 +26,10 @@ from emulator.io.downloads import (
     without_secrets,
 )
 from emulator.io.files import is_zarr_store, netcdf_lock
-from emulator.io.netcdf import open_store, read_deflated
+from emulator.io.netcdf import is_netcdf, open_store, read_deflated
 from emulator.io.runs.names import MEMBER, from_attributes, from_name
 from emulator.io.runs.reading import Reading
 from emulator.io.stores import Decoded, Origin, Store
-from emulator.io.tables import is_netcdf
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 IN_MEMORY = "the xarray Dataset"

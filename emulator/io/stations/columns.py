@@ -15,17 +15,10 @@ from emulator.core.units import converts, is_unit
 from emulator.core.variables import MEAN, Quantity, quantity_of
 from emulator.io.cf.coordinates import LAT, LON
 from emulator.io.dates import YEAR_NAME
+from emulator.io.rows import MISSING, number, plain, split_unit, thousands_doubt
 from emulator.io.runs.reading import Reading
 from emulator.io.stations.formats import Format
-from emulator.io.tables import (
-    MISSING,
-    Table,
-    distinct_cells,
-    number,
-    plain,
-    split_unit,
-    thousands_doubt,
-)
+from emulator.io.tables import Table, distinct_cells
 
 # The columns that say when, where and what, and the headings by which they are known.
 LABELS = {

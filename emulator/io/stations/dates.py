@@ -12,8 +12,9 @@ from emulator.core.arrays import Array
 from emulator.core.calendars import step_edges
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.dates import MONTH_NUMBERS, Date, read_date
+from emulator.io.rows import number, sample
 from emulator.io.stations.columns import Heading
-from emulator.io.tables import Table, distinct_cells, number, sample
+from emulator.io.tables import Table, distinct_cells
 
 YEARS = range(1000, 4000)  # in which a record's dates may lie
 NO_DATE = -1

@@ -10,16 +10,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from emulator.io.cf.coordinates import LAT, LON
-from emulator.io.tables import (
-    Table,
+from emulator.io.rows import (
     find_delimiter,
     is_datum,
-    parse_table,
     read_text,
     split_lines,
     split_rows,
     split_unit,
 )
+from emulator.io.tables import Table, parse_table
 
 HEADER_LINES = 200  # in which a format shows itself
 

@@ -36,6 +36,7 @@ from emulator.core.variables import (
     wind_height,
 )
 from emulator.io.cf.dates import MONTH_NAMES, canonical_calendar
+from emulator.io.rows import number, split_unit
 from emulator.io.runs.reading import Reading
 from emulator.io.stations.columns import (
     COUNTERS,
@@ -60,7 +61,7 @@ from emulator.io.stations.sites import (
     settle_sites,
     stated,
 )
-from emulator.io.tables import Table, distinct_cells, frame_table, number, split_unit
+from emulator.io.tables import Table, distinct_cells, frame_table
 
 MOST_VALUES = 500_000_000  # of one variable, over all dates and stations
 SPARSE = 0.9  # a lesser variable with fewer values than this share of the main ones' is left out

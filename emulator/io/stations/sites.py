@@ -15,17 +15,11 @@ import pandas as pd
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.degrees import read_degrees
+from emulator.io.files import local_file
+from emulator.io.rows import NUMBER, number
 from emulator.io.stations.columns import ABSENT, Heading, read_heading
 from emulator.io.stations.formats import Format, format_of
-from emulator.io.tables import (
-    NUMBER,
-    Table,
-    distinct_cells,
-    frame_table,
-    local_file,
-    number,
-    read_table,
-)
+from emulator.io.tables import Table, distinct_cells, frame_table, read_table
 
 Place = tuple[float, float]  # degrees north and east
 
