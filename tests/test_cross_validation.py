@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from commands import refused, run
 
 import emulator
 from emulator import EmulatorError
-from emulator.model.reading import read_for_training, read_samples
+from emulator.model.reading import read_for_training
 from emulator.validation import as_html, as_json, as_text, cross_validation, page
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*trained range:emulator.EmulatorWarning")
@@ -108,6 +109,11 @@ def test_the_files_are_read_once(data, monkeypatch):
     assert emulator.plot.validation(found.isel(fold=0), "tas").axes
     with pytest.raises(EmulatorError, match="Choose one fold"):
         emulator.plot.validation(found, "tas")
+
+
+def read_samples(sources, **options):
+    with ExitStack() as scratch:  # so few values stay in memory
+        return read_for_training(sources, scratch, **options)
 
 
 def test_no_year_is_on_both_sides_and_each_is_left_out_once(data):

@@ -13,6 +13,7 @@ import xarray as xr
 from commands import refused, run, wait_until
 from dask.callbacks import Callback
 from distributed import Client, LocalCluster
+from internals import header_of
 
 import emulator
 from emulator import EmulatorError
@@ -104,7 +105,7 @@ def test_weights_are_drawn_once_while_they_fit(annual, small_chunks, monkeypatch
     eager = annual.generate(annual.runs["high"], 7, 1)
     draws, draw = [], MonthlySource.draws
     monkeypatch.setattr(MonthlySource, "draws", lambda *a: draws.extend(a[1]) or draw(*a))
-    size = 4 * eager.sizes["time"] * annual._store.header.modes
+    size = 4 * eager.sizes["time"] * header_of(annual).modes
     monkeypatch.setattr(lazy, "WEIGHT_BYTES", room * size)
     found = annual.generate(annual.runs["high"], 7, 1, lazy=True).compute(scheduler="sync")
     xr.testing.assert_identical(found, eager)

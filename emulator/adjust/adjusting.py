@@ -23,11 +23,10 @@ from emulator.generate.call import Call, DriverReading, OwnPredictors
 from emulator.generate.drivers import labelled_drivers
 from emulator.io.runs.names import IDEALISED
 from emulator.io.runs.plan import FEWEST_YEARS, Plan
-from emulator.io.runs.reading import Reading
+from emulator.io.runs.reading import Reading, ReadingOptions, check_keywords
 from emulator.model import file as model_file
 from emulator.model.header import Adjustment, Header
 from emulator.model.predictors import Terms, sample_means
-from emulator.model.reading import ReadingOptions, check_keywords
 from emulator.model.store import Store
 
 OF_DRIVER = ("baseline", "reference", "select", "smoothing", "first_year", "predictors")

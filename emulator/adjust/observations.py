@@ -79,6 +79,7 @@ def plan_observations(
 def read_observations(
     plan: Plan, observed: list[Variable], header: Header, reading: Reading
 ) -> Observations:
+    """Read means (years, months, cells) in the steps and units of the emulator's variables."""
     pairs = zip(observed, plan.lines, strict=True)
     reading = replace(reading, kinds={line.name: variable.kind for variable, line in pairs})
     with closing(Record(plan, reading, as_days=False)) as record:

@@ -28,11 +28,11 @@ from emulator.generate.planning import ContentPlanner, plan_parts
 from emulator.generate.request import Part
 from emulator.generate.selection import choose_region, choose_variables
 from emulator.io.files import check_not_learnt_from, check_target, user_path
+from emulator.io.runs.reading import TrainingReadingOptions
 from emulator.model import file as model_file
 from emulator.model import reducer
 from emulator.model.file import in_format_2_or_later
 from emulator.model.layout import arrays_read_by
-from emulator.model.reading import TrainingReadingOptions
 from emulator.model.settings import Settings
 from emulator.model.store import InMemory, Store
 from emulator.model.training import train_store, with_preindustrial

@@ -27,9 +27,8 @@ from emulator.days.weather import (
 from emulator.generate.call import check_seed
 from emulator.generate.selection import choose_names, choose_region
 from emulator.io.files import check_not_learnt_from, check_target, user_path
-from emulator.io.runs.reading import Reading
+from emulator.io.runs.reading import Reading, ReadingOptions, check_keywords
 from emulator.model.day_change import check_intensification
-from emulator.model.reading import ReadingOptions, check_keywords
 
 
 class Weather:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,14 +30,6 @@ MOST_SAMPLES = 32_767  # doubled ranks must fit in 16 bits
 TRAINING_OVERHEAD = 1.7  # peak memory over the size of the samples, if nothing goes to disk
 
 Matrix: TypeAlias = Array | ScratchArray  # (samples, variables, months, cells)
-
-# Plain `Samples` have their values in memory. Before Python 3.13, only type checkers can say so.
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar as TypeVarWithDefault
-
-    Values = TypeVarWithDefault("Values", bound=Matrix, default=Array, covariant=True)
-else:
-    Values = TypeVar("Values")
 
 
 def cells_of(values: Matrix, variable: int, cells: slice | Array) -> Array:
@@ -103,6 +95,10 @@ class Run:
     global_mean: Array  # (years,) float64, absolute K: as read in Samples, smoothed in a model
     predictors: dict[str, Array] = field(default_factory=dict)  # the user's own, each (years,)
 
+    @property
+    def span(self) -> range:
+        return range(self.years[0], self.years[-1] + 1)
+
 
 class Measure(NamedTuple):
     """What training wants to know of each month's days, where its files are daily."""
@@ -112,10 +108,10 @@ class Measure(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Samples(Generic[Values]):
+class Samples:
     """Distinct model years, numbered in order of first appearance in the runs."""
 
-    values: Values  # (samples, variables, months, cells) float32, finite; months is 1 or 12
+    values: Matrix  # (samples, variables, months, cells) float32, finite; months is 1 or 12
     variables: tuple[Variable, ...]
     runs: tuple[Run, ...]  # sorted by name
     grid: Grid

@@ -136,7 +136,7 @@ class Scale:
         """Name the training runs that have these very values in the pathway's years."""
         names = []
         for run in self.runs:
-            span = range(run.years[0], run.years[-1] + 1)
+            span = run.span
             if not covers(span, pathway.span):
                 continue
             if np.abs(cut(run.global_mean, span, pathway.span) - pathway.values).max() < SAME_RUN:

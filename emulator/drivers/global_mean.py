@@ -20,7 +20,7 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.doubts import Accepted
 from emulator.core.messages import EmulatorError, listing, option
-from emulator.core.samples import Matrix, Run, Samples, cells_of
+from emulator.core.samples import Run, Samples, cells_of
 from emulator.core.variables import MEAN, role_of
 from emulator.core.years import year_range
 from emulator.drivers.reading import read_series
@@ -238,7 +238,7 @@ def _doubt_other_model(theirs: str, ours: str, field: Field, reading: Reading) -
         reading.note("The global mean", fact)
 
 
-def refuse_shared_means(samples: Samples[Matrix], accepted: Accepted) -> None:
+def refuse_shared_means(samples: Samples, accepted: Accepted) -> None:
     """Members may share the global mean of their scenario, but unlike scenarios may not."""
     typical = cache(partial(_typical_values, samples))
     runs = zip(samples.runs, samples.scenarios, strict=True)
@@ -270,7 +270,7 @@ def _samples_with_one_mean(first: Run, second: Run) -> Array:
     return np.asarray(pairs[:, is_same & (pairs[0] != pairs[1])])
 
 
-def _typical_values(samples: Samples[Matrix]) -> list[Array]:
+def _typical_values(samples: Samples) -> list[Array]:
     """Return each variable's annual mean (samples,) over some evenly spaced cells."""
     cells = np.arange(0, samples.grid.size, samples.grid.size // COMPARED_CELLS + 1)
     variables = range(len(samples.variables))

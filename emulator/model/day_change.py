@@ -25,7 +25,7 @@ import numpy as np
 from emulator.core.arrays import Array, divide
 from emulator.core.cluster import Workers
 from emulator.core.messages import EmulatorError, option
-from emulator.core.samples import Matrix, Measure, Samples, cells_of, claimants
+from emulator.core.samples import Measure, Samples, cells_of, claimants
 from emulator.core.scratch import cell_blocks
 from emulator.core.smoothing import with_neighbours
 from emulator.core.units import degrees_per_kelvin
@@ -162,7 +162,7 @@ MEASURES = {
 # From the measures to the rates.
 
 
-def learn(samples: Samples[Matrix], model: InScratch, workers: Workers) -> InScratch:
+def learn(samples: Samples, model: InScratch, workers: Workers) -> InScratch:
     """Add to a fitted model the rates of those variables whose days were measured."""
     if not samples.measures:
         return model
@@ -282,7 +282,7 @@ class _Evidence(NamedTuple):
     temperature: Array | None  # in K but for an offset: its own or, for rain, the leading one
 
     @classmethod
-    def take(cls, samples: Samples[Matrix], index: int, terms: Terms, cells: slice | Array) -> Self:
+    def take(cls, samples: Samples, index: int, terms: Terms, cells: slice | Array) -> Self:
         variables = samples.variables
         names = [variable.name for variable in variables]
         measured = samples.measures[names[index]]

@@ -48,7 +48,7 @@ EOF_COLUMNS = 2048  # at a time, in the products that find the EOFs
 
 
 def fit_blocks(
-    samples: Samples[Matrix],
+    samples: Samples,
     settings: Settings,
     file_format: Format,
     keep_training_data: bool,
@@ -79,7 +79,7 @@ def fit_blocks(
     return InScratch(header, space, whole, values if keep_training_data else None)
 
 
-def new_header(samples: Samples[Matrix], settings: Settings, file_format: Format) -> Header:
+def new_header(samples: Samples, settings: Settings, file_format: Format) -> Header:
     """Return the header of the emulator to be fitted. Its modes are not yet known."""
     count, _, months, cells = samples.values.shape
     runs = forced_means(samples.runs, samples.scenarios, settings)

@@ -10,7 +10,7 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.doubts import Accepted
 from emulator.core.messages import EmulatorError, listing, log, option, warn
-from emulator.core.samples import Run, Samples, Values
+from emulator.core.samples import Run, Samples
 from emulator.core.smoothing import smooth
 from emulator.core.years import covers, span_text
 from emulator.drivers.driver import Driver
@@ -25,9 +25,7 @@ OVERSHOOT = 0.25  # K below the peak. Stabilisation scenarios such as ssp126 fal
 OVERSHOOT_SMOOTHING = 30  # years, so that an eruption is no overshoot
 
 
-def with_run_predictors(
-    samples: Samples[Values], predictors: Mapping[str, Any] | None
-) -> Samples[Values]:
+def with_run_predictors(samples: Samples, predictors: Mapping[str, Any] | None) -> Samples:
     """Give each training run its series of every predictor."""
     given = _by_name(predictors)
     if reserved := set(given) & {*DERIVED, "warming", "warming squared"}:
@@ -35,7 +33,7 @@ def with_run_predictors(
     all_labels = [*(run.name for run in samples.runs), *samples.scenarios]
     runs = []
     for run, scenario in zip(samples.runs, samples.scenarios, strict=True):
-        years = range(run.years[0], run.years[-1] + 1)
+        years = run.span
         labels = [run.name, scenario]
         own = {
             name: _Predictor(name, given, labels, f"the run {run.name}", all_labels).during(years)

@@ -98,7 +98,7 @@ class Part:
         """Return the same for the training years, in float32."""
         scale = np.empty((self.header.samples, self.header.months), "f4")
         for run in self.header.runs:
-            scale[run.samples] = self.scale(range(run.years[0], run.years[-1] + 1))
+            scale[run.samples] = self.scale(run.span)
         return scale
 
 

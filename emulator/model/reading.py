@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Unpack, cast
+from typing import Unpack
 
 import numpy as np
 
 from emulator.core.doubts import Accepted
 from emulator.core.messages import log, warn
-from emulator.core.samples import Matrix, Measure, Samples, Variable
+from emulator.core.samples import Measure, Samples, Variable
 from emulator.drivers.global_mean import (
     GLOBAL_MEAN,
     given_means,
@@ -20,41 +20,10 @@ from emulator.drivers.global_mean import (
 from emulator.io.runs.archive import archive_variables, with_archives
 from emulator.io.runs.matrix import as_samples, read_values
 from emulator.io.runs.plan import make_plan, only_points
-from emulator.io.runs.reading import Reading, ReadingOptions, TrainingReadingOptions, check_keywords
+from emulator.io.runs.reading import Reading, TrainingReadingOptions, check_keywords
 from emulator.io.runs.runs import check_one_version
 from emulator.io.runs.sources import list_groups
 from emulator.places.masks import region_points
-
-__all__ = [
-    "ReadingOptions",
-    "TrainingReadingOptions",
-    "check_keywords",
-    "describe",
-    "read_for_training",
-    "read_held_out",
-    "read_samples",
-]
-
-
-def read_samples(
-    sources: object,
-    *,
-    variables: str | Iterable[str] | None = None,
-    global_mean: object = None,
-    threads: int | None = None,
-    held_out: bool = False,
-    **options: Unpack[TrainingReadingOptions],
-) -> Samples:
-    """Read training data into memory. The result does not depend on the order of the inputs.
-
-    sources: a path, glob, folder, Zarr store or xarray object; a list of them; or {run: those}.
-    variables: those to read; by default all that vary in time and space.
-    global_mean: absolute temperatures, as a series or a global field: one for all runs, a list
-        of files named after the runs, or {run: series}.
-    held_out: the runs are for validation, so a regional mean deserves no warning.
-    """
-    reading = Reading.from_keywords(variables, threads, held_out, **options)
-    return cast(Samples, _read(sources, global_mean, reading, None))
 
 
 def read_for_training(
@@ -67,9 +36,14 @@ def read_for_training(
     threads: int | None = None,
     measures: Mapping[str, Measure] | None = None,
     **options: Unpack[TrainingReadingOptions],
-) -> Samples[Matrix]:
-    """Do as `read_samples` does, but keep large data on disk, until `scratch` closes.
+) -> Samples:
+    """Read training data. The result does not depend on the order of the inputs.
 
+    sources: a path, glob, folder, Zarr store or xarray object; a list of them; or {run: those}.
+    scratch: large data lies on disk until this closes.
+    variables: those to read; by default all that vary in time and space.
+    global_mean: absolute temperatures, as a series or a global field: one for all runs, a list
+        of files named after the runs, or {run: series}.
     region: a box or a mask of the cells to keep. The global mean is still that of all.
     measures: by role, what to measure of each month's days, where the files are daily.
     """
@@ -84,7 +58,7 @@ def read_held_out(
     emulated: Sequence[Variable],
     global_mean: object,
     **options: Unpack[TrainingReadingOptions],
-) -> Samples[Matrix]:
+) -> Samples:
     """Do as `read_for_training` does for an emulator's variables, whatever the files call them."""
     reading = Reading.from_keywords(held_out=True, **options)
     return _read(sources, global_mean, reading, scratch, emulated)
@@ -94,11 +68,11 @@ def _read(
     sources: object,
     global_mean: object,
     reading: Reading,
-    scratch: ExitStack | None,
+    scratch: ExitStack,
     emulated: Sequence[Variable] = (),
     region: object = None,
     measures: Mapping[str, Measure] | None = None,
-) -> Samples[Matrix]:
+) -> Samples:
     names = archive_variables(reading, global_mean is None, emulated)
     groups = with_archives(list_groups(sources), names, reading)
     plan = make_plan(groups, reading, emulated)
@@ -143,7 +117,7 @@ def _warn_of_regional_mean(accepted: Accepted) -> None:
     )
 
 
-def describe(samples: Samples[Matrix]) -> str:
+def describe(samples: Samples) -> str:
     """Say what was understood: runs, years, variables, cells and shared years."""
     count, _, months, cells = samples.values.shape
     # How many runs hold each sample.

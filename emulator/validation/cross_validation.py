@@ -24,15 +24,11 @@ from emulator.core.threads import Pool, thread_limit
 from emulator.core.years import span_text
 from emulator.generate.selection import choose_region
 from emulator.io.runs.matrix import BYTES_PER_COLUMN, BYTES_PER_VALUE
+from emulator.io.runs.reading import TrainingReadingOptions, check_keywords
 from emulator.model import file as model_file
 from emulator.model import fitting
 from emulator.model.own_predictors import with_run_predictors
-from emulator.model.reading import (
-    TrainingReadingOptions,
-    check_keywords,
-    describe,
-    read_for_training,
-)
+from emulator.model.reading import describe, read_for_training
 from emulator.model.reducer import Cropped
 from emulator.model.settings import Settings, checked
 from emulator.model.store import Store
@@ -128,7 +124,7 @@ def _with_maps(
 
 
 @contextmanager
-def _trained(data: Samples[Matrix], settings: Settings) -> Iterator[Store]:
+def _trained(data: Samples, settings: Settings) -> Iterator[Store]:
     """Hold a fold's emulator where its data lies, and then give that space back."""
     with Pool() as pool:
         store = fitting.fit_blocks(data, settings, model_file.NEWEST, False, ThreadWorkers(pool))
@@ -137,15 +133,15 @@ def _trained(data: Samples[Matrix], settings: Settings) -> Iterator[Store]:
         yield store
 
 
-def by_scenario(data: Samples[Matrix]) -> Folds:
+def by_scenario(data: Samples) -> Folds:
     return _by_group(data, data.scenarios)
 
 
-def by_run(data: Samples[Matrix]) -> Folds:
+def by_run(data: Samples) -> Folds:
     return _by_group(data, tuple(run.name for run in data.runs))
 
 
-def by_years(data: Samples[Matrix]) -> Folds:
+def by_years(data: Samples) -> Folds:
     """Cut the calendar years into blocks. A block is left out of all runs at once."""
     years = sample_years(data)
     distinct = np.unique(years)
@@ -154,14 +150,14 @@ def by_years(data: Samples[Matrix]) -> Folds:
     return {span_text(block): np.isin(years, block) for block in blocks if block.size}
 
 
-WAYS: dict[str, Callable[[Samples[Matrix]], Folds]] = {
+WAYS: dict[str, Callable[[Samples], Folds]] = {
     "scenario": by_scenario,
     "run": by_run,
     "years": by_years,
 }
 
 
-def split(data: Samples[Matrix], leave_out: str) -> Folds:
+def split(data: Samples, leave_out: str) -> Folds:
     """Return the folds that have enough years on both sides, and name the others in a note."""
     folds = WAYS[leave_out](data)
     usable = _usable(folds)
@@ -180,7 +176,7 @@ def split(data: Samples[Matrix], leave_out: str) -> Folds:
     return usable
 
 
-def without(data: Samples[Matrix], left_out: Array) -> Samples[Matrix]:
+def without(data: Samples, left_out: Array) -> Samples:
     """Return a copy of the other samples, as if only their files had been read.
 
     A run with a gap becomes two. One that keeps only a history which others share is dropped.
@@ -219,7 +215,7 @@ def _copy_of(values: Matrix, samples: Array) -> Matrix:
     return copy
 
 
-def _by_group(data: Samples[Matrix], groups: tuple[str, ...]) -> Folds:
+def _by_group(data: Samples, groups: tuple[str, ...]) -> Folds:
     """Leave out the years that only one group of runs has. A shared history stays in training."""
     folds = {group: np.ones(len(data.values), bool) for group in groups}
     for group, left_out in folds.items():

@@ -20,7 +20,7 @@ from emulator.core.calendars import season_text, step_days
 from emulator.core.geometry import same_cells
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
-from emulator.core.samples import FEWEST_SAMPLES, Matrix, Run, Samples, cells_of
+from emulator.core.samples import FEWEST_SAMPLES, Run, Samples, cells_of
 from emulator.core.smoothing import smooth
 from emulator.core.units import conversion, is_difference
 from emulator.core.years import span_text
@@ -67,7 +67,7 @@ class Column(NamedTuple):
     scale: Array  # (samples, months)
     offset: float
 
-    def take(self, data: Samples[Matrix], cells: Array) -> Array:
+    def take(self, data: Samples, cells: Array) -> Array:
         """Return (samples, months, cells), for cells in any order."""
         ascending, order = np.unique(cells, return_inverse=True)
         values = cells_of(data.values, self.position, ascending).take(order, -1)
@@ -81,7 +81,7 @@ class Column(NamedTuple):
 class HeldOut:
     """The years to compare the emulator with: those of all stretches, one after another."""
 
-    data: Samples[Matrix]
+    data: Samples
     columns: list[Column]  # one for each of the emulator's variables
     cells: Array  # where each of its cells lies in `data`
     stretches: list[Stretch]
@@ -103,7 +103,7 @@ class HeldOut:
         return np.asarray(self.columns[variable].take(self.data, self.cells[cells])[samples])
 
 
-def match(store: Store, data: Samples[Matrix], own_global_mean: bool) -> HeldOut:
+def match(store: Store, data: Samples, own_global_mean: bool) -> HeldOut:
     """Find the emulator's cells in `data`, and leave out training years.
 
     own_global_mean: the global mean was taken from the data's fields, not given by the user.
@@ -135,7 +135,7 @@ def match(store: Store, data: Samples[Matrix], own_global_mean: bool) -> HeldOut
     return HeldOut(data, columns, cells, stretches, int(seen.sum()), independent, tuple(said))
 
 
-def part_of(model: Header, data: Samples[Matrix], left_out: Array) -> HeldOut:
+def part_of(model: Header, data: Samples, left_out: Array) -> HeldOut:
     """Take the samples that `left_out` marks, of the data on whose rest the model was trained."""
     name = "The training data"
     cells = _match_cells(data.grid, model.grid, name)
@@ -157,7 +157,7 @@ def _match_cells(theirs: Grid, ours: Grid, name: str) -> Array:
     return cells
 
 
-def _cut_stretches(data: Samples[Matrix], wanted: Array, smoothing: int) -> list[Stretch]:
+def _cut_stretches(data: Samples, wanted: Array, smoothing: int) -> list[Stretch]:
     """Cut the samples that `wanted` marks out of the runs. A shared history counts once."""
     remaining = wanted.copy()
     stretches = []
@@ -175,7 +175,7 @@ def true_spans(marks: Array) -> Iterator[slice]:
         yield slice(start, stop)
 
 
-def _cautions(model: Header, data: Samples[Matrix], stretches: list[Stretch]) -> list[str]:
+def _cautions(model: Header, data: Samples, stretches: list[Stretch]) -> list[str]:
     """Say what makes the comparison unfair to the emulator."""
     said = []
     trained = np.concatenate([run.global_mean for run in model.runs])
@@ -198,7 +198,7 @@ def _cautions(model: Header, data: Samples[Matrix], stretches: list[Stretch]) ->
     return said
 
 
-def sample_years(data: Samples[Matrix]) -> Array:
+def sample_years(data: Samples) -> Array:
     """Return the calendar year of each sample."""
     years = np.empty(len(data.values), int)
     for run in data.runs:
@@ -206,7 +206,7 @@ def sample_years(data: Samples[Matrix]) -> Array:
     return years
 
 
-def _check_predictor(model: Header, data: Samples[Matrix], probes: Array, name: str) -> None:
+def _check_predictor(model: Header, data: Samples, probes: Array, name: str) -> None:
     """A mean over other cells than in training would drive the emulator to another climate."""
     if model.true_global_mean and not data.true_global_mean:
         raise EmulatorError(
@@ -220,7 +220,7 @@ def _check_predictor(model: Header, data: Samples[Matrix], probes: Array, name: 
         )
 
 
-def _columns(model: Header, data: Samples[Matrix], name: str) -> list[Column]:
+def _columns(model: Header, data: Samples, name: str) -> list[Column]:
     years = sample_years(data)
     span = range(years.min(), years.max() + 1)
     days = step_days(span, model.months, data.calendar)[years - span.start]
@@ -281,9 +281,7 @@ def _evidence(known: Array, slack: Array) -> Array:
     return evidence
 
 
-def _recognise(
-    store: Store, data: Samples[Matrix], columns: list[Column], probes: Array
-) -> Recognition:
+def _recognise(store: Store, data: Samples, columns: list[Column], probes: Array) -> Recognition:
     """Look at those probes that the data has. The others are -1."""
     held = probes >= 0
     if not held.any():
@@ -308,7 +306,7 @@ def _why_unrecognisable(model: Header, probes: Array) -> str:
     )
 
 
-def _overlap(data: Samples[Matrix], seen: Array, independent: bool) -> str:
+def _overlap(data: Samples, seen: Array, independent: bool) -> str:
     stretches = _cut_stretches(data, seen, smoothing=0)
     found = listing(f"{stretch.run.name} {span_text(stretch.years)}" for stretch in stretches)
     fact = f"{seen.sum()} of the {len(seen)} held-out years were in training ({found})."

@@ -21,15 +21,14 @@ from emulator.core.messages import EmulatorError, listing, option, track
 from emulator.core.samples import (
     MOST_SAMPLES,
     TRAINING_OVERHEAD,
-    Matrix,
     Measure,
     Run,
     Samples,
     Variable,
 )
-from emulator.core.scratch import ScratchArray, ScratchSpace, cell_blocks, scratch_space
+from emulator.core.scratch import ScratchArray, cell_blocks, scratch_space
 from emulator.core.threads import check_memory
-from emulator.core.units import conversion, is_temperature
+from emulator.core.units import ONE_YEAR, conversion, is_temperature
 from emulator.io.runs.days import Measuring, measures_for
 from emulator.io.runs.fields import Box, Field
 from emulator.io.runs.likeness import check_alike
@@ -40,7 +39,6 @@ from emulator.io.runs.reading import Reading
 from emulator.io.runs.survey import ODD_VALUES, Survey
 from emulator.io.runs.timeline import Timeline, date_text
 from emulator.io.runs.variables import (
-    ONE_YEAR,
     Extent,
     cell_methods,
     describe_variable,
@@ -73,10 +71,10 @@ class Values(NamedTuple):
 def read_values(
     plan: Plan,
     reading: Reading,
-    scratch: ExitStack | None,
+    scratch: ExitStack,
     measures: Mapping[str, Measure] | None = None,
 ) -> Values:
-    """With `scratch`, a large matrix lies on disk until that closes.
+    """Read all of a plan. A large matrix lies on disk until `scratch` closes.
 
     measures: by role, what to measure of each month's days, where the files are daily.
     """
@@ -144,7 +142,7 @@ def _settle_variable(column: int, plan: Plan, values: Values, reading: Reading) 
     return replace(variable, cell_methods=cell_methods(field, plan.months))
 
 
-def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples[Matrix]:
+def as_samples(plan: Plan, values: Values, reading: Reading) -> Samples:
     """Finish values whose runs have their global means."""
     variables = [_settle_variable(n, plan, values, reading) for n in range(len(plan.units))]
     annual = {name: values.overview.annual[:, n] for n, name in enumerate(plan.units)}
@@ -319,7 +317,7 @@ class _DistinctYears:
 
 
 def _make_room(
-    reader: _WholeReader, most: int, scratch: ExitStack | None
+    reader: _WholeReader, most: int, scratch: ExitStack
 ) -> tuple[ScratchArray, dict[str, ScratchArray]]:
     """Find room for the `most` years that may come, and refuse at once what cannot fit."""
     runs = reader.plan.runs.values()
@@ -331,14 +329,12 @@ def _make_room(
     # How many years are distinct shows only on reading. Those of different members surely are.
     fewest = sum(map(len, years_of_member.values()))
     _check_count(fewest)
-    space = ScratchSpace()
-    if scratch is not None:
-        unshared = sum(year not in SHARED_YEARS for line, *_ in runs for year in line.years)
-        likely = min(most, unshared + fewest)
-        size = prod(shape) * (BYTES_PER_VALUE * likely + BYTES_PER_COLUMN)
-        size += 4 * likely * sum(sizes.values()) * months * cells
-        space = scratch_space(size, "Training")
-        scratch.callback(space.close)
+    unshared = sum(year not in SHARED_YEARS for line, *_ in runs for year in line.years)
+    likely = min(most, unshared + fewest)
+    size = prod(shape) * (BYTES_PER_VALUE * likely + BYTES_PER_COLUMN)
+    size += 4 * likely * sum(sizes.values()) * months * cells
+    space = scratch_space(size, "Training")
+    scratch.callback(space.close)
     if not space.folder:
         _check_memory(fewest, shape)
     width = cell_blocks(cells, months)[0].stop if space.folder else cells
@@ -395,7 +391,7 @@ def _slabs(runs: list[list[Timeline]], numbers: list[Array]) -> Iterator[_Slab]:
 
 
 def _distinct_years(
-    reader: _WholeReader, scratch: ExitStack | None
+    reader: _WholeReader, scratch: ExitStack
 ) -> tuple[ScratchArray, dict[str, ScratchArray], list[Array]]:
     """Return the matrix, the measures, and for each run the sample that holds each of its years."""
     runs = list(reader.plan.runs.values())

@@ -11,8 +11,8 @@ import numpy as np
 
 from emulator.core.messages import EmulatorError, option
 from emulator.core.samples import Variable
-from emulator.core.units import ONE_YEAR as ONE_YEAR
 from emulator.core.units import (
+    ONE_YEAR,
     cf_units,
     conversion,
     converts,
