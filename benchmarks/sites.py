@@ -6,6 +6,7 @@ The site has seven made-up variables. Each figure is a ratio in one run, on one 
 """
 
 import shutil
+from functools import partial
 
 import measure
 import numpy as np
@@ -105,12 +106,9 @@ def crop_files(bench):
     emu, request = site(bench)
     out = bench.folder / "crops"
     for format, (suffix, reading) in CROP_FORMATS.items():
-
-        def write(format=format):
-            shutil.rmtree(out, ignore_errors=True)
-            emu.write(out, format=format, **request)
-
-        write()
+        shutil.rmtree(out, ignore_errors=True)
+        emu.write(out, format=format, **request)
+        write = partial(emu.write, out / "again", format=format, **request)
         tables = [pd.read_csv(file, **reading) for file in out.glob(f"*{suffix}")]
         assert [len(table) for table in tables] == [DAYS] * request["members"]
 

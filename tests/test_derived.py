@@ -220,8 +220,12 @@ def test_a_records_own_demand_is_the_formula_scaled_whether_it_is_named_or_not()
     found = days(source, None)
     ratio = found.ET0 / hargreaves(in_celsius(found))
     is_january = found.time.dt.month == 1
-    np.testing.assert_allclose(ratio.sel(time=is_january), 1.6, rtol=0.03)
-    np.testing.assert_allclose(ratio.sel(time=~is_january), 1.2, rtol=0.03)
+    assert ratio.sel(time=is_january).mean() == pytest.approx(1.6, rel=0.01)
+    assert ratio.sel(time=~is_january).mean() == pytest.approx(1.2, rel=0.01)
+    # A month has one factor, and they vary as the record's do: by 0.2 / sqrt(3 * 30).
+    by_month = ratio.sel(time=~is_january).resample(time="MS")
+    assert by_month.std().max() < 0.002
+    assert by_month.mean().std() / 1.2 == pytest.approx(0.021, rel=0.2)
     for name in ("ET0", "evspsblpot"):
         np.testing.assert_array_equal(days(source, name)[name], found.ET0)
 

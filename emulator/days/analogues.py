@@ -365,7 +365,7 @@ class Analogues:
         """Each stretch's year in the record, and by what part of a month it begins late."""
         starts = self.stretches.starts
         edges = self.tile.header.month_edges
-        month = np.searchsorted(edges, starts + ROW // 2) - 1
+        month = self.stretches.months_among(edges)
         return month // 12, (starts - edges[month]) / self.stretches.lengths
 
     @cached_property

@@ -108,7 +108,9 @@ def fill_in(
             formulas = formulas.at(cells)
             demand = Output(role, *change_to(role, variable.units), np.full(shape, np.nan, "f4"))
             days = {one.role: one.values[..., places] for one in inputs}
-            formulas.fill(pool, days, layout.years, layout.calendar, cells, [demand], places)
+            formulas.fill(
+                pool, days, chosen, layout.years, layout.calendar, cells, [demand], places
+            )
             outputs.append(demand)
 
     month_of_day = np.repeat(np.arange(len(lengths)), lengths)

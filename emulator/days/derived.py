@@ -4,8 +4,8 @@ They are worked out cell by cell, from the member's own temperature, sunlight, h
 so they follow its weather and its warming. `Derived` is the stage that wraps the days to do so.
 
 A record may have an ET0 of its own. Copied, it would stay as it was in a warmer world. So it gives
-only the level: in each cell and calendar month, the formula is scaled to have the record's mean on
-the record's days.
+only the level: a factor for each real month, by which the formula has the record's mean there. A
+member's month takes that of its analogue, and with it what the formula cannot see, such as wind.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,7 +17,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from emulator.core.arrays import Array, checksum, divide
-from emulator.core.calendars import step_days
 from emulator.core.grid import Grid
 from emulator.core.messages import listing, log, option
 from emulator.core.samples import Variable
@@ -43,6 +42,7 @@ from emulator.core.variables import (
 )
 from emulator.days import fao56, matching, nature
 from emulator.days.climate import Tile, at_cells, by_tile, kept_for
+from emulator.days.kernels import Stretches
 from emulator.days.method import Output
 from emulator.days.source import Days, DaySource, Draw
 from emulator.days.weather import WeatherStore
@@ -191,7 +191,7 @@ class Derived(Stage):
             if is_demand:
                 text = f"by {self._formula} (FAO-56), {text}"
             if is_demand and self._has_level:
-                text += ", at the level of the record's own in each calendar month"
+                text += ", at the level of the record's own"
             elif is_demand and not self._is_complete:
                 text += ". Penman-Monteith would need sunlight, humidity and wind"
             elif {SUNLIGHT, SPECIFIC_HUMIDITY} & {*inputs} and np.isnan(
@@ -234,6 +234,7 @@ class Derived(Stage):
         self,
         pool: Pool,
         days: Mapping[str, Array],
+        chosen: Stretches,
         years: range,
         calendar: str,
         cells: Array,
@@ -244,19 +245,19 @@ class Derived(Stage):
         members, steps, _ = next(iter(days.values())).shape
         top, elevation = self._sites(cells)
         day_of_year = nature.days_of_year(years, calendar)
-        lengths = step_days(years, 12, calendar).astype(int).ravel()
-        month = np.repeat(np.arange(len(lengths)) % 12, lengths)
+        month = np.repeat(np.arange(len(chosen.lengths) - 2), chosen.lengths[1:-1])
+        analogue = chosen.months_among(self.weather.header.month_edges)[:, 1:-1]
         has_demand = any(output.role == EVAPORATIVE_DEMAND for output in outputs)
         level = self._level(cells) if has_demand and self._has_level else None
 
         def fill_block(block: tuple[slice, slice]) -> None:
-            span = block[1]
+            group, span = block
             some = {role: values[block] for role, values in days.items()}
             air = _Air(self, some, top[day_of_year[span]], elevation)
             for role, scale, offset, out in outputs:
                 values = air.derived(role)
                 if role == EVAPORATIVE_DEMAND and level is not None:
-                    factor, rest = level[:, month[span]]
+                    factor, rest = level[:, analogue[group, month[span]]]
                     values = values * factor + rest
                 out[block][..., _as_span(places)] = values * scale + offset
 
@@ -270,7 +271,7 @@ class Derived(Stage):
         return top, np.nan_to_num(self.elevation[cells]).astype("f4")
 
     def _level(self, cells: Array) -> Array:
-        """Return a factor and a rest (2, 12, cells), which give the formula the record's means."""
+        """Return a factor and a rest (2, record's months, cells), for the formula's means."""
         header = self.weather.header
         key = self.name, self.humidity, self.wind_height, checksum(self.elevation)
         levels = kept_for(self.weather).setdefault(key, {})
@@ -291,13 +292,11 @@ class Derived(Stage):
         top, elevation = self._sites(cells)
         top = top[nature.days_of_year(header.years, header.calendar)]
         formula = np.ascontiguousarray(_Air(self, days, top, elevation).demand.T, "f8")
-        monthly = np.add.reduceat(formula, header.month_edges[:-1], 1) / np.diff(header.month_edges)
-        # Year by year, so that no cell's sum depends on which others there are.
-        normal = reduce(np.add, monthly.reshape(len(rows), -1, 12).swapaxes(0, 1))
-        normal /= len(header.years)
-        own = self._converted(EVAPORATIVE_DEMAND, tile.normal(EVAPORATIVE_DEMAND)[rows])
-        factor = np.clip(divide(own, normal), 0, LARGEST_FACTOR)
-        return np.stack([factor, np.maximum(own - factor * normal, 0)], 1).astype("f4")
+        means = np.add.reduceat(formula, header.month_edges[:-1], 1) / np.diff(header.month_edges)
+        own = tile.monthly(EVAPORATIVE_DEMAND)[rows].reshape(means.shape)
+        own = self._converted(EVAPORATIVE_DEMAND, own)
+        factor = np.clip(divide(own, means), 0, LARGEST_FACTOR)
+        return np.stack([factor, np.maximum(own - factor * means, 0)], 1).astype("f4")
 
     def _converted(self, role: str, values: Array) -> Array:
         return nature.in_units(values, self.weather.header.variable(role).units, UNITS[role])
@@ -413,7 +412,8 @@ class DerivedSource(Source):
             shape = (len(keys), len(draws[members]), steps, len(own))
             made = dict(zip(keys, pool.scratch("days to derive from", shape), strict=True))
             inner = {self.position[key]: values for key, values in made.items()}
-            self.days.fill(pool, draws[members], inner, np.arange(len(own)), years, first)
+            points = np.arange(len(own))
+            chosen = self.days.fill_from_record(pool, draws[members], inner, points, years, first)
             for at in plain:
                 outs[at][members][..., _as_span(own)] = made[at]
             outputs = [
@@ -423,7 +423,7 @@ class DerivedSource(Source):
             days = {role: made[role] for role in inputs}
             cells = self.weather_cells[first : first + len(own)]
             span = request.years[years]
-            self.formulas.fill(pool, days, span, request.calendar, cells, outputs, own)
+            self.formulas.fill(pool, days, chosen, span, request.calendar, cells, outputs, own)
         return None
 
     def by_years(

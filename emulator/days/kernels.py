@@ -55,6 +55,10 @@ class Stretches(NamedTuple):
         )
         return Stretches(self.lengths[months], starts, likeness, self.distance)
 
+    def months_among(self, edges: Array) -> Array:
+        """Return the record's month in which each mostly lies, given those months' first days."""
+        return np.searchsorted(edges, self.starts + ROW // 2) - 1
+
     @staticmethod
     def together(members: Sequence["Stretches"]) -> "Stretches":
         _, starts, likeness, _ = zip(*members, strict=True)

@@ -126,6 +126,18 @@ class DaySource(Source):
         years: slice = ALL_YEARS,
         first_cell: int = 0,
     ) -> None:
+        self.fill_from_record(pool, draws, outs, places, years, first_cell)
+
+    def fill_from_record(
+        self,
+        pool: Pool,
+        draws: Sequence[Draw],
+        outs: Mapping[int, Array],
+        places: Array,
+        years: slice,
+        first_cell: int,
+    ) -> Stretches:
+        """Do as `fill`, and return the real days that were read."""
         outputs = []
         for position, values in outs.items():
             wanted = self.request.fields[position]
@@ -138,6 +150,7 @@ class DaySource(Source):
         chosen = self._chosen(pool, draws, months, self.model_cells[cells])
         weather_cells = self.days.cells[self.model_cells[cells]]
         method.fill(pool, self.days.weather, months, chosen, weather_cells, outputs, places)
+        return chosen
 
     def by_years(
         self, pool: Pool, draw: Draw, field: int, multiple: int = 1

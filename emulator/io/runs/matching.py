@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import fields as dataclass_fields
 from functools import cached_property
-from math import inf, log
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ from emulator.core.variables import (
     extremes_in,
     role_of,
     wind_height,
+    wind_profile,
 )
 from emulator.io.cf.view import Packing
 from emulator.io.runs.fields import Box, Field, Order, described, grouped, line_up
@@ -496,6 +497,6 @@ def _at_height_of(variable: Variable, field: Field, runs: Runs, reading: Reading
     new = wind_height(variable.name, variable.long_name)
     if variable.role != WIND or not (old and new) or old == new:
         return runs
-    factor = log(67.8 * new - 5.42) / log(67.8 * old - 5.42)
+    factor = wind_profile(old, new)
     reading.note(field.name, f"brought from {old:g} m to {new:g} m, by a factor of {factor:.2f}.")
     return _each_field(runs, field.name, lambda one: _derive(one, one.name, lambda u: u * factor))
