@@ -248,12 +248,6 @@ def test_an_abrupt_experiment_is_not_taken_for_another_model(is_named):
             emulator.train(runs)
 
 
-def test_another_esms_global_mean_is_refused():
-    run = make_run(years=range(2000, 2040))
-    with pytest.raises(EmulatorError, match="comes from Other, but the fields from Toy-ESM"):
-        emulator.train(run.isel(lat=[1, 2]), global_mean=run.assign_attrs(source_id="Other"))
-
-
 def test_a_predictor_is_not_taken_from_a_column_of_another_forcing(tmp_path):
     run, path = make_run(years=range(2000, 2040)), tmp_path / "forcing.csv"
     rows = "".join(f"{year},{np.sin(year):.3f}\n" for year in range(2000, 2040))

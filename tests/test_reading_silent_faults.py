@@ -93,9 +93,12 @@ def test_cells_dropped_for_another_variable_still_count_in_the_global_mean():
     assert_mean_of(found, FINE)
 
 
-def test_the_global_mean_of_another_model_is_noted():
+def test_the_global_mean_of_another_model_is_refused():
     other = RUN.assign_attrs(source_id="Other-ESM")
-    assert read(REGION, global_mean=other).noted("from Other-ESM", "from Toy-ESM")
+    with pytest.raises(EmulatorError, match=r"from Other-ESM.*from Toy-ESM.*shared-mean"):
+        read(REGION, global_mean=other)
+    crops = REGION.assign_attrs(impact_model="LPJmL")
+    assert read(crops, global_mean=other).noted("from Other-ESM", "from Toy-ESM")
     regional = REGION.assign_attrs(source_id="RCA4", driving_model_id="Institute-Toy-ESM")
     assert not read(regional, global_mean=RUN).notes
 
