@@ -90,7 +90,8 @@ def roles_behind(weather: WeatherHeader, role: str, given: Collection[str]) -> l
         needed = [role, *Leaders.among(given).roles]
     else:
         needed = [role, MEAN] if weather.is_distance(role) else [role]
-    if role == RAIN and role not in given and nature.is_snowfall(weather, SNOWFALL):
+    has_only_snow = SNOWFALL in given and RAIN not in given
+    if role == RAIN and has_only_snow and nature.is_snowfall(weather, SNOWFALL):
         needed.append(SNOWFALL)
     return [other for other in given if other in needed]
 
