@@ -117,6 +117,18 @@ def test_a_region_keeps_the_true_global_mean(region, variables):
     assert_allclose(found.pr, expected.pr, rtol=1e-3)
 
 
+@pytest.mark.parametrize("region", [(40, 50, -100, -80), (40, 50, -140, -80), (10, 50, -100, -80)])
+def test_a_region_one_cell_wide_keeps_the_size_of_its_cells(region):
+    """The cell at 45 N, 90 W reaches 15 degrees to the south, and 22.5 to the west."""
+    emu = emulator.train(run("tas", "ssp585", years=(2015, 2054)), region=region)
+    observed = DATA.sel(lat=[45], lon=[270]).assign_coords(lat=[31.0], lon=[-112.0])
+    assert emu.adjust(observed).forced(warming=1, reference=287.0).lat == 31
+    corner = {"corner": (30, 35, -112, -105)}
+    request = {"warming": 1, "reference": 287.0}
+    inside, cell = emu.forced(regions=corner, **request), emu.forced(cells=[(45, 270)], **request)
+    assert_allclose(inside.tas.squeeze(), cell.tas.squeeze(), 1e-6)
+
+
 def test_a_region_without_cells_is_refused():
     with pytest.raises(EmulatorError, match="holds no cell"):
         emulator.train(DATA, region=(1, 2, 1, 2))

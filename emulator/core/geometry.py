@@ -145,6 +145,22 @@ def domain(grid: Grid) -> Grid | None:
     return Grid(("lat", "lon"), (1, 1), coords, "lat", "lon", np.arange(1), np.ones(1))
 
 
+def cropped(grid: Grid, points: Array) -> Grid:
+    """Keep the marked `points`. A row or column that loses all its neighbours keeps its width."""
+    cells, smaller = grid.crop(points)
+    ground = footprints(grid) if grid.is_regular else None
+    if not isinstance(ground, Boxes):
+        return smaller
+    coords = dict(smaller.coords)
+    strips = ground.rows[ground.row[cells[:1]]], ground.columns[ground.column[cells[:1]]]
+    for name, strip in zip((grid.lat_name, grid.lon_name), strips, strict=True):
+        axis = coords[name]
+        if axis.values.size == 1 < grid.coords[name].values.size and grid.bounds(name) is None:
+            coords[name] = replace(axis, attrs=axis.attrs | {"bounds": f"{name}_bnds"})
+            coords[f"{name}_bnds"] = Coordinate((*axis.dims, "bnds"), _eastward(strip, axis.values))
+    return replace(smaller, coords=coords)
+
+
 # The cell that holds a place
 
 CANDIDATES = 4  # of the nearest cells. Where cells are long, the very nearest may not hold a place.

@@ -8,6 +8,7 @@ from typing import Unpack
 import numpy as np
 
 from emulator.core.doubts import Accepted
+from emulator.core.geometry import cropped
 from emulator.core.messages import log, warn
 from emulator.core.samples import Measure, Samples, Variable
 from emulator.drivers.global_mean import (
@@ -94,7 +95,7 @@ def _read(
             true_global_mean=all(mean.is_global for mean in means),
         )
     if region is not None:
-        values = values._replace(grid=values.grid.crop(points)[1])
+        values = values._replace(grid=cropped(values.grid, points))
     samples = as_samples(plan, values, reading)
     if global_mean is not None:
         refuse_shared_means(samples, reading.accepted)
