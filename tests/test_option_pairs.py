@@ -8,6 +8,7 @@ from functools import cache
 from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from climates import BASE, series
@@ -22,6 +23,7 @@ from emulator.generate.call import own_seed
 SEED = 7
 MEMBERS = [3]
 VARIABLES = ["tas", "pr"]
+DERIVED = ["evspsblpot", "vp"]
 YEARS = range(2015, 2025)  # as long as a training run, which the phase methods need
 ESMS = ["first", "second"]
 LEVELS = [1.0, 2.0]
@@ -38,6 +40,9 @@ MAKING = {
     "independent": {"independent": True},
     "warming": {"warming": LEVELS},
     "weather": {},
+    "intensification": {"intensification": 0.1},
+    "derived": {"variables": [*VARIABLES, *DERIVED]},
+    "calendar": {"calendar": "standard"},
     "predictors": {"predictors": {"aerosol": 0.5}},
     "uncertainty": {"uncertainty": False},
     "variability": {"variability": "phases"},
@@ -55,15 +60,22 @@ CHOOSING = {
     "variables": {"variables": "pr"},
     "years": {"years": (2017, 2019)},
 }
+# The lines above a crop model's rows, and which of its columns is the rain.
+CROPS = {"aquacrop": (1, 5), "pcse": (9, 6), "dssat": (5, 4), "apsim": (7, 5)}
 WRITING = {
     "write": {},
     "npy": {"format": "npy"},
     "zarr": {"format": "zarr"},
     "keep_bits": {"keep_bits": 12},
     "resume": {"resume": True},
+    "overwrite": {"overwrite": True},
+    "remake": {},
+    **{crop: {"format": crop} for crop in CROPS},
 }
+OF_DAYS = {"weather", "intensification", "derived", *CROPS}
 KEYWORDS = MAKING | CHOOSING | WRITING | {"lazy": {"lazy": True}, "stream": {}, "forced": {}}
-RIVALS = [{"list", "mean"}, {"npy", "zarr"}, {"stream", "forced"}]
+RIVALS = [{"list", "mean"}, {"stream", "forced"}, {"variables", "derived"}]
+RIVALS += [set(formats) for formats in combinations(["npy", "zarr", *CROPS], 2)]
 RIVALS += [{method, option} for method in ("stream", "forced") for option in WRITING]
 
 # What the reason must say, and the options that are refused beside the first.
@@ -75,8 +87,11 @@ REFUSED = [
     ("Means", "mean", ["npy", "zarr", "keep_bits", "resume", "longitudes"]),
     ("Means|a mean for each", "regions", ["npy", "zarr", "keep_bits", "resume", "longitudes"]),
     ("takes no lazy=. Only `generate`", "lazy", ["stream", "forced", *WRITING]),
-    ("the forced response has none", "forced", ["independent", "weather"]),
+    ("the forced response has none", "forced", ["independent", *OF_DAYS]),
     ("the forced response has none", "forced", ["uncertainty", "variability"]),
+    ("not both", "resume", ["overwrite"]),
+    *(("a file for each site", crop, ["mean", "regions"]) for crop in CROPS),
+    *(("its own columns", crop, ["variables", "derived", "units", "keep_bits"]) for crop in CROPS),
 ]
 
 
@@ -90,7 +105,7 @@ def reason_against(chosen):
 
 
 def months(years, warming, seed):
-    days = daily_record(LAT, LON, years, warming=warming, calendar="standard", seed=seed)
+    days = daily_record(LAT, LON, years, warming=warming, calendar="noleap", seed=seed)
     middles = days[VARIABLES].isel(time=days.time.dt.day == 15)
     return middles.copy(data={name: means_of(days[name]) for name in VARIABLES})
 
@@ -117,13 +132,15 @@ def model(esm, has_predictor, is_adjusted):
 
 @cache
 def weather():
-    return emulator.train_weather(record()[VARIABLES])
+    return emulator.train_weather(record(), elevation=500)
 
 
 def keywords_of(chosen):
-    keywords = {"weather": weather()} if "weather" in chosen else {}
+    keywords = {"weather": weather()} if chosen & OF_DAYS else {}
     for option in chosen:
         keywords |= KEYWORDS[option]
+    if keywords.get("weather") and not chosen & set(CROPS):
+        keywords.setdefault("variables", VARIABLES)
     return keywords
 
 
@@ -148,6 +165,8 @@ def plain_parts(chosen):
     esms = ESMS if "combine" in chosen else ESMS[:1]
     pathways = LEVELS if "warming" in chosen else list(PATHWAYS) if "each" in chosen else ["low"]
     ingredients = {*MAKING, "forced"} - {"each", "independent", "warming"}
+    if chosen & set(CROPS):
+        chosen = chosen | {"weather", "calendar"}
     for esm, pathway in product(esms, pathways):
         seed = own_seed(SEED, esm) if "combine" in chosen else SEED
         if "warming" in chosen or {"each", "independent"} <= chosen:
@@ -158,7 +177,8 @@ def plain_parts(chosen):
 def points_of(chosen):
     if "cells" in chosen:
         return CHOOSING["cells"]["cells"]
-    is_reordered = "longitudes" in chosen and not chosen & {"list", "npy"}  # a list keeps its order
+    # A list keeps its order.
+    is_reordered = "longitudes" in chosen and not chosen & {"list", "npy", *CROPS}
     longitudes = [350, 10, 20] if is_reordered else LON
     return [
         (lat, lon) for lat in LAT for lon in longitudes if not ("region" in chosen and lon == 20)
@@ -171,9 +191,10 @@ def expected(part, chosen):
         part = part.sel(time=slice("2017", "2019"))
     cells = [POINTS.index(point) for point in points_of(chosen)]
     fields = {}
-    for name in ["pr"] if "variables" in chosen else VARIABLES:
+    is_crop = bool(chosen & set(CROPS))
+    for name in ["pr"] if "variables" in chosen or is_crop else set(part) & {*VARIABLES, *DERIVED}:
         values = part[name].values.reshape(-1, len(POINTS))[:, cells].astype("f8")
-        fields[name] = values * (86_400 if name == "pr" and "units" in chosen else 1)
+        fields[name] = values * (86_400 if name == "pr" and ("units" in chosen or is_crop) else 1)
     if not chosen & {"mean", "regions"}:
         return fields
     area = header_of(model(ESMS[0], False, False)).grid.area[cells]
@@ -204,7 +225,7 @@ def call(chosen, folder):
         with emu.stream(**keywords) as members:
             return list(members)
     if chosen & set(WRITING):
-        return write(emu, keywords, chosen, folder)
+        return write(emu, models.values(), keywords, chosen, folder)
     method = emu.at_warming if "warming" in chosen and "each" not in chosen else emu.generate
     result = method(**keywords)
     assert (result.pr.chunks is not None) == ("lazy" in chosen)
@@ -217,16 +238,39 @@ def split(result):
     return [result.isel(dict(zip(dims, position, strict=True))) for position in positions]
 
 
-def write(emu, keywords, chosen, folder):
+def write(emu, models, keywords, chosen, folder):
     is_mean = chosen & {"mean", "regions"}
     path = folder / ("out.nc" if is_mean else "out.zarr" if "zarr" in chosen else "out")
+    if "overwrite" in chosen:
+        emu.write(path, **keywords | {"seed": SEED + 1})
     outputs = emu.write(path, **keywords)
     if "resume" in chosen:
         assert {output.members for output in emu.write(path, **keywords)} == {0}
+    if "remake" in chosen:
+        again = path.with_stem("again")
+        remade = emulator.remake(path, models, again, weather=keywords.get("weather"))
+        by_part = {output.path.relative_to(folder).parts[1:]: output for output in remade}
+        outputs = [by_part[output.path.relative_to(folder).parts[1:]] for output in outputs]
     return [read(output.path, chosen) for output in outputs]
 
 
+def read_rain(folder, chosen):
+    """Find each site's file by its name, so that a file of another place is noticed."""
+    (crop,) = chosen & set(CROPS)
+    above, column = CROPS[crop]
+    sites = []
+    for lat, lon in points_of(chosen):
+        name = f"{abs(lat):.3f}{'NS'[lat < 0]}_{'10.000W' if lon == 350 else f'{lon:.3f}E'}"
+        (file,) = folder.glob(f"member_0003_{name}*")
+        separator = "," if crop == "pcse" else r"\s+"
+        sites.append(pd.read_csv(file, sep=separator, header=None, skiprows=above)[column])
+    assert len(list(folder.glob("member_0003_*"))) == len(sites)
+    return xr.Dataset({"pr": (("point", "time"), np.array(sites))}).transpose()
+
+
 def read(path, chosen):
+    if chosen & set(CROPS):
+        return read_rain(path, chosen)
     if "npy" in chosen:
         arrays = {file.stem.split("_")[-1]: np.load(file).T for file in path.glob("*.npy")}
         return xr.Dataset({name: (("time", "point"), array) for name, array in arrays.items()})
@@ -240,7 +284,7 @@ def read(path, chosen):
 def check_places(part, chosen):
     if "regions" in chosen:
         assert list(part.region.values) == list(BOXES)
-    elif not chosen & {"mean", "npy"}:
+    elif not chosen & {"mean", "npy", *CROPS}:
         assert ("cell" in part.dims) == bool(chosen & {"cells", "list"})
         lat, lon = (axis.values.ravel() for axis in xr.broadcast(part.lat, part.lon))
         wanted = np.array(points_of(chosen))
@@ -332,10 +376,15 @@ def test_all_other_pairs_agree_with_the_plain_result(options, tmp_path):
     is_computed_here = chosen & {"mean", "regions", "units"}
     for part, whole in zip(call(chosen, tmp_path), plain_parts(chosen), strict=True):
         wanted = expected(whole, chosen)
-        assert set(part.data_vars) & set(VARIABLES) == set(wanted)
+        assert set(part.data_vars) & {*VARIABLES, *DERIVED} == set(wanted)
         check_places(part, chosen)
         for name, values in wanted.items():
             found = part[name].values.reshape(len(values), -1)
+            if chosen & set(CROPS):
+                np.testing.assert_allclose(
+                    found, values, 1e-6, 0.05 if "dssat" in chosen else 0.005
+                )
+                continue
             np.testing.assert_allclose(found, values, rounding + 1e-6 * bool(is_computed_here))
             assert (found.view("u4") % 2**11 == 0).all() == ("keep_bits" in chosen)
 
@@ -347,7 +396,10 @@ def test_an_option_changes_the_plain_result(option):
     assert not np.array_equal(usual.tas, changed.tas)
 
 
-def test_the_plain_days_average_to_the_plain_months():
+@pytest.mark.parametrize("option", ["weather", "intensification", "derived", "aquacrop"])
+def test_the_plain_days_average_to_the_plain_months(option):
     (monthly,) = plain_parts(set())
-    (days,) = plain_parts({"weather"})
-    np.testing.assert_allclose(means_of(days.tas), monthly.tas, rtol=3e-7)
+    (days,) = plain_parts({option})
+    assert days.sizes["time"] == (3653 if option == "aquacrop" else 3650)
+    for name in VARIABLES:
+        np.testing.assert_allclose(means_of(days[name]), monthly[name], rtol=3e-7)
