@@ -225,7 +225,23 @@ def test_days_of_version_0_2_are_neither_remade_nor_resumed(files, monkeypatch):
         run(f"{LINE} -o out")
     Path("out/member_0013.nc").unlink()
     assert "version 0.2.1" in refused("remake out model.h5 --weather weather.h5 -o again")
-    assert "another ensemble" in refused(f"{LINE} -o out --resume")
+    assert "those of version 0.2" in refused(f"{LINE} -o out --resume")
+
+
+def test_resuming_levels_says_where_their_seeds_come_from(tmp_path):
+    request = {"warming": [1, 2], "reference": DRIVER[0].item(), "years": 1, "seed": 1}
+    model().write(tmp_path, independent=False, **request)
+    with pytest.raises(EmulatorError, match=r"own seed follows from .*--independent"):
+        model().write(tmp_path, resume=True, **request)
+
+
+@pytest.mark.parametrize("kept", ["tas", "pr"])
+def test_an_emulator_of_one_variable_gets_the_others_from_the_weather(kept):
+    emu = model().reduce(variables=kept)
+    days = emu.generate(DRIVER, years=WINDOW, seed=1, weather=weather())
+    assert set(days) >= set(record())
+    assert_possible(days)
+    assert_average_to(days, emu.generate(DRIVER, years=WINDOW, seed=1)[[kept]])
 
 
 def test_real_dates_and_an_own_intensification_are_written_remade_and_never_mixed(files):

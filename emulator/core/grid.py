@@ -101,9 +101,9 @@ class Grid:
 
     def extent(self) -> str:
         """Say, for a message, where the cells lie."""
-        return (
-            f"latitudes {self.lat.min():g} to {self.lat.max():g}, "
-            f"longitudes {self.lon.min():g} to {self.lon.max():g}"
+        return ", ".join(
+            f"{name}s {own.min():g} to {own.max():g}" if np.ptp(own) else f"{name} {own[0]:g}"
+            for name, own in (("latitude", self.lat), ("longitude", self.lon))
         )
 
     def place(self, point: int) -> str:

@@ -179,11 +179,20 @@ class Target(ABC):
                 "Remove it, or write elsewhere."
             )
         differences = self.differences(found)
-        if differences:
-            raise EmulatorError(
-                f"{path} belongs to another ensemble ({differences}). Resume with the same "
-                f"options, write elsewhere, or replace it with {OVERWRITE}."
+        if not differences:
+            return
+        remedy = "Resume with the same options"
+        if "weather" in found and "days" not in found:
+            differences, remedy = "its days are those of version 0.2", "Resume with that version"
+        elif "own_seed" in self.request.attrs and found.get("seed") != self.recipe["seed"]:
+            remedy = (
+                f"A part's own seed follows from {option('seed')} and {option('independent')}. "
+                "Resume with those that made it"
             )
+        raise EmulatorError(
+            f"{path} belongs to another ensemble ({differences}). {remedy}, write elsewhere, or "
+            f"replace it with {OVERWRITE}."
+        )
 
 
 class MemberTarget(Target):
