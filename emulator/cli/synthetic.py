@@ -12,6 +12,7 @@ from scipy.special import ndtr
 
 from emulator.core.arrays import Array
 from emulator.core.grid import LATITUDE, LONGITUDE
+from emulator.days.nature import top_of_atmosphere
 
 LAT = np.arange(-86.25, 90, 7.5)
 LON = np.arange(5.0, 360, 10)
@@ -182,6 +183,7 @@ def write_sample(folder: Path) -> None:
 # Made-up daily weather, for examples and tests: seasons, spells and widespread storms.
 
 SHARED = 0.7  # the correlation between the weather of any two cells
+CLEAR_SKY = 0.75  # the share of the sunlight that reaches the ground on a cloudless day
 MODEL_TOO_WARM = 2.0  # K: the made-up model's biases, for adjustment to remove
 MODEL_TOO_WET = 1.3  # a factor
 UNITS = {
@@ -236,13 +238,14 @@ def daily_record(
     tas = 272 + 26 * np.cos(north) ** 2 + 12 * summer + 1.3 * warmer + heat
     daily_range = (12 + 3 * summer) * (1 - 0.7 * cloud)
     millimetres = 7 * (1 + 0.03 * warmer) * np.maximum(storm - 0.2, 0) ** 1.7
+    sunlight = top_of_atmosphere(np.array(lat)).T[time.dt.dayofyear.values - 1, :, None]
     values = {
         "tas": tas,
         "tasmin": tas - 0.45 * daily_range,
         "tasmax": tas + 0.55 * daily_range,
         "pr": millimetres / 86_400,
         "hurs": np.minimum(50 - 10 * summer + 48 * cloud, 100),
-        "rsds": (200 + 180 * summer) * (1 - 0.7 * cloud),
+        "rsds": CLEAR_SKY * sunlight * (1 - 0.7 * cloud),
         "sfcWind": 3 * np.exp(0.2 * storm + 0.3 * _spells(random, shape, 0.4)),
     }
     fields = {
