@@ -9,12 +9,11 @@ over real, as a geometric mean over cells and both directions: 1 is perfect.
 """
 
 import argparse
-import logging
-import warnings
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
+from skill_decades import quietly
 
 import emulator
 
@@ -31,14 +30,22 @@ def spells(flags):
     return count - np.maximum.accumulate(np.where(flags, 0, count), 0)
 
 
+def by_cell(field):
+    """Return the values as (time, cell)."""
+    return field.transpose("time", ...).values.reshape(field.sizes["time"], -1).astype("f8")
+
+
+def halves(record):
+    """Return the early and the late years of a record."""
+    years = record.time.dt.year.values
+    is_early = years < (years.min() + years.max() + 1) // 2
+    return record.isel(time=is_early), record.isel(time=~is_early)
+
+
 def statistics(days):
     """Return {name: value in each cell}."""
-
-    def by_cell(name):
-        return days[name].transpose("time", ...).values.reshape(days.sizes["time"], -1)
-
-    rain = 86_400.0 * by_cell("pr")
-    high = by_cell("tasmax")
+    rain = 86_400 * by_cell(days.pr)
+    high = by_cell(days.tasmax)
     year = days.time.dt.year.values
     new_month = np.diff(days.time.dt.month.values) != 0
     month = np.r_[0, np.cumsum(new_month)]
@@ -68,7 +75,7 @@ def statistics(days):
         "longest hot spell": yearly_peak(spells(high > np.quantile(high, 0.9, axis=0))),
         "step into a month": step[new_month].mean(0),
         "step into a year": step[np.diff(year) != 0].mean(0),
-        "daily range spread": within_months(high - by_cell("tasmin")).std(0),
+        "daily range spread": within_months(high - by_cell(days.tasmin)).std(0),
         "hottest day's spread": np.std(peaks(high), 0),
     }
 
@@ -85,10 +92,7 @@ def log_ratios(learnt_from, real, seeds):
 
 def ratios(record, seeds=SEEDS):
     """Return {statistic: generated / real}."""
-    years = record.time.dt.year.values
-    is_early = years < (years.min() + years.max() + 1) // 2
-    early = record.isel(time=is_early)
-    late = record.isel(time=~is_early)
+    early, late = halves(record)
     forward = log_ratios(early, late, seeds)
     backward = log_ratios(late, early, seeds)
     return {name: float(np.exp((forward[name] + backward[name]) / 2)) for name in forward}
@@ -98,8 +102,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
     options = parser.parse_args()
-    warnings.simplefilter("ignore", emulator.EmulatorWarning)
-    logging.getLogger("emulator").setLevel(logging.ERROR)
+    quietly()
     found = [ratios(xr.load_dataset(path)) for path in options.files]
     for name in found[0]:
         figures = [case[name] for case in found]
