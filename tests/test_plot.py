@@ -94,11 +94,11 @@ def test_what_cannot_be_drawn_is_refused(annual):
         plot.table(annual, (120, 10))
 
 
-def test_the_demo_ends_with_a_report_a_figure_and_days(tmp_path):
+def test_the_demo_ends_with_reports_a_figure_and_a_crop_models_files(tmp_path):
     said = run("demo -o", tmp_path / "demo")
-    for name in ("full.h5", "model.h5", "members", "report.html", "figure.png", "days"):
+    for name in ("model.h5", "members", "report.html", "figure.png", "days.html", "crops"):
         assert (tmp_path / "demo" / name).exists()
         assert f"B  {tmp_path / 'demo' / name}" in said
-    assert " 0 fail" in said
-    days = xr.load_dataset(tmp_path / "demo/days/member_0002.nc")
-    assert days.tasmax.sizes["time"] == 30 * 365
+    assert said.count(" 0 fail") == 2
+    days = (tmp_path / "demo/crops/warming=3.0/member_0002_48.500N_2.500E.txt").read_text()
+    assert len(days.splitlines()) == 1 + 30 * 365 + 7  # a heading, and the leap days

@@ -19,8 +19,10 @@ STEPS = [
     "train data/daily/esm.nc --global-mean data/daily/global_mean.csv -o monthly.h5",
     "adjust monthly.h5 data/daily/observed.nc -o adjusted.h5",
     "weather data/daily/observed.nc -o weather.h5",
-    "generate adjusted.h5 --driver data/pathway.csv --baseline 1951-1980 --years 2071-2100"
-    " --weather weather.h5 --members 3 --seed 1 -o days",
+    "validate adjusted.h5 data/daily/observed.nc --weather weather.h5 --variables pr,tasmax"
+    " -o days.html",
+    "generate adjusted.h5 --warming 1,2,3 --baseline 1951-1980 --weather weather.h5"
+    " --members 3 --seed 1 --format aquacrop -o crops",
 ]
 RESULTS = {
     "full.h5": "the emulator with its training data",
@@ -30,7 +32,8 @@ RESULTS = {
     "figure.png": "the emulator at a glance",
     "adjusted.h5": "a monthly emulator of four cells, adjusted to observations",
     "weather.h5": "the observed days, from which its months are filled in",
-    "days": "3 members of daily input for a crop model",
+    "days.html": "its rarest generated days, beside the observed ones",
+    "crops": "AquaCrop's weather files: 3 members of 30 years, at 1, 2 and 3 K of warming",
 }
 
 
@@ -38,7 +41,7 @@ RESULTS = {
 @click.option("-o", "--output", type=base.PATH, default="demo", show_default=True, help="A folder.")
 @base.overwrite_option
 def demo(output: Path, overwrite: bool) -> None:
-    """Work through a small synthetic climate, from training to daily weather.
+    """Work through a small synthetic climate, from training to a crop model's files.
 
     \b
     Example:
@@ -66,7 +69,7 @@ def demo(output: Path, overwrite: bool) -> None:
     for name, meaning in RESULTS.items():
         path = output / name
         if path.exists():
-            size = sum(file.stat().st_size for file in (path, *path.glob("*")) if file.is_file())
+            size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
             click.echo(f"{byte_size(size):>10}  {path}: {meaning}")
 
 
