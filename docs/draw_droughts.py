@@ -1,4 +1,4 @@
-"""Draw droughts.png by running the tutorial's own Python."""
+"""Draw droughts.png by running the tutorial's own Python, as far as it draws."""
 
 import re
 import shutil
@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 DOCS = Path(__file__).resolve().parent
 
-text = (DOCS / "tutorial.md").read_text("utf-8")
+text = (DOCS / "tutorial.md").read_text("utf-8").partition("](droughts.png)")[0]
 blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 with TemporaryDirectory() as folder, chdir(folder):
     shutil.copytree(DOCS.parent / "data_sample", "data_sample")

@@ -5,14 +5,17 @@ import shlex
 import subprocess
 from glob import glob
 from pathlib import Path
-from shutil import copytree
+from shutil import copy, copytree
 
+import numpy as np
 import pytest
+import xarray as xr
 from archives import Archive
 from commands import run
 from station_tables import power
 
 import emulator
+from emulator.core.doubts import DOUBTS
 from emulator.generate.call import Options
 from emulator.model.settings import Settings
 
@@ -21,7 +24,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Blocks marked `python` or `sh` run. Those that need a cluster or the user's files are `text`.
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # The same calls, at less cost: other tests make large ensembles and draw the HTML report.
-CHEAPER = {"members=1000": "members=20", "members=500": "members=20", "report.html": "report.json"}
+CHEAPER = {
+    "members=1000": "members=20",
+    "members=500": "members=20",
+    "--members 100 ": "--members 1 ",
+    "report.html": "report.json",
+}
 
 
 def examples(page):
@@ -69,6 +77,32 @@ def test_examples_run(page, model, server, tmp_path, monkeypatch):
             run_shell(block)
 
 
+def test_the_slurm_script_fills_one_folder(model, tmp_path, monkeypatch):
+    """A shell works out each task's command, which then runs here."""
+    monkeypatch.chdir(tmp_path)
+    script = re.search(r"```bash\n(#!.*?)```", (ROOT / "docs/scale.md").read_text("utf-8"), re.S)[1]
+    model.reduce(region=(40, 50, 0, 10)).save("model.h5")
+    copy(ROOT / "data_sample/pathway.csv", ".")
+    script = script.replace("emulator ", "echo emulator ").replace("+ 99", "+ 1")
+    for task in "01":
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
+        run_shell(subprocess.check_output(["sh", "-c", script], text=True))
+    assert sorted(int(path.stem[-4:]) for path in Path("out").glob("*.nc")) == [0, 1, 100, 101]
+
+
+def test_the_xanthos_example_gives_its_cells_and_months(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    daily = ROOT / "data_sample/daily"
+    esm = xr.load_dataset(daily / "esm.nc")
+    esm["lon"] = esm.lon.copy(data=[102.5, 103.5])
+    emulator.train(esm, global_mean=daily / "global_mean.csv", preindustrial=287).save("model.h5")
+    copy(ROOT / "data_sample/pathway.csv", "hector.csv")
+    Path("coordinates.csv").write_text("1,102.5,48.5,566,278\n2,103.5,49.5,568,280\n")
+    text = (ROOT / "docs/outputs.md").read_text("utf-8").replace("--members 100 ", "")
+    run_shell(re.search(r"```text\n(.*?-o xanthos)", text, re.S)[1])
+    assert np.load("xanthos/member_0000_pr.npy").shape == (2, 150 * 12)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(
@@ -94,5 +128,5 @@ def test_the_reference_names_every_flag_method_and_keyword():
     public = [*dir(emulator.Emulator), *dir(emulator.Weather)]
     methods = {rf"\.{name}" for name in public if not name.startswith("_")}
     keywords = {f"`{name}`" for name in [*Options.__annotations__, *Settings.__annotations__]}
-    names = flags | methods | keywords
+    names = flags | methods | keywords | DOUBTS.keys()
     assert not [name for name in names if not re.search(rf"{name}(?![\w-])", text)]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import xarray as xr
 from climates import RAIN_SLOPE, climate, pattern
 from commands import run
 from pictures import close_figures, collisions, shown_at  # noqa: F401
