@@ -41,6 +41,20 @@ def test_help_has_an_example(command):
     assert "\n    emulator" in run(f"{command} --help").partition("Example")[2]
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("train MPI-ESM1-2-LR", "write cmip6:MPI-ESM1-2-LR."),
+        ("train power:40.47,-101.75", "give it to `adjust`"),
+        (f"train '{SAMPLE}/daily/station.csv'", "give it to `adjust`"),
+        ("generate model.h5 --run high --variables pr,evspsblpot", "needs --weather"),
+    ],
+    ids=["model", "power", "table", "derived"],
+)
+def test_a_newcomers_slip_gets_the_next_step(line, advice):
+    assert advice in refused(f"{line} -o new")
+
+
 def test_help_imports_nothing_heavy():
     """Which is what keeps it under 0.3 s."""
     code = f"""

@@ -14,6 +14,7 @@ from emulator.core.grid import Grid, Regions, continuous
 from emulator.core.messages import EmulatorError, counted, listing, option, switch
 from emulator.core.samples import Variable
 from emulator.core.units import cf_units, conversion, is_difference, is_total, stretch
+from emulator.core.variables import DEW_POINT, EVAPORATIVE_DEMAND, VAPOUR_PRESSURE, WIND_AT_2_M
 from emulator.generate.call import Call
 from emulator.generate.request import OutputField, Stage
 from emulator.model.header import Header
@@ -150,6 +151,16 @@ def choose_variables(header: Header, names: str | Sequence[str] | None) -> list[
     return [index for index, name in enumerate(known) if name in wanted]
 
 
+def _refuse_derived(header: Header, names: list[str]) -> None:
+    own = [variable.name for variable in header.variables]
+    for name in (EVAPORATIVE_DEMAND, VAPOUR_PRESSURE, DEW_POINT, WIND_AT_2_M):
+        if name in names and name not in own:
+            raise EmulatorError(
+                f"The emulator has the variables {listing(own)}. {name} is derived from days, so "
+                f"it needs {option('weather')}."
+            )
+
+
 def choose_names(known: Sequence[str], names: str | Sequence[str] | None, holder: str) -> list[str]:
     """Return the variables asked for, or else all. `holder` starts the message of a refusal."""
     wanted = list(known) if names is None else as_names(names)
@@ -196,6 +207,8 @@ def choose_fields(
     units: Mapping[str, str] | None = None,
 ) -> tuple[OutputField, ...]:
     """Return the output's variables, each with what turns the model's values into its units."""
+    if variables is not None:
+        _refuse_derived(header, as_names(variables))
     chosen = {index: header.variables[index] for index in choose_variables(header, variables)}
     units = units_for([variable.name for variable in chosen.values()], units)
     fields = []

@@ -211,7 +211,8 @@ def _check_predictor(model: Header, data: Samples, probes: Array, name: str) -> 
     if model.true_global_mean and not data.true_global_mean:
         raise EmulatorError(
             f"{name} covers only land or a region, but the emulator was trained on a true global "
-            f"mean. Give the held-out runs' own with {GLOBAL_MEAN}."
+            f"mean. Give the held-out runs' own with {GLOBAL_MEAN}. To score days against "
+            f"observations, give {option('weather')}."
         )
     if not model.true_global_mean and (data.true_global_mean or (probes < 0).any()):
         raise EmulatorError(

@@ -19,6 +19,7 @@ from emulator.io.runs.cells import on_grid
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import (
     NETCDF_SUFFIXES,
+    TABLE_SUFFIXES,
     Groups,
     Source,
     expand,
@@ -30,7 +31,6 @@ from emulator.io.stations.power import is_power
 from emulator.io.stations.reading import read_stations
 from emulator.io.stations.sites import LAND, metres_in
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".met", ".wth")  # that are sought in a folder
 ELEVATION_NAMES = r"(station_|surface_)?(elev(ation)?|alt(itude)?)|orog(raphy)?"
 
 

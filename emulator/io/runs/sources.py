@@ -15,7 +15,7 @@ import xarray as xr
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, require, track
-from emulator.io.catalogue import Cmip6, parse_cmip6
+from emulator.io.catalogue import LICENCES, Cmip6, licence_of, parse_cmip6
 from emulator.io.cf.view import CFView
 from emulator.io.downloads import (
     NotFoundError,
@@ -32,7 +32,9 @@ from emulator.io.runs.reading import Reading
 from emulator.io.stores import Decoded, Origin, Store
 
 NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".met", ".wth")  # that are sought in a folder
 IN_MEMORY = "the xarray Dataset"
+NO_RUN = "A station's record is no model run: give it to `adjust` or `emulator weather`."
 
 
 class Url(str):
@@ -111,10 +113,23 @@ def _naming_errors(name: str) -> Iterator[None]:
         yield
     except (OSError, RuntimeError, ValueError, KeyError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise EmulatorError(
-            f"{name} cannot be read as netCDF or Zarr ({cause}). If it is damaged or its "
-            "download was cut short, fetch it again; otherwise leave it out."
-        ) from error
+        remedy = (
+            NO_RUN
+            if name.lower().endswith(TABLE_SUFFIXES)
+            else "If it is damaged or its download was cut short, fetch it again; otherwise "
+            "leave it out."
+        )
+        message = f"{name} cannot be read as netCDF or Zarr ({cause}). {remedy}"
+        raise EmulatorError(message) from error
+
+
+def _not_found(text: str) -> EmulatorError:
+    hint = ""
+    if text.startswith("power:"):
+        hint = f" {NO_RUN}"
+    elif re.fullmatch(r"[A-Za-z\d-]+", text) and licence_of(text) in LICENCES:
+        hint = f" For that CMIP6 model, write cmip6:{text}."
+    return EmulatorError(f"No file or folder matches {text!r}.{hint}")
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -135,7 +150,7 @@ def _paths(text: str) -> Iterator[Path | Url]:
     # A name that exists is taken as it is, even if it has the brackets or stars of a glob.
     matches = [literal] if os.path.lexists(literal) else glob.glob(literal, recursive=True)  # noqa: PTH207
     if not matches:
-        raise EmulatorError(f"No file or folder matches {text!r}.")
+        raise _not_found(text)
     found = []
     for path in map(Path, sorted(matches)):
         with _naming_errors(path.name):
