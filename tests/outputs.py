@@ -31,5 +31,24 @@ def before_member(monkeypatch, member, action):
     monkeypatch.setattr(MonthlySource, "draws", interrupted)
 
 
+def fail_in_member(monkeypatch, member, error):
+    """Let the member's first variable be written, and stop at its second."""
+    fill = MonthlySource.fill
+    reached = []
+    before_member(monkeypatch, member, lambda: reached.append(member))
+
+    def failing(self, pool, draws, outs, *rest, **options):
+        if reached and 1 in outs:
+            raise error
+        fill(self, pool, draws, outs, *rest, **options)
+
+    monkeypatch.setattr(MonthlySource, "fill", failing)
+
+
+def limit_blocks(monkeypatch, size):
+    """Make writers hold so many bytes at a time, as if the output were large."""
+    monkeypatch.setattr("emulator.generate.source.BLOCK_BYTES", size)
+
+
 def stop():
     raise KeyboardInterrupt

@@ -4,8 +4,7 @@ from functools import cache
 from urllib.parse import parse_qs
 
 import pandas as pd
-
-from emulator.cli.synthetic import daily_record
+from daily_records import daily_record
 
 PLACE = (40.47, -101.75)
 UNITS = {"tasmin": "degC", "tasmax": "degC", "pr": "mm"}

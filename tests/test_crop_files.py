@@ -13,12 +13,11 @@ import pytest
 from archives import Archive
 from climates import series
 from commands import run
-from daily_records import DRIVER, WARMING, model, record, weather
+from daily_records import DRIVER, WARMING, daily_record, model, record, weather
 from outputs import contents
 
 import emulator
 from emulator import EmulatorError, EmulatorWarning
-from emulator.cli.synthetic import daily_record
 
 FORMATS = {"aquacrop": ".txt", "pcse": ".csv", "dssat": ".WTH", "apsim": ".met"}
 NAME = "Zoë's farm; a=b @DATE"

@@ -24,12 +24,12 @@ from daily_records import (
     record,
     weather,
 )
+from outputs import limit_blocks
 
 import emulator
 from emulator import EmulatorError
 from emulator.days import method
 from emulator.days import source as day_source
-from emulator.generate import source
 
 MEMBERS = [0, 13]
 WINDOW = (2019, 2021)
@@ -56,7 +56,7 @@ def files(tmp_path, monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Walk a year at a time, as on a large grid, with two years of months made ahead."""
-    monkeypatch.setattr(source, "BLOCK_BYTES", 4 * 366 * 6)
+    limit_blocks(monkeypatch, 4 * 366 * 6)
     monkeypatch.setattr(day_source, "AHEAD_BYTES", 2 * 32 * 12 * 6)
     monkeypatch.setattr(method, "BLOCK_VALUES", 1)
 

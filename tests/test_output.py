@@ -14,9 +14,9 @@ import pytest
 import xarray as xr
 from climates import climate
 from commands import refused, run
+from outputs import limit_blocks
 
 import emulator
-from emulator.generate import source
 from emulator.generate.writers.frame import Chunking
 
 ANNUAL = "generate annual.h5 --run high --seed 1"
@@ -109,7 +109,7 @@ def test_ragged_chunks_and_small_blocks_change_no_value(name, monkeypatch):
     emu.save("ragged.h5")
     chunking = Chunking.__init__
     monkeypatch.setattr(Chunking, "__init__", lambda s, r, **_: chunking(s, r, 5, 800))
-    monkeypatch.setattr(source, "BLOCK_BYTES", 50_000)
+    limit_blocks(monkeypatch, 50_000)
     run("generate ragged.h5 --run low --seed 2 --variables pr -o", name)
     expected = emu.generate(emu.runs["low"], 1, 2, variables="pr")
     if name == "out":
@@ -244,7 +244,7 @@ def test_keep_bits_rounds_to_nearest_and_is_recorded(annual, bits):
 
 
 def test_npy_follows_the_order_of_a_xanthos_cell_list(monthly, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 5_000)
+    limit_blocks(monkeypatch, 5_000)
     fields = monthly.generate(monthly.runs["high"], 1, 1, years=(2019, 2022)).isel(member=0)
     land = np.random.default_rng(0).permutation(np.argwhere(fields.tas[0].notnull().values))[:20]
     with Path("coordinates.csv").open("w") as file:
@@ -273,7 +273,7 @@ def test_a_listed_cell_without_data_is_refused_unless_nearest_is_asked_for(month
 
 
 def test_regional_means_are_weighted_by_area(monthly, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 2_000)
+    limit_blocks(monkeypatch, 2_000)
     box = {"region": (-20, 80, 300, 120), "years": (2019, 2022), "units": {"pr": "mm/month"}}
     fields = monthly.generate(monthly.runs["high"], [4, 2], 1, **box)
     means = monthly.generate(monthly.runs["high"], [4, 2], 1, layout="mean", **box)

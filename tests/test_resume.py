@@ -12,10 +12,9 @@ import pytest
 import xarray as xr
 import zarr
 from commands import disk_full_after, refused, run, start, wait_until
-from outputs import before_member
+from outputs import fail_in_member
 
 import emulator
-from emulator.generate.monthly import MonthlySource
 
 LINE = "generate model.h5 --run high --seed 1"
 OUTPUTS = ["out", "out.zarr", "out --format npy"]
@@ -30,20 +29,6 @@ def folder(annual, tmp_path, monkeypatch):
 def contents(output):
     root = Path(output.split()[0])
     return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
-
-
-def fail_in_member(monkeypatch, member, error):
-    """Let the member's first variable be written, and stop at its second."""
-    fill = MonthlySource.fill
-    reached = []
-    before_member(monkeypatch, member, lambda: reached.append(member))
-
-    def failing(self, pool, draws, outs, *rest, **options):
-        if reached and 1 in outs:
-            raise error
-        fill(self, pool, draws, outs, *rest, **options)
-
-    monkeypatch.setattr(MonthlySource, "fill", failing)
 
 
 @pytest.mark.parametrize("share", [0.001, 0.5, 0.999])

@@ -12,11 +12,10 @@ import xarray as xr
 from climates import climate
 from commands import refused, run
 from internals import header_of
-from outputs import contents
+from outputs import contents, limit_blocks
 
 import emulator
 from emulator import EmulatorError
-from emulator.generate import source as walks
 from emulator.generate.writers.frame import Chunking
 
 PATHWAY = "year,tas\n2015,287.1\n2016,287.3\n"
@@ -177,7 +176,7 @@ def test_a_csv_file_has_its_attributes_beside_it(annual):
 
 def test_means_are_the_same_in_batches_of_members(annual, monkeypatch):
     expected = annual.generate("pathway.csv", 5, 1, layout="mean")
-    monkeypatch.setattr(walks, "BLOCK_BYTES", 40)  # two members
+    limit_blocks(monkeypatch, 40)  # two members
     for name in ("means.nc", "means.csv"):
         annual.write(name, "pathway.csv", 5, 1, layout="mean")
     xr.testing.assert_equal(xr.load_dataset("means.nc").pr, expected.pr)

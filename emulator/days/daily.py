@@ -14,6 +14,7 @@ import xarray as xr
 
 from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
+from emulator.core.geometry import same_cells
 from emulator.core.messages import EmulatorError, log
 from emulator.core.samples import Variable
 from emulator.core.threads import Pool, check_memory
@@ -69,6 +70,11 @@ def fill_in(
     intensification: float | None,
     threads: int | None,
 ) -> xr.Dataset:
+    """Return days ([member], time, <space>) that average to the monthly means, in their units.
+
+    The arguments are those of `Weather.daily`. With no emulator to ask, the forced climate and its
+    warming are estimated from the means themselves.
+    """
     header = store.header
     data = _as_dataset(monthly)
     layout = _layout(data)
@@ -296,7 +302,7 @@ def _cells(header: WeatherHeader, points: Points, places: Array) -> Array:
         raise EmulatorError(f"{MONTHLY} holds nothing but NaN. Select cells that have data.")
     lat = points.lat[places]
     lon = points.lon[places]
-    cells = matching.match_cells(header, lat, lon)
+    cells = same_cells(header.grid, lat, lon)
     matching.refuse_lacking_cells(header, cells, lat, lon, "select only the weather's cells")
     return cells
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.geometry import same_cells
 from emulator.core.messages import EmulatorError, counted, listing, log
 from emulator.core.samples import Variable, claimants
 from emulator.core.units import conversion, daily_units, is_difference
@@ -124,11 +123,6 @@ def common_limits(own: Variable, other: Variable) -> Kind:
     lowest = max(own.kind.lowest, (other.kind.lowest - change.offset) / change.scale)
     highest = min(own.kind.highest, (other.kind.highest - change.offset) / change.scale)
     return Bounded(lowest, highest)
-
-
-def match_cells(weather: WeatherHeader, lat: Array, lon: Array) -> Array:
-    """Return the weather's cell at each place, or -1 where it has none."""
-    return same_cells(weather.grid, lat, lon)
 
 
 def refuse_lacking_cells(

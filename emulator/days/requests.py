@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from emulator.core.arrays import Array
+from emulator.core.geometry import same_cells
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, choice, listing, option
 from emulator.core.samples import Variable
@@ -137,7 +138,7 @@ def _names(grid: Grid) -> Array:
 
 def _weather_cells(weather: WeatherHeader, grid: Grid, asked: Array) -> Array:
     """Return the weather's cell at each of the model's. It must have those that are asked for."""
-    cells = matching.match_cells(weather, grid.lat, grid.lon)
+    cells = same_cells(weather.grid, grid.lat, grid.lon)
     remedy = (
         f"put the emulator on the weather's cells with `adjust`, or keep to a {option('region')}"
     )

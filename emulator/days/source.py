@@ -86,6 +86,8 @@ class Draw:
 
 
 class DaySource(Source):
+    """Fills (members, days, points) in the request's units, from monthly members that it makes."""
+
     def __init__(self, store: Store, request: Request) -> None:
         super().__init__(store, request)
         days = request.stages[-1]

@@ -133,9 +133,7 @@ def finish_differences(
                 if forcing.with_response:
                     change = forcing.offset[year] + strip.mean_error
                     change = _plus_terms(change, scratch.slopes, 0, forcing.terms[year])
-                    value = strip.mean + (
-                        value + change
-                    )  # the mean last, to be rounded to only once
+                    value = strip.mean + (value + change)  # the mean last, to round only once
                 _keep(value, products, year, c)
         _deliver(products, to)
 

@@ -116,9 +116,7 @@ class _Seen:
         self.greatest = np.full(length, np.nan)
         self.total = np.zeros(length)  # of some of the cells
         self.count = np.zeros(length, "i4")
-        self.stuck: list[
-            tuple[Array, Array, int]
-        ] = []  # points, their fill, and for how many steps
+        self.stuck: list[tuple[Array, Array, int]] = []  # points, their fill, and how many steps
         self.impossible: list[tuple[int, int, float, int]] = []  # month, point, value; how many
         self.below_zero: list[tuple[float, float]] = []  # the least, and the sum of all
 
