@@ -236,11 +236,15 @@ def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candid
     spreads = anomalies.std(2)
     spreads[spreads < 1e-6] = 0
     anomalies = np.ascontiguousarray(divide(anomalies, spreads[..., None]).swapaxes(0, 1), "f4")
-    days = np.concatenate([*heats, *showers] or [np.zeros((len(anchors), header.days))])
-    daily_spreads = np.array([days[:, header.month == month].std(1) for month in range(12)])
-    if showers:
-        daily_spreads[:, -len(anchors) :] /= SEAM_RAIN
-    days = np.ascontiguousarray(divide(days.T, daily_spreads[header.month]), "f4")
+    signs = [*heats, *showers] or [np.zeros((len(anchors), header.days))]
+    days = np.empty((header.days, sum(map(len, signs))), "f4")
+    for month in range(12):
+        dates = np.flatnonzero(header.month == month)
+        values = np.concatenate([sign.T[dates] for sign in signs], 1)
+        daily_spreads = np.ascontiguousarray(values).std(0)
+        if showers:
+            daily_spreads[-len(anchors) :] /= SEAM_RAIN
+        days[dates] = divide(values, daily_spreads)
     return Candidates(
         anchors=len(anchors),
         distance=_usual_distance(anomalies[..., : len(header.years)]),

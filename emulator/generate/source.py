@@ -178,14 +178,15 @@ class Source(ABC):
     ) -> Iterator[tuple[slice, Array]]:
         """Yield one member's field as blocks (steps, cells), each with its span of years.
 
-        All but the last span a `multiple` of years. The blocks share one buffer.
+        All but the last span a `multiple` of years. All of a thread's blocks share one buffer,
+        so finish one walk before beginning another.
         """
         request = self.request
         total = len(request.years)
         longest_year = int(request.steps_in_each_year.max())
         bytes_per_year = 4 * longest_year * self.cells
         span = max(1, int(BLOCK_BYTES / (bytes_per_year * multiple))) * multiple
-        buffer = np.empty((1, min(span, total) * longest_year, self.cells), "f4")
+        buffer = pool.scratch("years", (1, min(span, total) * longest_year, self.cells))
         for first in range(0, total, span):
             years = slice(first, min(first + span, total))
             steps = request.steps_of(years)
