@@ -5,10 +5,14 @@ and must have the same bits on both sides.
 """
 
 import json
+import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import adjusting
+import days
+import make_workload
 import measure
 from measure import GB, RUN, Bench, report, report_ratio
 
@@ -35,10 +39,14 @@ pathlib.Path(result).write_text(str(seconds))
 """
 
 
-def train_with(checkout, workload, model):
+def command_of(checkout, *arguments):
     """Python looks for the package in the working folder first."""
-    arguments = ["-m", "emulator", "train", workload, "-o", model, "--overwrite"]
-    return measure.process(sys.executable, *arguments, folder=checkout)
+    words = ["-m", "emulator", *arguments, "--overwrite"]
+    return measure.process(sys.executable, *words, folder=checkout)
+
+
+def train_with(checkout, workload, model):
+    return command_of(checkout, "train", workload, "-o", model)
 
 
 def one_member(bench, earlier):
@@ -80,7 +88,7 @@ def monthly_training(bench, earlier):
 
 def fine_adjustment(bench, earlier):
     arguments = adjusting.training_arguments(bench, adjusting.FINE)
-    measure.process(sys.executable, "-m", "emulator", *arguments, "--overwrite", folder=earlier)
+    command_of(earlier, *arguments)
     inputs = [arguments[-1], adjusting.observations(bench, adjusting.FINE), min(bench.repeats, 3)]
 
     def adjust_with(checkout):
@@ -92,7 +100,33 @@ def fine_adjustment(bench, earlier):
     report_ratio(what, adjust_with(THIS_CHECKOUT), adjust_with(earlier), most=0.333)
 
 
+def writing_days(bench, earlier):
+    """Two members of ten years on 6,742 cells, from a model and a weather of the earlier one."""
+    size = "tiny" if bench.tiny else "tenth"
+    world = make_workload.World(make_workload.SHAPES[size], member=1)
+    years = make_workload.YEARS[-days.MONTHLY_YEARS :]
+    record = bench.made(f"{size}-record", partial(days.write_record, world, 30))
+    run = bench.made(f"{size}-run", partial(days.write_months, world, years))
+    model, weather, out = run.with_suffix(".h5"), record.with_suffix(".h5"), bench.folder / "days"
+    train_with(earlier, run, model)
+    command_of(earlier, "weather", record, "-o", weather)
+
+    def peak_with(checkout, first_year):
+        request = ["--run", RUN, "--members", 2, "--years", f"{first_year}-{years[-1]}"]
+        cost = command_of(checkout, "generate", model, *request, "--weather", weather, "-o", out)
+        shutil.rmtree(out)
+        return cost.peak
+
+    for checkout in (THIS_CHECKOUT, earlier):
+        peak_with(checkout, years[-1])  # which may compile
+    now, before = (peak_with(checkout, years[-10]) for checkout in (THIS_CHECKOUT, earlier))
+    detail = f"{now / GB:.2f} GB against {before / GB:.2f} GB"
+    what = "Writing days, against the earlier peak memory"
+    report(what, now / before, "times", most=1.1, detail=detail)
+
+
 PARTS = {
+    "days": writing_days,
     "adjust": fine_adjustment,
     "member": one_member,
     "train": annual_training,

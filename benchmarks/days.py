@@ -30,7 +30,8 @@ MONTHLY_YEARS = 60  # that the emulator is trained on
 BLOCK = 73  # days that are made at a time: a fifth of a year
 MAPS = 400  # of noise, from which the days are put together
 # The days in a chunk, and the cells along its side. None is all.
-LAYOUTS = {"day": (1, None), "cell": (None, 1), "tile": (None, 10), "decade and tile": (3650, 16)}
+LAYOUTS = {"day": (1, None), "cell": (None, 1), "tile": (None, 10)}
+LAYOUTS |= {"decade and tile": (3650, 16), "year and cell": (365, 1)}
 
 
 def world_of(bench):
@@ -176,7 +177,7 @@ def write_chunked(bench, folder):
 
 def chunks(bench):
     """Time reading a record that is chunked by place, against one that is chunked by time."""
-    name = "tiny-chunked" if bench.tiny else "chunked"
+    name = "tiny-layouts" if bench.tiny else "layouts"
     folder = bench.made(name, lambda to: write_chunked(bench, to))
     tasks = {
         "Learning a weather": emulator.train_weather,
@@ -271,15 +272,20 @@ def site(bench):
     time_for_each_value(bench, what, 1, None, 30, members=short, years=(2050, 2050))
 
 
-def lazy(bench):
-    emu, weather = study(2 if bench.tiny else 30, tuple(UNITS))
-    request = {"run": "run", "members": 4, "seed": 1, "weather": weather}
-    whole = emu.generate(lazy=True, **request)
+def one_lazy_year(bench, what, side, variables, members):
+    """The lazy Dataset is made anew each time, as it would keep its members' draws."""
+    emu, weather = study(side, variables)
+    days = partial(emu.generate, run="run", members=members, seed=1, weather=weather, threads=1)
     ours, theirs = bench.best(
-        lambda: whole.sel(time="2040").compute(scheduler="synchronous"),
-        lambda: emu.generate(years=(2040, 2040), threads=1, **request),
+        lambda: days(lazy=True).sel(time="2040").compute(scheduler="synchronous"),
+        lambda: days(years=(2040, 2040)),
     )
-    report_ratio("One year of lazy days, against years=", ours, theirs, most=3)
+    report_ratio(f"One year of lazy days, against years=, {what}", ours, theirs, most=3)
+
+
+def lazy(bench):
+    one_lazy_year(bench, "on a grid", 2 if bench.tiny else 30, tuple(UNITS), members=4)
+    one_lazy_year(bench, "at a site", 1, None, members=10 if bench.tiny else 1000)
 
 
 PARTS = {

@@ -1,13 +1,16 @@
 """Starting, training, generating and writing on the isimip workload, each beside its yardstick."""
 
 import compileall
+import shutil
 import sys
 import time
 from functools import partial
+from importlib.util import find_spec
 
 import make_workload
 import measure
 import numpy as np
+import sites
 import threadpoolctl
 from measure import GB, MB, RUN, report, report_ratio, seconds, yardstick_m, yardstick_r
 
@@ -30,18 +33,30 @@ def starting(bench):
     """One member on 100 cells, so that nearly all of the time goes to starting."""
     compileall.compile_dir(measure.PACKAGE, quiet=1)  # as installing the package does
     model = bench.model("tiny")
+    sites.site(bench)
+    site = bench.folder / "site"
+    request = ["--run", sites.RUN, "--years", "2100-2100", "--weather", site / "weather.h5"]
+
+    def days():
+        shutil.rmtree(site / "days", ignore_errors=True)
+        return measure.command("generate", site / "model.h5", *request, "-o", site / "days")
+
     measure.generate(model, 1)  # the first time, which may compile the kernels
+    days()
     helps = []
     imports = []
     commands = []
+    with_weather = []
     for _ in range(min(3, bench.repeats)):
         helps.append(measure.process(sys.executable, "-m", "emulator", "--help").seconds)
         imports.append(measure.process(sys.executable, "-c", LIBRARIES).seconds)
         cost, _ = measure.generate(model, 1)
         commands.append(cost.seconds)
+        with_weather.append(days().seconds)
     report("emulator --help", min(helps), "s", most=0.3)
     what = "A small emulator generate, against importing libraries"
     report_ratio(what, min(commands), min(imports), most=1.8)
+    report_ratio("  a year of a site's days", min(with_weather), min(imports), most=1.8)
 
 
 def training(bench):
@@ -209,18 +224,35 @@ def lazy_quantile(bench):
     report("A quantile over 1,000 lazy members: peak memory", cost.peak / GB, "GB", detail=detail)
 
 
-def validation(bench):
-    """The held-out run is from a second member of the workload."""
-    workload = bench.workload("isimip")
+def held_out_run(bench, size):
+    """Return the files of a run from a second member of the workload."""
+    workload = bench.workload(size)
     held_out = bench.made(
         f"{workload.name}-held-out", lambda to: make_workload.main(workload.name, to, member=2)
     )
-    files = sorted(held_out.glob("*rcp85*"))
+    return sorted(held_out.glob("*rcp85*"))
+
+
+def validation(bench):
+    workload = bench.workload("isimip")
+    files = held_out_run(bench, "isimip")
     page = bench.folder / "report.html"
     cost = measure.command("validate", bench.model("isimip"), *files, "-o", page)
     (read,) = bench.best(yardstick_r(workload), repeats=2)
     report_ratio("emulator validate, one run and 40 members", cost.seconds, read, "R", most=8)
     report("  peak memory", cost.peak / GB, "GB", most=4)
+
+
+def html_report(bench):
+    """Run it with xclim too: that brings numbagg, which makes some calls of xarray compile."""
+    arguments = ["validate", bench.model("coarse"), *held_out_run(bench, "coarse"), "-o"]
+    page, alone = bench.best(
+        lambda: measure.command(*arguments, bench.folder / "report.html"),
+        lambda: measure.command(*arguments, bench.folder / "report.json"),
+        repeats=2,
+    )
+    which = "with" if find_spec("xclim") else "without"
+    report_ratio(f"The HTML report, against validate alone, {which} xclim", page, alone, most=2)
 
 
 PARTS = {
@@ -235,6 +267,7 @@ PARTS = {
     "packing": packing,
     "lazy": lazy_quantile,
     "validate": validation,
+    "report": html_report,
 }
 
 if __name__ == "__main__":
