@@ -255,3 +255,15 @@ FINER = {"lat": np.arange(-74.875, 90, 15), "lon": np.arange(10.125, 360, 15)}
 def test_unfit_masks_are_refused(mask, message):
     with pytest.raises(EmulatorError, match=message):
         marked(mask)
+
+
+@pytest.mark.parametrize(
+    ("region", "extent"),
+    [
+        ((-90, 90, 0, 360), "longitudes 4.5 to 355.5"),
+        ((-90, 90, -20, 20), "longitudes 346.5 to 13.5"),
+        ((-90, 90, 0, 5), "longitude 4.5"),
+    ],
+)
+def test_the_extent_of_cells_runs_eastward(annual, region, extent):
+    assert f"{extent}\n" in repr(annual.reduce(region=region))

@@ -100,10 +100,14 @@ class Grid:
         return lat, lon
 
     def extent(self) -> str:
-        """Say, for a message, where the cells lie."""
+        """Say, for a message, where the cells lie. Longitudes run eastward, as from 355 to 35."""
+        eastward = (self.lon - _after_widest_gap(self.lon)) % 360
         return ", ".join(
-            f"{name}s {own.min():g} to {own.max():g}" if np.ptp(own) else f"{name} {own[0]:g}"
-            for name, own in (("latitude", self.lat), ("longitude", self.lon))
+            f"{name}s {first:g} to {last:g}" if first != last else f"{name} {first:g}"
+            for name, first, last in (
+                ("latitude", self.lat.min(), self.lat.max()),
+                ("longitude", self.lon[eastward.argmin()], self.lon[eastward.argmax()]),
+            )
         )
 
     def place(self, point: int) -> str:
