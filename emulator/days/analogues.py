@@ -29,6 +29,7 @@ from emulator.days.scores import SPAN
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.kernels.compiling import kernel, lean_kernel
 
+METHOD = "analogue months"  # in records and recipes. Days that differ must get another name.
 MOST_ANCHORS = 64
 LAGS = np.array(sorted(range(-8, 9), key=abs))  # days; more would bring in another season
 SEAM_WEIGHT = 0.6

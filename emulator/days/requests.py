@@ -13,10 +13,11 @@ from emulator.core.messages import EmulatorError, choice, listing, option
 from emulator.core.samples import Variable
 from emulator.core.units import cf_units, daily_units
 from emulator.days import matching
+from emulator.days.analogues import METHOD
 from emulator.days.climate import Leaders
 from emulator.days.daily import weather_attrs
 from emulator.days.derived import FORMULAS, OUTPUTS, Derived, change_to, elevation_of
-from emulator.days.source import METHOD, Days
+from emulator.days.source import Days
 from emulator.days.weather import WeatherHeader, WeatherStore
 from emulator.generate.call import Call, Needs
 from emulator.generate.request import OutputField, Stage, check_has_days

@@ -18,7 +18,7 @@ from emulator.core.threads import Pool
 from emulator.core.units import conversion, is_difference
 from emulator.core.variables import TEMPERATURES
 from emulator.days import matching, method, nature
-from emulator.days.analogues import anchors_among, keys_of
+from emulator.days.analogues import METHOD, anchors_among, keys_of
 from emulator.days.climate import Leaders
 from emulator.days.kernels import Stretches
 from emulator.days.method import Months, Output
@@ -31,7 +31,6 @@ from emulator.model.header import Header
 from emulator.model.predictors import Terms, sample_means, whole_past
 from emulator.model.store import Store
 
-METHOD = "analogue months"  # in records and recipes. Days that differ must get another name.
 AHEAD_BYTES = BLOCK_BYTES  # of monthly means and their climate, made at once on a walk by years
 
 
