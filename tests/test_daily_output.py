@@ -1,5 +1,6 @@
 """`weather=`: an emulator's days, the same bits by whichever way they are asked for."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -267,12 +268,27 @@ def test_a_region_without_anchors_has_the_bits_of_a_grid_of_many_cells(monkeypat
     run = daily_record(lat, lon, years, warming=WARMING, seed=1)[["tas", "pr"]]
     emu = emulator.train({"run": run}, global_mean=DRIVER)
     monkeypatch.setattr("emulator.days.weather.WIDEST_TILE", 32)
-    wide = emulator.train_weather(daily_record(lat[::-1], lon, range(1991, 2001)))
-    request = {"members": 2, "seed": 1, "years": WINDOW, "weather": wide}
-    expected = emu.generate(DRIVER, threads=2, **request)
+    observed = daily_record(lat[::-1], lon, range(1991, 2001))
+    request = {"members": 2, "seed": 1, "years": WINDOW}
+    expected = emu.generate(DRIVER, threads=2, weather=emulator.train_weather(observed), **request)
+    request["weather"] = emulator.train_weather(observed)  # whose climate is not yet known
+    lone = emu.generate(DRIVER, cells=[(44, 3)], **request).squeeze("cell")
+    assert all(np.array_equal(lone[name], expected[name].sel(lat=44, lon=3)) for name in lone)
     for name in ("pr", "tasmax", "rsds"):
         part = emu.generate(DRIVER, variables=name, region=(43.5, 45.5, 2.5, 3.5), **request)
         assert part[name].equals(expected[name].sel(lat=[44, 45], lon=[3]))
+
+
+@pytest.mark.parametrize("calendar", ["noleap", "360_day"])
+def test_calls_share_the_dates_of_model_calendars_only_where_they_are_the_same(calendar):
+    first, again, later = (
+        generate(calendar=calendar, years=years).time for years in (WINDOW, WINDOW, (2020, 2022))
+    )
+    assert first.values[0] is again.values[0]
+    for time, year in ((again, 2019), (later, 2020)):
+        noons = xr.date_range(f"{year}-01-01 12:00", periods=time.size, calendar=calendar)
+        assert time.to_index().equals(noons)
+    assert gc.isenabled()
 
 
 def test_the_weather_is_never_written_over(files):

@@ -12,6 +12,7 @@ Each December is chosen freely, and the November before it must lead into it. So
 no more than a month of those beside it, and a window has the days of a longer run.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from statistics import fmean
@@ -196,10 +197,11 @@ def candidates_of(store: WeatherStore, anchors: Array, leaders: Leaders) -> Cand
     """Describe the stretches of a weather at these of its cells. The last answer is kept."""
     kept = kept_for(store)
     key = anchors.tobytes(), leaders
-    last_key, candidates = kept.get("candidates", (None, None))
-    if last_key != key:
-        candidates = _candidates(store, anchors, leaders)
-        kept["candidates"] = key, candidates
+    with kept.setdefault("lock", threading.Lock()):  # or each thread needs the memory to do it
+        last_key, candidates = kept.get("candidates", (None, None))
+        if last_key != key:
+            candidates = _candidates(store, anchors, leaders)
+            kept["candidates"] = key, candidates
     assert isinstance(candidates, Candidates)
     return candidates
 
@@ -234,6 +236,7 @@ def _candidates(store: WeatherStore, anchors: Array, leaders: Leaders) -> Candid
                 wets.append(wetness(means(rain), normal[..., None], driest[-1][..., None]))
 
     anomalies = np.concatenate([*warmths, *wets, np.empty((0, *starts.shape))])
+    del warmths, wets
     spreads = anomalies.std(2)
     spreads[spreads < 1e-6] = 0
     anomalies = np.ascontiguousarray(divide(anomalies, spreads[..., None]).swapaxes(0, 1), "f4")
