@@ -44,6 +44,19 @@ def model():
     return emulator.train(ROOT / "data_sample/training")
 
 
+@pytest.fixture(scope="module")
+def tutorial_files(model):
+    """What the tutorial saves, and other pages go on from."""
+    daily = ROOT / "data_sample/daily"
+    esm = emulator.train(daily / "esm.nc", global_mean=daily / "global_mean.csv")
+    return {
+        "model.h5": model,
+        "esm.h5": esm,
+        "site.h5": esm.adjust(daily / "station.csv", place=(48.5, 2.5)),
+        "weather.h5": emulator.train_weather(daily / "station.csv", place=(48.5, 2.5)),
+    }
+
+
 def run_shell(block):
     """Our commands run in this process, which saves each one's compiling."""
     for line in block.replace("\\\n", " ").splitlines():
@@ -56,7 +69,7 @@ def run_shell(block):
 
 @pytest.mark.filterwarnings("ignore::emulator.EmulatorWarning")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, model, server, tmp_path, monkeypatch):
+def test_examples_run(page, tutorial_files, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     copytree(ROOT / "data_sample", "data_sample")
     code = "".join(block for _, block in examples(page))
@@ -67,8 +80,9 @@ def test_examples_run(page, model, server, tmp_path, monkeypatch):
         monkeypatch.setenv("EMULATOR_CMIP6_CATALOGUE", archive.catalogue)
     server.files["power"] = power
     monkeypatch.setenv("EMULATOR_POWER_URL", f"{server.url}/power")
-    if not re.search(r"""(-o |save\(")model\.h5""", code):
-        model.save("model.h5")
+    for name, saved in tutorial_files.items():
+        if f"-o {name}" not in code and f'save("{name}' not in code:
+            saved.save(name)
     names = {}
     for language, block in examples(page):
         if language == "python":

@@ -64,6 +64,7 @@ def demo(output: Path, overwrite: bool) -> None:
             with command.make_context(name, arguments) as context:
                 click.Command.invoke(command, context)  # this command already does the reporting
         if can_draw():
+            click.secho("\nDrawing figure.png, from the training runs and the pathway", bold=True)
             _draw(Path("figure.png"))
     click.secho("\nResults", bold=True)
     for name, meaning in RESULTS.items():
