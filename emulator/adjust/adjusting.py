@@ -1,10 +1,8 @@
 """From an emulator and observations to the adjusted emulator."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,43 +10,29 @@ from emulator.adjust import summary
 from emulator.adjust.fitting import adjusted_store, inferred_anchors
 from emulator.adjust.observations import Observations, plan_observations, read_observations
 from emulator.adjust.surroundings import within_reach
-from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, listing, log, option
 from emulator.core.samples import Run
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, span_text, year_range
+from emulator.drivers.alignment import Scale
+from emulator.drivers.driver import Driver
 from emulator.drivers.series import Series
 from emulator.generate.call import Call, DriverReading, OwnPredictors
 from emulator.generate.drivers import labelled_drivers
-from emulator.io.runs.names import IDEALISED
 from emulator.io.runs.plan import FEWEST_YEARS, Plan
 from emulator.io.runs.reading import Reading, ReadingOptions, check_keywords
 from emulator.model import file as model_file
 from emulator.model.header import Adjustment, Header
-from emulator.model.predictors import Terms, sample_means
+from emulator.model.history import OBSERVED_YEARS, driver_during, history, real_runs
 from emulator.model.store import Store
 
 OF_DRIVER = ("baseline", "reference", "select", "smoothing", "first_year", "predictors")
 RUNS_APART = 0.1  # K: runs that differ by more in the observed years are different pathways
-# K above 1850-1900, in the middle of periods that the IPCC assessed (AR6 WGI, chapter 2):
-# 1961-1990, 1986-2005, 1995-2014, 2001-2020 and 2011-2020. Then 0.2 K a decade.
-OBSERVED_WARMING = {
-    1900: 0, 1975.5: 0.36, 1995.5: 0.69, 2004.5: 0.85, 2010.5: 0.99, 2015.5: 1.09, 2035.5: 1.49
-}  # fmt: skip
-OBSERVED_YEARS = range(1850, 2036)
 
 
 class AdjustOptions(ReadingOptions, DriverReading, OwnPredictors, total=False):
     """The keywords of `adjust`: how the observations are read, and how their global mean is."""
-
-
-class Period(NamedTuple):
-    """The state of the world in the observed years."""
-
-    terms: Terms
-    global_mean: float  # K, on the ESM's scale
-    source: str
 
 
 def adjust(
@@ -74,8 +58,8 @@ def adjust(
     with thread_limit(threads):
         plan, variables = plan_observations(sources, header, wanted, reading)
         call = Call(global_mean, years=plan.years, accepted=reading.accepted, **of_driver)
-        call = with_observed_warming(header, plan, call, reading)
-        period = observed_period(header, plan, call, reading)
+        driver = _observed_driver(header, plan, call, reading)
+        terms = header.terms(driver)
         observations = read_observations(plan, variables, header, reading)
         observations = _within_reach(header.grid, observations, plan, reading)
 
@@ -84,14 +68,14 @@ def adjust(
             years=plan.years,
             observed=tuple(observed),
             inferred=tuple(inferred_anchors(header, observed)),
-            global_mean=period.global_mean,
-            terms=tuple(period.terms.values.mean(0).tolist()),
+            global_mean=float(driver.values.mean()),
+            terms=tuple(terms.values.mean(0).tolist()),
         )
-        origin: dict[str, Any] = {"files": list(plan.files), "global_mean": period.source}
+        origin: dict[str, Any] = {"files": list(plan.files), "global_mean": driver.source}
         origin |= {"origins": list(plan.origins)} if plan.origins else {}
         grid = observations.grid
         new_header = _with_record(header, grid, record, origin, reading.notes())
-        adjusted = adjusted_store(store, new_header, observations, period.terms)
+        adjusted = adjusted_store(store, new_header, observations, terms)
     summary.refuse_large_bias(adjusted, plan.described, reading.accepted)
     if accepted := {*header.provenance.get("accepted", []), *reading.accepted.used}:
         provenance = adjusted.header.provenance | {"accepted": sorted(accepted)}
@@ -140,93 +124,61 @@ def _within_reach(
     )
 
 
-def with_observed_warming(header: Header, plan: Plan, call: Call, reading: Reading) -> Call:
-    """Give a call a global mean if the runs lack the first or the last of the observed years.
-
-    It is the runs' own where they have one, and goes on from there as the real world's did.
-    """
-    runs = [run for run in header.runs if _may_be_history(run.name)]
-    has_own_terms = any(run.predictors for run in runs)
-    speaks_of_driver = call.has_driver or call.stated(*OF_DRIVER)
-    if speaks_of_driver or not runs or has_own_terms or not header.true_global_mean:
-        return call
-    all_years = np.concatenate([run.years for run in runs])
-    held, year_of = np.unique(all_years, return_inverse=True)
-    is_covered = np.isin(plan.years, held)
-    joints = held[[0, -1]][[plan.years[0] < held[0], plan.years[-1] > held[-1]]]
-    ends = [*joints, plan.years[0], plan.years[-1]]
-    is_real = OBSERVED_YEARS[0] <= min(ends) and max(ends) <= OBSERVED_YEARS[-1]
-    if is_covered.all() or not is_real or np.any(np.diff(held) > 1):
-        return call
-    if not is_covered.any():
-        reading.accepted.refuse_unless("observed-warming", _not_covered(runs, plan))
-
-    own = np.bincount(year_of, np.concatenate([run.global_mean for run in runs]))
-    years = np.arange(min(held[0], OBSERVED_YEARS[0]), max(held[-1], plan.years[-1]) + 1)
-    nearest = years.clip(held[0], held[-1])
-    observed = partial(np.interp, xp=list(OBSERVED_WARMING), fp=list(OBSERVED_WARMING.values()))
-    means = (own / np.bincount(year_of))[nearest - held[0]] + observed(years) - observed(nearest)
-    reading.note(
-        "The training runs",
-        f"they lack {counted(int(np.sum(~is_covered)), 'year')} of {span_text(plan.years)}, in "
-        "which the ESM was taken to warm as the real world did. To state it, use "
-        f"{option('global_mean')}.",
-    )
-    source = "the runs' global mean, continued with the observed warming"
-    driver = Series(range(years[0], years[-1] + 1), means, source, absolute=True)
-    return replace(call, driver=driver, smoothing=0)
-
-
-def observed_period(header: Header, plan: Plan, call: Call, reading: Reading) -> Period:
+def _observed_driver(header: Header, plan: Plan, call: Call, reading: Reading) -> Driver:
     """Find how warm the observed years were: by the call's driver, or else by the runs."""
-    if call.has_driver:
-        ((_, driver),) = labelled_drivers(header, call)
-        return Period(header.terms(driver), float(driver.values.mean()), driver.source)
+    if not call.has_driver:
+        is_continued = check_history(header, plan, call, reading)
+        run = history(header, plan.years)
+        if not is_continued:
+            return driver_during(run, plan.years)
+        # It may leave the trained range, so it is checked as a user's pathway would be.
+        source = "the runs' global mean, continued with the observed warming"
+        pathway = Series(run.span, run.global_mean, source, absolute=True)
+        call = replace(call, driver=pathway, smoothing=0)
+    ((_, driver),) = labelled_drivers(header, call)
+    return driver
+
+
+def check_history(header: Header, plan: Plan, call: Call, reading: Reading) -> bool:
+    """Refuse a call without a driver if the runs cannot say how warm the observed years were.
+
+    Return whether they lack some of those years, so that the observed warming must continue them.
+    """
     if unused := call.stated(*OF_DRIVER):
         raise EmulatorError(f"{listing(unused)} applies to {option('global_mean')}. Give that too.")
-    return _period_of_runs(header, plan, reading)
-
-
-def _period_of_runs(header: Header, plan: Plan, reading: Reading) -> Period:
-    """Take each observed year to be the mean of the training years with its number."""
-    runs = [run for run in header.runs if _may_be_history(run.name)]
+    runs = real_runs(header)
     if not runs:
         raise EmulatorError(
             f"The training runs ({listing(run.name for run in header.runs)}) are idealised, so "
             "their years are not those of the real world. Give the global mean temperature of "
             f"{span_text(plan.years)} with {option('global_mean')}."
         )
-    samples = [
-        np.unique(np.concatenate([run.samples[run.years == year] for run in runs]))
-        for year in plan.years
-    ]
-    if not all(map(len, samples)):
+    held = np.unique(np.concatenate([run.years for run in runs]))
+    lacking = np.setdiff1d(plan.years, held)
+    if not len(lacking):
+        lowest, highest = Scale(runs).extremes(list(plan.years))
+        if highest - lowest > RUNS_APART:
+            reading.note(
+                "The training runs",
+                f"they are {highest - lowest:.2f} K apart in {span_text(plan.years)}, and their "
+                "mean was taken for the observed world. To choose a pathway, use "
+                f"{option('global_mean')}.",
+            )
+        return False
+
+    joints = lacking.clip(held[0], held[-1])  # the years from which the runs would go on
+    is_real = np.isin([*plan.years, *joints], OBSERVED_YEARS).all()
+    follows_globe = header.true_global_mean and not any(run.predictors for run in runs)
+    if not (is_real and follows_globe) or np.any(np.diff(held) > 1):
         raise EmulatorError(_not_covered(runs, plan))
-
-    def by_year(series: Array) -> Array:
-        return np.array([series[found].mean(0) for found in samples])
-
-    means = sample_means(header.runs)
-    apart = np.mean([np.ptp(means[found]) for found in samples])
-    if apart > RUNS_APART:
-        reading.note(
-            "The training runs",
-            f"they are {apart:.2f} K apart in {span_text(plan.years)}, and their mean was taken "
-            f"for the observed world. To choose a pathway, use {option('global_mean')}.",
-        )
-    trained = header.design().terms
-    terms = trained._replace(
-        values=by_year(trained.values),
-        warming=by_year(trained.warming),
-        beyond=by_year(trained.beyond),
+    if len(lacking) == len(plan.years):
+        reading.accepted.refuse_unless("observed-warming", _not_covered(runs, plan))
+    reading.note(
+        "The training runs",
+        f"they lack {counted(len(lacking), 'year')} of {span_text(plan.years)}, in which the ESM "
+        f"was taken to warm as the real world did. To state it, use {option('global_mean')}.",
     )
-    return Period(terms, float(by_year(means).mean()), "the training runs")
-
-
-def _may_be_history(run: str) -> bool:
-    """A control run or one without greenhouse gases has a year 2000, but not its warming."""
-    found = re.search(IDEALISED, run.lower())
-    return found is None or found[0] == "amip"
+    return True
 
 
 def _not_covered(runs: list[Run], plan: Plan) -> str:

@@ -100,6 +100,15 @@ class Run:
         return range(self.years[0], self.years[-1] + 1)
 
 
+def mean_by_year(runs: Sequence[Run], series: Sequence[Array]) -> tuple[Array, Array]:
+    """Return the runs' years, and the mean of their series in each. Shared years count once."""
+    samples = np.concatenate([run.samples for run in runs])
+    weights = 1 / np.bincount(samples)[samples]
+    years, position = np.unique(np.concatenate([run.years for run in runs]), return_inverse=True)
+    sums = np.bincount(position, np.concatenate(series) * weights)
+    return years, sums / np.bincount(position, weights)
+
+
 class Measure(NamedTuple):
     """What training wants to know of each month's days, where its files are daily."""
 

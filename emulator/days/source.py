@@ -27,8 +27,8 @@ from emulator.generate.monthly import MonthlySource
 from emulator.generate.request import OutputField, Request, Stage
 from emulator.generate.source import ALL_YEARS, BLOCK_BYTES, Source
 from emulator.model.day_change import DayChange, learnt_rates
-from emulator.model.header import Header
-from emulator.model.predictors import Terms, sample_means, whole_past
+from emulator.model.history import mean_terms
+from emulator.model.predictors import Terms
 from emulator.model.store import Store
 
 AHEAD_BYTES = BLOCK_BYTES  # of monthly means and their climate, made at once on a walk by years
@@ -329,36 +329,4 @@ class DaySource(Source):
 
     @cached_property
     def _record_terms(self) -> Terms:
-        return terms_during(self.store.header, self.header.years)
-
-
-def terms_during(model: Header, years: range) -> Terms:
-    """Return the mean terms (1, terms) of some real years, such as those of a weather.
-
-    The training runs say how warm those were, and before the runs begin, their assumed past does.
-    An adjustment may have been told better.
-    """
-    first = min(model.runs, key=lambda run: run.years[0])
-    year_of = np.empty(model.samples, int)
-    for run in model.runs:
-        year_of[run.samples] = run.years
-    trained, position, counts = np.unique(year_of, return_inverse=True, return_counts=True)
-
-    def by_year(series: Array) -> Array:
-        return np.bincount(position, series) / counts
-
-    past = whole_past(int(first.years[0]), first.global_mean[0], [])
-    known_years = np.concatenate([trained[0] + np.arange(-len(past), 0), trained])
-    known = np.concatenate([past, by_year(sample_means(model.runs))])
-    global_mean = np.interp(years, known_years, known)
-    for adjustment in model.adjustments[-1:]:
-        global_mean += (
-            adjustment.global_mean - np.interp(adjustment.years, known_years, known).mean()
-        )
-    terms = model.predictors.warming.terms(global_mean)
-    further = model.predictors.of_samples(model.runs).values.T[terms.values.shape[1] :]
-    columns = [*terms.values.T, *(np.interp(years, trained, by_year(term)) for term in further)]
-    values = np.array([[column.mean() for column in columns]])
-    return Terms(
-        values, terms.warming.mean(keepdims=True), terms.beyond.mean(keepdims=True), terms.trust
-    )
+        return mean_terms(self.store.header, self.header.years)

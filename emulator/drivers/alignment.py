@@ -19,7 +19,7 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.doubts import Accepted
 from emulator.core.messages import EmulatorError, listing, option
-from emulator.core.samples import Run
+from emulator.core.samples import Run, mean_by_year
 from emulator.core.years import Years, covers, cut, span_text, year_range
 from emulator.drivers.series import KELVIN_RANGE, Series
 
@@ -68,13 +68,8 @@ class Scale:
     @cached_property
     def means(self) -> dict[int, float]:
         """The ESM's global mean in each year, in K. A history that runs share counts once."""
-        years = np.concatenate([run.years for run in self.runs])
-        samples = np.concatenate([run.samples for run in self.runs])
-        means = np.concatenate([run.global_mean for run in self.runs])
-        weights = 1 / np.bincount(samples)[samples]
-        distinct, position = np.unique(years, return_inverse=True)
-        averages = np.bincount(position, means * weights) / np.bincount(position, weights)
-        return dict(zip(distinct.tolist(), averages.tolist(), strict=True))
+        years, means = mean_by_year(self.runs, [run.global_mean for run in self.runs])
+        return dict(zip(years.tolist(), means.tolist(), strict=True))
 
     @cached_property
     def trained_range(self) -> tuple[float, float]:

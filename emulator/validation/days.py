@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from emulator.adjust.adjusting import observed_period, with_observed_warming
+from emulator.adjust.adjusting import check_history
 from emulator.api.emulator import Emulator
 from emulator.core.arrays import Array
 from emulator.core.geometry import same_cells
@@ -29,7 +29,7 @@ from emulator.core.messages import (
     track,
     warn,
 )
-from emulator.core.samples import Run, Variable
+from emulator.core.samples import Variable
 from emulator.core.threads import Pool, serial_blas
 from emulator.core.variables import MEAN, RAIN
 from emulator.core.years import span_text
@@ -41,10 +41,10 @@ from emulator.generate.request import Part
 from emulator.generate.selection import choose_region
 from emulator.io.runs.record import Record
 from emulator.model.header import Header
+from emulator.model.history import adjusted_history
 from emulator.model.layout import tiles
 from emulator.validation import day_statistics
 from emulator.validation.day_statistics import EXTREMES, SEASONS, Sites, Summaries
-from emulator.validation.held_out import true_spans
 from emulator.validation.members import driven_by
 from emulator.validation.result import (
     CURVES,
@@ -174,38 +174,13 @@ def _shared_cells(model: Grid, weather: Grid, record: Record, region: object) ->
 def _plan(emu: Emulator, record: Record, call: Call) -> Part:
     """Plan the members in a world as warm as the record's, which is found as `adjust` finds it."""
     model = emu._store.header
-    call = with_observed_warming(model, record.plan, call, record.reader.reading)
     if call.has_driver:
         (part,) = emu._parts(call)
         return part
-    observed_period(model, record.plan, call, record.reader.reading)  # the runs must cover it
+    check_history(model, record.plan, call, record.reader.reading)
     with holding_messages():
-        (part,) = emu._parts(driven_by(_mean_run(model, record.plan.years), call))
+        (part,) = emu._parts(driven_by(adjusted_history(model, record.plan.years), call))
     return part
-
-
-def _mean_run(model: Header, years: range) -> Run:
-    """Average the training runs by calendar year, as far as they reach around `years`."""
-    _, distinct = np.unique(np.concatenate([run.samples for run in model.runs]), return_index=True)
-    year_of = np.concatenate([run.years for run in model.runs])[distinct]
-    first = year_of.min()
-    counts = np.bincount(year_of - first)
-    span = next(span for span in true_spans(counts > 0) if first + span.stop > years.start)
-    covered = first + np.arange(span.start, span.stop)
-
-    def by_year(of_runs: list[Array]) -> Array:
-        return np.bincount(year_of - first, np.concatenate(of_runs)[distinct])[span] / counts[span]
-
-    global_mean = by_year([run.global_mean for run in model.runs])
-    for adjustment in model.adjustments[-1:]:  # which may have been told how warm its years were
-        if np.isin(adjustment.years, covered).all():
-            then = global_mean[np.isin(covered, adjustment.years)].mean()
-            global_mean += adjustment.global_mean - then
-    predictors = {
-        name: by_year([run.predictors[name] for run in model.runs])
-        for name in model.predictors.given
-    }
-    return Run("the training runs", covered, np.arange(len(covered)), global_mean, predictors)
 
 
 @dataclass(frozen=True, eq=False)
