@@ -15,20 +15,12 @@ from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, log, option
 from emulator.core.years import cut
 from emulator.io.cf.view import NO_VALUE
+from emulator.io.codes import CODES_IN_SERIES
 
 MONTH_DAYS = np.array([31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 SLACK = 1e-6  # years: more than the rounding of a time, and less than a minute
 ONE_DAY = 1 / 365  # years
 HALF_AN_HOUR = ONE_DAY / 48
-# What data centres write for a missing value: -9.99, -999, 9999.9, -32768 and the like.
-_NINES = [
-    sign * float(f"{'9' * whole}.{'9' * decimals}")
-    for sign in (-1, 1)
-    for whole in range(1, 9)
-    for decimals in range(4)
-    if whole + decimals > 2 or whole == 2
-]
-MISSING_CODES = np.array([*_NINES, -888, -8888, -7777, -32768, -32767, 32767, 65535], "f4")
 SMALLEST_CODE = 9.9
 ABSURD = 1e6  # times the size of all other values
 
@@ -204,7 +196,7 @@ def _missing_codes(values: Array) -> Array:
     """
     if not np.any(np.abs(values) > SMALLEST_CODE):  # as in most pathways
         return np.full(len(values), False)
-    is_code = np.isin(values.astype("f4"), MISSING_CODES)  # as a file may have rounded them
+    is_code = np.isin(values.astype("f4"), CODES_IN_SERIES)
     sizes = np.unique(np.abs(values[np.abs(values) > 0]))
     if len(sizes) > 2 and sizes[-1] > ABSURD * sizes[-2]:
         is_code |= np.abs(values) == sizes[-1]

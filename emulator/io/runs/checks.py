@@ -25,14 +25,10 @@ from emulator.core.variables import (
     TEMPERATURES,
     WIND,
 )
+from emulator.io.codes import CODES_IN_FIELDS, codes_beyond
 from emulator.io.runs.fields import Field, described
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline, date_text
 from emulator.io.runs.variables import is_precipitation, quantity, role
-
-_NINES = [float("9" * whole + "." + "9" * part) for whole in range(2, 11) for part in range(4)]
-_INTEGER_ENDS = [2**15 - 1, 2**15, 2**16 - 1, 2**31]
-_SIZES = [*_NINES, *_INTEGER_ENDS, 888, 8888, *10.0 ** np.arange(8, 19)]
-FILLS = np.array([*_SIZES, *np.negative(_SIZES), -9.9, -9.99], "f4")
 
 ENOUGH_STEPS = 10
 MANY_CELLS = 20
@@ -203,7 +199,7 @@ def _fill_values(steps: Steps, sign: int) -> Iterator[Fault]:
     ends = steps.greatest if sign > 0 else steps.least
     step = int(np.argmax(sign * ends))
     value = ends[step]
-    is_fill = np.float32(value) in FILLS
+    is_fill = np.float32(value) in CODES_IN_FIELDS
 
     def lies_apart(others: Array) -> bool:
         others = others[sign * others < sign * value]
@@ -228,8 +224,7 @@ def _too_common(steps: Steps, ends: Array) -> Iterator[Fault]:
     """Look for a usual fill value that lies among the sound ones, but is far more common."""
     known = quantity(steps.field)
     is_share = known is None or known.kind == PER_CENT  # which may well rest at 99%
-    greatest_real = 100 if is_share else 0
-    fills = FILLS[np.less(FILLS, 0) | np.greater(FILLS, greatest_real)]
+    fills = codes_beyond(100 if is_share else 0)
     fills = fills[(fills >= np.float32(ends.min())) & (fills <= np.float32(ends.max()))]
     if not len(fills) or np.isin(ends.astype("f4"), fills).sum() < ENOUGH_STEPS:
         return

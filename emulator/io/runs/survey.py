@@ -20,10 +20,10 @@ from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, option
 from emulator.core.units import is_temperature, possible_values
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, PER_CENT, RATIO
+from emulator.io.codes import codes_beyond
 from emulator.io.runs.checks import (
     DECLARE,
     ENOUGH_STEPS,
-    FILLS,
     Fault,
     Steps,
     disorder,
@@ -321,7 +321,7 @@ class Survey:
 def _at_one_fill(field: Field, values: Array) -> Array:
     """Return the columns of values (steps, cells) that hold one usual fill value throughout."""
     # A cell may well be 99% ice-covered, or without rain, for ever.
-    fills = FILLS[(FILLS < 0) | (FILLS > 100)]
+    fills = codes_beyond(100)
     fills = np.append(fills, 0) if is_air_temperature(field) else fills
     first = values[0].astype("f4")
     # Few fills lie within the range of sound values, and looking for all takes longer than reading.

@@ -14,6 +14,8 @@ from emulator.core.messages import EmulatorError, option
 from emulator.core.units import converts, is_unit
 from emulator.core.variables import MEAN, Quantity, quantity_of
 from emulator.io.cf.coordinates import LAT, LON
+from emulator.io.cf.view import NO_VALUE
+from emulator.io.codes import declared_codes, is_surely_a_code
 from emulator.io.dates import YEAR_NAME
 from emulator.io.rows import MISSING, number, plain, split_unit, thousands_doubt
 from emulator.io.runs.reading import Reading
@@ -43,7 +45,6 @@ COUNTERS = r"|index|unnamed_\d+|x|obs_?time|hour|code"  # they hold nothing of t
 
 TRACE = re.compile(r"t|tr\.?|traces?|0([.,]0+)? ?t|< ?0[.,]\d+")
 ABSENT = MISSING | {"m", "missing", "nat", ".", "?", "*", "---", "n.a.", "nd"}
-NEGATIVE_NINES = re.compile(r"-99+(\.9*0*)?")
 GOOD_FLAGS = {"", "0", "0.0", "ok", "good", "valid", "v", "y", "t", "tr", "trace"}
 BAD_FLAGS = {"m", "9", "9.0", "x", "missing", "bad", "suspect", "invalid", "wrong", "error"}
 
@@ -182,7 +183,7 @@ class Column:
         cells, which = self.cells(self.index)
         known = self.heading.quantity
         falls = bool(known and (known.is_precipitation or "snow" in known.names))
-        codes = _missing_codes(self.table.preamble)
+        codes = declared_codes(self.table.preamble)
         numbers = np.empty(len(cells), "f4")
         for k, cell in enumerate(cells):
             value = 0.0 if falls and TRACE.fullmatch(cell.lower()) else _number(cell, codes)
@@ -211,17 +212,11 @@ class Column:
         return values
 
 
-def _missing_codes(preamble: str) -> set[float]:
-    """Read what a header declares, as in "missing values are 9999"."""
-    stated = re.findall(r"(?:missing|no_?data)[^\n\d]*?(-?\d+(?:\.\d+)?)(?![\d%])", preamble, re.I)
-    return {float(code) for code in stated if re.fullmatch(r"-[\d.]+|[89.]{3,}0*|32767", code)}
-
-
 def _number(cell: str, codes: set[float]) -> float | None:
-    if cell.lower() in ABSENT or NEGATIVE_NINES.fullmatch(cell.replace(",", ".")):
+    if cell.lower() in ABSENT or is_surely_a_code(cell):
         return math.nan
     value = number(cell)
-    return math.nan if value is not None and (value in codes or abs(value) > 1e30) else value
+    return math.nan if value is not None and (value in codes or abs(value) >= NO_VALUE) else value
 
 
 def flags_of(heading: Heading, headings: list[Heading]) -> Iterator[tuple[Heading, int]]:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, option
+from emulator.io.codes import is_surely_a_code
 from emulator.io.degrees import read_degrees
 from emulator.io.files import local_file
 from emulator.io.rows import NUMBER, number
@@ -110,7 +111,7 @@ def _place(table: Table, lat: int, lon: int, name: str) -> Place | None:
 
     def is_given(north: str, east: str) -> bool:
         are_zero = number(north) == number(east) == 0
-        is_code = re.fullmatch(r"-99+([.,]9*0*)?", north) or re.match("-999", east)
+        is_code = is_surely_a_code(north) or east.startswith("-999")  # 99°W is a place
         return not (are_zero or is_code or north.lower() in ABSENT or east.lower() in ABSENT)
 
     pairs = zip(table.columns[lat], table.columns[lon], strict=True)
