@@ -238,6 +238,13 @@ def test_codes_marks_and_flags_are_never_numbers(save):
         assert read(table, columns={heading: ""}, **options).pr.sum() == 906
 
 
+@pytest.mark.parametrize(("stated", "is_code"), [(32767, True), (65535, True), (12, False)])
+def test_a_header_declares_a_code_but_not_a_count(save, stated, is_code):
+    text = f"Missing: {stated}\ndate,rain (mm),tmax (F)\n2001-01-01,{stated},3\n2001-01-02,1,3"
+    rain = read(save(text), place=PLACE).pr[:, 0]
+    np.testing.assert_array_equal(rain, [np.nan if is_code else stated, 1])
+
+
 @pytest.mark.parametrize("code", [999.9, 9999, 99.9, -9.99])
 def test_a_code_among_the_rain_and_an_absent_row_are_both_gaps(code):
     holes = plain().index[100::400]

@@ -15,6 +15,11 @@ def divide(a: Array | float, b: Array) -> Array:
     return np.asarray(a / np.where(b == 0, np.inf, b))
 
 
+def tiles(count: int, width: int) -> list[slice]:
+    """Cut so many positions into slices of one width. The last may be narrower."""
+    return [slice(first, min(first + width, count)) for first in range(0, count, width)]
+
+
 def slice_if_possible(positions: Array) -> Array | slice:
     """Turn consecutive positions into a slice, which selects them without a copy."""
     if len(positions) and np.all(np.diff(positions) == 1):

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from platformdirs import user_cache_path
 
-from emulator.core.arrays import Array, slice_if_possible
+from emulator.core.arrays import Array, slice_if_possible, tiles
 from emulator.core.messages import EmulatorError, byte_size, listing, log
 from emulator.core.threads import available_memory
 
@@ -183,7 +183,7 @@ def cell_blocks(cells: int, months: int) -> list[slice]:
     model file.
     """
     width = 4096 if months == 1 else 512
-    return [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
+    return tiles(cells, width)
 
 
 class _Piece(NamedTuple):

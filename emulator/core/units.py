@@ -101,6 +101,12 @@ def conversion(
     return _per_day(old, days) / _per_day(new, days), offset
 
 
+def in_units(values: Array | float, source: str, target: str) -> Array:
+    """Convert values whose units do not depend on the length of their step."""
+    scale, offset = conversion(source, target, ONE_YEAR)
+    return np.asarray(values * scale.item() + offset)
+
+
 def converts(source: str, target: str) -> bool:
     old = _parse(source)
     new = _parse(target)

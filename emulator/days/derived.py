@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from emulator.core.arrays import Array, checksum, divide
+from emulator.core.arrays import Array, checksum, divide, slice_if_possible, tiles
 from emulator.core.grid import Grid
 from emulator.core.messages import listing, log, option
 from emulator.core.samples import Variable
@@ -48,7 +48,6 @@ from emulator.days.source import Days, DaySource, Draw
 from emulator.days.weather import WeatherStore
 from emulator.generate.request import OutputField, Request, Stage
 from emulator.generate.source import ALL_YEARS, BLOCK_BYTES, Source
-from emulator.model.layout import tiles
 from emulator.model.store import Store
 
 
@@ -259,7 +258,7 @@ class Derived(Stage):
                 if role == EVAPORATIVE_DEMAND and level is not None:
                     factor, rest = level[:, analogue[group, month[span]]]
                     values = values * factor + rest
-                out[block][..., _as_span(places)] = values * scale + offset
+                out[block][..., slice_if_possible(places)] = values * scale + offset
 
         span = max(1, min(steps, CACHED_VALUES // len(cells)))
         group = max(1, CACHED_VALUES // (span * len(cells)))
@@ -415,7 +414,7 @@ class DerivedSource(Source):
             points = np.arange(len(own))
             chosen = self.days.fill_from_record(pool, draws[members], inner, points, years, first)
             for at in plain:
-                outs[at][members][..., _as_span(own)] = made[at]
+                outs[at][members][..., slice_if_possible(own)] = made[at]
             outputs = [
                 Output(role, *change_to(role, request.fields[at].units), outs[at][members])
                 for at, role in derived.items()
@@ -451,9 +450,3 @@ def elevation_of(grid: Grid) -> Array:
     if "elevation" not in grid.coords:
         return np.full(grid.size, np.nan)
     return grid.at_cells("elevation").astype("f8")
-
-
-def _as_span(places: Array) -> Array | slice:
-    """Turn ascending places without a gap into a slice, which is far quicker to write to."""
-    is_span = places[-1] - places[0] == len(places) - 1
-    return slice(places[0], places[-1] + 1) if is_span else places

@@ -17,14 +17,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from emulator.core.arrays import Array, checksum
+from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.calendars import step_edges
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
 from emulator.core.scratch import scratch_space
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RATIO, TEMPERATURES, Kind
 from emulator.days.scores import KNOTS, SPAN, Coded
-from emulator.model.layout import tiles
 
 WIDEST_TILE = 512  # cells; part of the file's format
 

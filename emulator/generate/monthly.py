@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from emulator.core.arrays import Array, read_only
+from emulator.core.arrays import Array, read_only, tiles
 from emulator.core.threads import Pool, serial_blas
 from emulator.generate.request import Request
 from emulator.generate.source import (
@@ -32,7 +32,7 @@ from emulator.model import eofs
 from emulator.model.fit_error import turn_about
 from emulator.model.header import Header
 from emulator.model.kernels import Destination, Forcing, Scratch, StoredTile, Tile, widen_tile
-from emulator.model.layout import columns_at, tiles
+from emulator.model.layout import TILE, columns_at
 from emulator.model.marginals import Marginal
 from emulator.model.multipliers import BLOCK
 from emulator.model.parts import Part, Product
@@ -92,8 +92,8 @@ class Noise:
         count = len(request.years)
         size = max(1, GROUP_VALUES // ((count + BLOCK) * len(record.modes)))
         draws = []
-        for first in range(0, len(members), size):
-            group = members[first : first + size]
+        for some in tiles(len(members), size):
+            group = members[some]
             weights = np.empty((len(group), count + len(multiples), self._header.modes), "f4")
             for span in tiles(count, variability.longest_span):
                 drawn = variability.weights(request.seed, group, request.years[span])
@@ -453,7 +453,7 @@ class _Response:
         first, stop, _ = cells.indices(self.arrays["response"].shape[2])
         ordering, part = self.header.ordering(index), Part.of(self.header, index)
         values = np.empty((len(terms.warming), self.header.months, stop - first), "f4")
-        for month, tile in itertools.product(range(self.header.months), tiles(stop - first)):
+        for month, tile in itertools.product(range(self.header.months), tiles(stop - first, TILE)):
             where = terms, month, slice(first + tile.start, first + tile.stop)
             own = self._of_part(part, *where) if part else self.stored(index, *where)
             if ordering:

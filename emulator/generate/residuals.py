@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array, divide, tiles
 from emulator.core.threads import Pool
 from emulator.generate.monthly import MonthlySource
 from emulator.generate.request import OutputField, Request
 from emulator.interp.tables import Tables, knots_of_samples, plotting_positions
 from emulator.model.header import Header
-from emulator.model.layout import columns_at, tables_at, tiles
+from emulator.model.layout import TILE, columns_at, tables_at
 from emulator.model.marginals import Distribution
 from emulator.model.parts import Part, shares
 from emulator.model.response import Design
@@ -81,7 +81,7 @@ def training_residuals(store: Store) -> Array:
     design = header.design()
     residuals = np.empty(header.shape("training_data"), "f4")
     variables = range(len(header.variables))
-    for where in product(variables, range(header.months), tiles(header.grid.size)):
+    for where in product(variables, range(header.months), tiles(header.grid.size, TILE)):
         residuals[where] = _of_tile(header, arrays, design, *where).T
     return residuals
 
@@ -111,7 +111,7 @@ def table_errors(store: Store) -> TableErrors:
     header = store.header
     residuals = training_residuals(store)
     errors = np.empty((len(TableErrors._fields), *residuals.shape[:3]))
-    for index, cells in product(range(len(header.variables)), tiles(header.grid.size)):
+    for index, cells in product(range(len(header.variables)), tiles(header.grid.size, TILE)):
         typical = header.marginal(index).typical_residual if not header.ordering(index) else 0.0
         by_month = distributions(store, index, np.arange(cells.start, cells.stop))
         for month, distribution in enumerate(by_month):

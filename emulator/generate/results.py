@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.messages import EmulatorError, require
 from emulator.core.threads import Pool, check_memory, thread_limit
 from emulator.generate.labelling import (
@@ -123,8 +123,8 @@ def _one_by_one(parts: list[Part], pool: Pool) -> Iterator[xr.Dataset]:
                 source = source_for(store, request)
             time = time_coord(request)
             size = max(1, int(STREAM_BYTES / source.member_bytes))
-            for first in range(0, len(request.members), size):
-                yield from _batch(source, pool, request.members[first : first + size], time, coords)
+            for some in tiles(len(request.members), size):
+                yield from _batch(source, pool, request.members[some], time, coords)
 
 
 def _batch(

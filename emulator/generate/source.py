@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.grid import Regions
 from emulator.core.messages import track
 from emulator.core.threads import Pool
 from emulator.generate.request import OutputField, Request
 from emulator.kernels.compiling import kernel
-from emulator.model.layout import tiles
 from emulator.model.store import Store
 
 ALL_YEARS = slice(None)
@@ -123,8 +122,7 @@ class Source(ABC):
 
     def batches(self, members: int) -> Iterator[slice]:
         """Cut a number of members into batches, and show the progress through them."""
-        size = self.batch_size
-        batches = [slice(first, first + size) for first in range(0, members, size)]
+        batches = tiles(members, self.batch_size)
         yield from track(batches, "Batches of members") if len(batches) > 1 else batches
 
     def _draw_and_blank(
@@ -135,7 +133,7 @@ class Source(ABC):
         # With no gaps to mark, still touch each page, or all threads fault on it at once.
         stride = 1 if has_gaps else PAGE
         size = ceil(len(members) / (1 if pool.threads == 1 else TASKS_PER_THREAD * pool.threads))
-        groups = [members[first : first + size] for first in range(0, len(members), size)]
+        groups = [members[some] for some in tiles(len(members), size)]
         tasks: list[Any] = [partial(draw, group) for group in groups]
         for out in outs:
             pieces = np.array_split(out.ravel()[::stride], 2 * pool.threads)
@@ -187,8 +185,7 @@ class Source(ABC):
         bytes_per_year = 4 * longest_year * self.cells
         span = max(1, int(BLOCK_BYTES / (bytes_per_year * multiple))) * multiple
         buffer = pool.scratch("years", (1, min(span, total) * longest_year, self.cells))
-        for first in range(0, total, span):
-            years = slice(first, min(first + span, total))
+        for years in tiles(total, span):
             steps = request.steps_of(years)
             block = buffer[:, : steps.stop - steps.start]
             self.fill(pool, [draw], {field: block}, np.arange(self.cells), years)
@@ -198,10 +195,10 @@ class Source(ABC):
         """Yield one member's field as blocks (steps, cells), for consecutive spans of cells."""
         steps = self.request.steps
         span = max(1, int(BLOCK_BYTES / 4 / (4 * steps)))  # smaller, as the caller transposes it
-        for first in range(0, self.cells, span):
-            places = np.arange(min(span, self.cells - first))
+        for cells in tiles(self.cells, span):
+            places = np.arange(cells.stop - cells.start)
             block = np.empty((1, steps, len(places)), "f4")
-            self.fill(pool, [draw], {field: block}, places, first_cell=first)
+            self.fill(pool, [draw], {field: block}, places, first_cell=cells.start)
             yield block[0]
 
 

@@ -28,7 +28,8 @@ CODES_IN_FIELDS = np.r_[CODES, -9.9, 888, 8888, _POWERS_OF_TEN, -_POWERS_OF_TEN]
 
 def codes_beyond(greatest: float) -> Array:
     """Return the codes in fields that lie outside 0 to `greatest`, where a cell may well rest."""
-    return CODES_IN_FIELDS[np.less(CODES_IN_FIELDS, 0) | np.greater(CODES_IN_FIELDS, greatest)]
+    is_beyond = np.less(CODES_IN_FIELDS, 0) | np.greater(CODES_IN_FIELDS, greatest)
+    return np.asarray(CODES_IN_FIELDS[is_beyond])
 
 
 def is_surely_a_code(cell: str) -> bool:

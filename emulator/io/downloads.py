@@ -21,11 +21,9 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from zlib_ng import zlib_ng as zlib
-
 from emulator.core.messages import EmulatorError, log, require
 from emulator.core.scratch import cache_folder
-from emulator.io.files import Lock, try_lock
+from emulator.io.files import Lock, crc_of_rest, try_lock
 
 FOLDER_VARIABLE = "EMULATOR_DOWNLOADS"
 GOOGLE_STORAGE = "https://storage.googleapis.com/"
@@ -211,11 +209,8 @@ def _is_at(file: IO[bytes], path: Path) -> bool:
 
 
 def _checksum(path: Path) -> int:
-    checksum = 0
     with path.open("rb") as file:
-        while piece := file.read(PIECE):
-            checksum = zlib.crc32(piece, checksum)
-    return checksum
+        return crc_of_rest(file)
 
 
 class _NotModifiedError(Exception):
@@ -280,10 +275,8 @@ class _Transfer:
     def _verify(self, check: Check | None) -> None:
         self.partial.flush()
         if self.md5:
-            self.partial.seek(0)
-            md5 = hashlib.md5(usedforsecurity=False)
-            while piece := self.partial.read(PIECE):
-                md5.update(piece)
+            with self.path.open("rb") as file:
+                md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
             if base64.b64encode(md5.digest()).decode() != self.md5:
                 raise ValueError("it does not have the checksum that the server states")
         if check:

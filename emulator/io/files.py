@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
+from zlib_ng.zlib_ng import crc32
+
 from emulator.core.messages import EmulatorError, switch
 
 URL = re.compile(r"[a-z][\w+.:-]+:/", re.IGNORECASE)  # Path turns s3://bucket into s3:/bucket
@@ -274,3 +276,11 @@ def try_lock(file: IO[bytes], shared: bool = False) -> Lock:
     except (ImportError, OSError):
         return Lock.UNSUPPORTED
     return Lock.TAKEN
+
+
+def crc_of_rest(file: IO[bytes]) -> int:
+    """Return the CRC-32 of an open file, from where it stands to its end."""
+    checksum = 0
+    while piece := file.read(2**20):
+        checksum = crc32(piece, checksum)
+    return checksum

@@ -16,7 +16,7 @@ import xarray as xr
 from xarray.backends import CachingFileManager, NetCDF4DataStore
 from zlib_ng import zlib_ng as zlib
 
-from emulator.core.arrays import Array, slice_if_possible
+from emulator.core.arrays import Array, slice_if_possible, tiles
 from emulator.core.messages import EmulatorError, counted
 from emulator.io.files import NETCDF_STARTS
 
@@ -211,8 +211,7 @@ def read_deflated(
             return None
         chunks = values.reshape(len(stored), -1)
         count = ceil(INFLATED_VALUES / prod(lengths))
-        for first in range(0, len(stored), count):
-            group = slice(first, first + count)
+        for group in tiles(len(stored), count):
             _inflate(stored[group], filters == SHUFFLED, chunks[group])
     except (OSError, RuntimeError, KeyError, ValueError, ZLIB_ERROR):
         return None

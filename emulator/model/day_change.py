@@ -22,7 +22,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array, divide, tiles
 from emulator.core.cluster import Workers
 from emulator.core.messages import EmulatorError, option
 from emulator.core.samples import Measure, Samples, cells_of, claimants
@@ -32,7 +32,6 @@ from emulator.core.units import degrees_per_kelvin
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
 from emulator.kernels.compiling import kernel
 from emulator.model.fitting import typical_cells
-from emulator.model.layout import tiles
 from emulator.model.predictors import Terms, squared_norms
 from emulator.model.response import JamesStein, Mixture
 from emulator.model.store import InScratch, Store

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from emulator.core.arrays import Array, checksum
+from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool, check_memory
 from emulator.interp.tables import knot_scores
@@ -23,7 +23,7 @@ from emulator.model.formats.v1 import FORMAT_1
 from emulator.model.formats.v2 import FORMAT_2, UnknownTermError
 from emulator.model.formats.v3 import FORMAT_3
 from emulator.model.header import Header
-from emulator.model.layout import ARRAYS, BLOCK_CELLS, by_cell, tiles
+from emulator.model.layout import ARRAYS, BLOCK_CELLS, by_cell
 from emulator.model.store import InMemory, Store
 
 FORMATS: dict[int, Schema] = {1: FORMAT_1, 2: FORMAT_2, 3: FORMAT_3}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.cluster import Workers
 from emulator.core.messages import log, track, warn
 from emulator.core.samples import Matrix, Samples, cells_of
@@ -25,15 +25,7 @@ from emulator.interp.tables import knot_scores
 from emulator.model import eofs
 from emulator.model.fit_error import FitError
 from emulator.model.header import Format, Header, expected_slopes
-from emulator.model.layout import (
-    ARRAYS,
-    COLUMN_ARRAYS,
-    PROBES,
-    TILE,
-    columns_at,
-    put_columns,
-    tiles,
-)
+from emulator.model.layout import ARRAYS, COLUMN_ARRAYS, PROBES, TILE, columns_at, put_columns
 from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
 from emulator.model.ordering import find_orderings
 from emulator.model.parts import MOST_EXCESS, Part, Product, excess, find_precipitation, shares

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.interp.tables import Packed
 from emulator.model.marginals import Columns
 from emulator.model.response import Response
@@ -83,10 +83,6 @@ def essential_arrays() -> list[str]:
 
 def by_cell(name: str) -> bool:
     return name in ARRAYS and "cell" in ARRAYS[name].dims
-
-
-def tiles(cells: int, width: int = TILE) -> list[slice]:
-    return [slice(first, min(first + width, cells)) for first in range(0, cells, width)]
 
 
 def blocks(name: str, array: Array) -> Iterator[Array]:

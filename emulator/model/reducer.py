@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError
 from emulator.interp.tables import knot_scores
 from emulator.model import eofs
 from emulator.model.header import Header
-from emulator.model.layout import TABLE_ARRAYS, tables_at, tiles
+from emulator.model.layout import TABLE_ARRAYS, TILE, tables_at
 from emulator.model.settings import checked
 from emulator.model.store import InMemory, Store
 
@@ -99,7 +99,7 @@ def coarsen(store: InMemory, knots: int | None, tolerance: float | None) -> InMe
 
 def _all_tiles(header: Header) -> Iterator[tuple[int, int, slice]]:
     variables = range(len(header.stored_variables))
-    return product(variables, range(header.months), tiles(header.grid.size))
+    return product(variables, range(header.months), tiles(header.grid.size, TILE))
 
 
 def _thinned_tables(arrays: dict[str, Array], header: Header) -> dict[str, Array]:

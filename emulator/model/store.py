@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emulator.core.arrays import Array, checksum, read_only
+from emulator.core.arrays import Array, checksum, read_only, tiles
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Matrix, cells_of
 from emulator.core.scratch import ScratchSpace, cell_blocks, scratch_space
@@ -21,7 +21,6 @@ from emulator.model.layout import (
     blocks,
     by_cell,
     essential_arrays,
-    tiles,
 )
 
 LARGEST_HELD = 160e6  # bytes of one array, when generating from a model that is not in memory

@@ -30,6 +30,7 @@ from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError, listing, log, option
 from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, find_axis
 from emulator.io.cf.grids import grid_of
+from emulator.io.cf.view import label_text
 from emulator.io.files import local_file
 from emulator.io.netcdf import open_netcdf
 
@@ -353,9 +354,7 @@ def _meanings(source: str, field: xr.DataArray) -> dict[str, str]:
 
 
 def _text(label: Any) -> str:
-    if isinstance(label, bytes):
-        return label.decode(errors="replace").strip()
-    return label.strip() if isinstance(label, str) else str(label).removesuffix(".0")
+    return label_text(label) if isinstance(label, bytes | str) else str(label).removesuffix(".0")
 
 
 # Named regions, on the model's cells

@@ -16,7 +16,7 @@ import xarray as xr
 
 from emulator.adjust.adjusting import check_history
 from emulator.api.emulator import Emulator
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.geometry import same_cells
 from emulator.core.grid import Grid, unit_vectors
 from emulator.core.messages import (
@@ -42,7 +42,6 @@ from emulator.generate.selection import choose_region
 from emulator.io.runs.record import Record
 from emulator.model.header import Header
 from emulator.model.history import adjusted_history
-from emulator.model.layout import tiles
 from emulator.validation import day_statistics
 from emulator.validation.day_statistics import EXTREMES, SEASONS, Sites, Summaries
 from emulator.validation.members import driven_by

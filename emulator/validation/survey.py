@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.messages import track
 from emulator.core.samples import FEWEST_SAMPLES, Variable
 from emulator.core.scratch import scratch_space
@@ -23,7 +23,6 @@ from emulator.core.variables import ADDITIVE, RATIO
 from emulator.generate.call import Sampling
 from emulator.io.runs.variables import is_like_rain
 from emulator.model import reducer
-from emulator.model.layout import tiles
 from emulator.model.ordering import find_orderings
 from emulator.model.store import Store
 from emulator.validation import statistics

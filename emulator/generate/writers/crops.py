@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array, checksum
+from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.calendars import GREGORIAN, REFORM
 from emulator.core.messages import EmulatorError, choice, option, warn
 from emulator.core.threads import Pool
@@ -39,7 +39,6 @@ from emulator.generate.writers.folder import DescribedFolder
 from emulator.generate.writers.frame import step_dates
 from emulator.generate.writers.target import Running
 from emulator.io.text import format_rows
-from emulator.model.layout import tiles
 
 YEARS = range(REFORM + 1, 10_000)  # that crop models, Python and the standard calendar date alike
 BASICS = {MINIMUM: "degC", MAXIMUM: "degC", RAIN: "mm/day"}

@@ -32,9 +32,8 @@ from emulator.generate.writers.member_files import (
 )
 from emulator.generate.writers.swaps import IN_FOLDER
 from emulator.generate.writers.target import OVERWRITE, RESUME, MemberTarget
-from emulator.io.files import cannot_write, check_target, is_zarr_store, publish
+from emulator.io.files import cannot_write, check_target, crc_of_rest, is_zarr_store, publish
 
-READ_BYTES = 2**24
 # Of the members that other jobs wrote, about this many are opened to see which ensemble is there.
 SAMPLED_MEMBERS = 50
 
@@ -213,16 +212,11 @@ class DescribedFolder(Folder):
     def _checksum(self, name: str, label: str) -> int | None:
         """Return that of a file's content, unless it is missing or has another header."""
         header = self.header(label)
-        checksum = 0
         try:
             with (self.path / name).open("rb") as file:
-                if file.read(len(header)) != header:
-                    return None
-                while data := file.read(READ_BYTES):
-                    checksum = crc32(data, checksum)
+                return crc_of_rest(file) if file.read(len(header)) == header else None
         except OSError:
             return None
-        return checksum
 
 
 class NpyFolder(DescribedFolder):

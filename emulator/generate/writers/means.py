@@ -11,7 +11,7 @@ from typing import NamedTuple
 import netCDF4
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.threads import Pool
 from emulator.generate import labelling
 from emulator.generate import source as walks
@@ -61,8 +61,7 @@ class Means(Target):
         source = source_for(self.store, request)
         member_bytes = 4 * len(request.fields) * request.steps * prod(request.space_shape)
         size = max(1, int(walks.BLOCK_BYTES / member_bytes))
-        for first in range(0, len(request.members), size):
-            positions = slice(first, min(first + size, len(request.members)))
+        for positions in tiles(len(request.members), size):
             yield Batch(positions, source.ensemble(pool, request.members[positions]))
 
 
@@ -126,8 +125,7 @@ class CsvMeans(Means):
         for batch in batches:
             members = np.array(request.members[batch.positions])
             shape = (len(members), request.steps, len(regions) or 1)
-            for first in range(0, prod(shape), ROWS_AT_A_TIME):
-                rows = slice(first, min(first + ROWS_AT_A_TIME, prod(shape)))
+            for rows in tiles(prod(shape), ROWS_AT_A_TIME):
                 member, step, region = np.unravel_index(np.arange(rows.start, rows.stop), shape)
                 columns: list[Array | Names] = [members[member]]
                 columns += [numbers[step] for numbers in dates.values()]

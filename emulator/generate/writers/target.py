@@ -18,7 +18,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from emulator.core.arrays import Array, checksum
+from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.cluster import connect
 from emulator.core.grid import Grid
 from emulator.core.messages import (
@@ -231,7 +231,7 @@ def write_here(target: MemberTarget, members: Sequence[int]) -> None:
         return under_way.map(lambda member: target.write(ready, member, pool), group)
 
     size = together if together > 1 else len(members)
-    groups = (members[first : first + size] for first in range(0, len(members), size))
+    groups = (members[some] for some in tiles(len(members), size))
     # Two members are under way, so that one's writing and flushing overlaps the other's arithmetic.
     # On Ctrl-C `pool` closes first, which makes both give up and remove what they had written.
     with Pool(min(2, pool.threads)) as under_way, pool:

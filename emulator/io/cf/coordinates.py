@@ -118,6 +118,11 @@ def degrees_of(coordinate: xr.Variable, name: str, source: object) -> Array:
     return -values if counts_backward(values, coordinate.attrs, name, source) else values
 
 
+def are_degrees(values: Array) -> Array:
+    """Tell latitudes or longitudes from NaN and fill values."""
+    return np.asarray(np.abs(values) <= 720)
+
+
 def counts_backward(values: Array, attrs: Mapping[Any, Any], name: str, source: object) -> bool:
     """Tell whether positive degrees lie to the west, or to the south.
 
@@ -127,7 +132,7 @@ def counts_backward(values: Array, attrs: Mapping[Any, Any], name: str, source: 
     units = str(attrs.get("units", "")).strip()
     if not REVERSED_UNITS.fullmatch(units):
         return False
-    known = values[np.abs(values) <= 720]
+    known = values[are_degrees(values)]
     if (known <= 0).all():
         return False
     if ((known >= 0) & (known <= 180)).all():

@@ -13,7 +13,7 @@ from emulator.core.messages import EmulatorError, option
 from emulator.io.cf import coordinates
 from emulator.io.cf.cell_bounds import check_axis, sound_corners
 from emulator.io.cf.coordinates import LAT, LON, Axis, find_axis, lat_lon_names
-from emulator.io.cf.view import NO_VALUE, CFView
+from emulator.io.cf.view import NO_VALUE, CFView, label_text
 
 # They describe how the input was stored, or name variables that output does not have.
 DROPPED = {"missing_value", "scale_factor", "add_offset", "bounds", "coordinates", "actual_range"}
@@ -205,10 +205,7 @@ def _coordinate(view: CFView, name: str, order: tuple[str, ...]) -> Coordinate:
 
 
 def _as_text(values: Array) -> Array:
-    words = [
-        word.decode(errors="replace") if isinstance(word, bytes) else word for word in values.flat
-    ]
-    return np.array([str(word).strip() for word in words]).reshape(values.shape)
+    return np.array([label_text(word) for word in values.flat]).reshape(values.shape)
 
 
 def _unpacked(stored: Array, view: CFView, name: str) -> Array:

@@ -183,3 +183,8 @@ def _valid_range(variable: "xr.Variable") -> tuple[float, float]:
         return low, high
     low, high = sorted((low * scale + offset, high * scale + offset))
     return low, high
+
+
+def label_text(label: object) -> str:
+    """Write a coordinate's label, which a file may hold as bytes padded with blanks."""
+    return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()

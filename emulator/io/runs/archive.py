@@ -30,7 +30,7 @@ from emulator.io.catalogue import (
     entries_of,
     licence_of,
 )
-from emulator.io.cf.coordinates import LAT, LON, find_axis
+from emulator.io.cf.coordinates import LAT, LON, are_degrees, find_axis
 from emulator.io.downloads import NotFoundError, downloads_folder
 from emulator.io.runs.fields import find_time, read_time
 from emulator.io.runs.names import from_attributes, is_scenario
@@ -200,11 +200,11 @@ def _mend_places(stores: dict[Entry, _Opened], reading: Reading) -> dict[Entry, 
         if not name or opened.data[name].dims != (name,):
             continue
         stored = opened.data.variables[name]
-        known = np.abs(stored.values) <= 720
+        known = are_degrees(stored.values)
         if known.all():
             continue
         for whence, values in _guesses(name, opened.data, known, stores):
-            if (np.abs(values) <= 720).all() and np.allclose(
+            if are_degrees(values).all() and np.allclose(
                 values[known], stored.values[known], 0, SAME_PLACE
             ):
                 stored.values = np.where(known, stored.values, values)
@@ -222,7 +222,7 @@ def _guesses(
     others = [
         own.data[name].values for own in stores.values() if own.data.sizes.get(name) == len(known)
     ]
-    others = [values for values in others if (np.abs(values) <= 720).all()]
+    others = [values for values in others if are_degrees(values).all()]
     bounds = Source("", data, None).bounds(name)
     middles = data[bounds].values.mean(-1) if bounds else np.full(len(known), np.nan)
     for values in others:

@@ -13,7 +13,14 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.messages import listing, option
-from emulator.core.units import ONE_YEAR, conversion, converts, degrees_per_kelvin, is_water_flux
+from emulator.core.units import (
+    ONE_YEAR,
+    conversion,
+    converts,
+    degrees_per_kelvin,
+    in_units,
+    is_water_flux,
+)
 from emulator.core.variables import (
     BY_ROLE,
     DEW_POINT,
@@ -79,8 +86,7 @@ class Steps(NamedTuple):
         return float(conversion(self.field.units, units, ONE_YEAR)[0].item())
 
     def in_kelvin(self, values: Array) -> Array:
-        scale, offset = conversion(self.field.units, "K", ONE_YEAR)
-        return np.asarray(values * scale.item() + offset)
+        return in_units(values, self.field.units, "K")
 
 
 class Fault(NamedTuple):

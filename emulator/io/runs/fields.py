@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from emulator.core.arrays import Array, slice_if_possible
+from emulator.core.arrays import Array, slice_if_possible, tiles
 from emulator.core.geometry import same_places
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
@@ -22,7 +22,7 @@ from emulator.core.units import cf_units
 from emulator.core.variables import quantity_of
 from emulator.io.cf.grids import FileGrid, decode_grid
 from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
-from emulator.io.cf.view import Packing
+from emulator.io.cf.view import Packing, label_text
 from emulator.io.runs import names
 from emulator.io.runs.names import Identity, Pedigree
 from emulator.io.runs.reading import Reading
@@ -85,11 +85,7 @@ class Field:
             lengths[axis] = min(shape[axis], lengths[axis] * max(1, room // prod(lengths)))
         if steps == 1 or tuple(lengths) == shape:
             return [()]
-        spans = (
-            [slice(first, min(first + length, size)) for first in range(0, size, length)]
-            for size, length in zip(shape, lengths, strict=True)
-        )
-        return list(product(*spans))
+        return list(product(*map(tiles, shape, lengths)))
 
     def points_in(self, box: Box) -> Array:
         """Return the points of a box, in the order in which `read` gives them."""
@@ -280,7 +276,7 @@ def _text(source: Source, name: str, selection: dict[str, int]) -> str:
     variable = source.data.variables[name]
     value = variable.isel(selection, missing_dims="ignore").values
     label = value.tobytes().rstrip(b"\0") if value.ndim else value.item()  # a row of characters
-    return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+    return label_text(label)
 
 
 def _model_labels(source: Source, selection: dict[str, int]) -> dict[str, str]:

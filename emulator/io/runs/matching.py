@@ -18,9 +18,8 @@ from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.samples import Variable, claimants
 from emulator.core.units import (
     MAGNUS,
-    ONE_YEAR,
-    conversion,
     converts,
+    in_units,
     is_rate,
     is_total,
     possible_values,
@@ -357,8 +356,7 @@ class _Part(NamedTuple):
         values = self.field.values(in_file_order, self.order, box)[place]
         if self.units == self.field.units:
             return values
-        scale, offset = conversion(self.field.units, self.units, ONE_YEAR)
-        return np.asarray(values * scale.item() + offset)
+        return in_units(values, self.field.units, self.units)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.grid import Grid
 from emulator.core.messages import counted, option
 from emulator.core.samples import Run
 from emulator.core.scratch import ScratchArray
-from emulator.core.units import ONE_YEAR, conversion, converts, degrees_per_kelvin
+from emulator.core.units import converts, degrees_per_kelvin, in_units
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN
 from emulator.io.runs.checks import CROSSED, TYPING_ERROR, Fault, is_air_temperature
 from emulator.io.runs.fields import described
@@ -56,8 +56,7 @@ def look_over(values: ScratchArray, grid: Grid) -> Overview:
         zeros=np.empty((samples, variables, len(probes)), "f4"),
     )
     group = max(1, GROUP_BYTES // (4 * months * grid.size))
-    for variable, first in product(range(variables), range(0, samples, group)):
-        some = slice(first, first + group)
+    for variable, some in product(range(variables), tiles(samples, group)):
         years = values.take(variable, slice(None), some)
         np.minimum(found.least[variable], years.min(0), out=found.least[variable])
         np.maximum(found.greatest[variable], years.max(0), out=found.greatest[variable])
@@ -143,17 +142,16 @@ def _strays(
             )
 
 
-def _in_units(overview: Overview, variable: int, plan: Plan, units: str) -> Array:
+def _climate(overview: Overview, variable: int, plan: Plan, units: str) -> Array:
     """Return a variable's climate (months, cells)."""
-    scale, offset = conversion(plan.units[plan.lines[variable].name], units, ONE_YEAR)
-    return np.asarray(overview.mean[variable] * scale.item() + offset)
+    return in_units(overview.mean[variable], plan.units[plan.lines[variable].name], units)
 
 
 def _global_rain(overview: Overview, variable: int, grid: Grid, plan: Plan) -> Iterator[Fault]:
     line = plan.lines[variable]
     if not converts(plan.units[line.name], "mm/day"):
         return
-    mean = np.average(_in_units(overview, variable, plan, "mm/day").mean(0), weights=grid.area)
+    mean = np.average(_climate(overview, variable, plan, "mm/day").mean(0), weights=grid.area)
     least, greatest = GLOBAL_RAIN
     if mean > greatest or (mean < least and grid.size >= FEWEST_FOR_DRYNESS):
         yield Fault(
@@ -167,7 +165,7 @@ def _crossed_climates(
     overview: Overview, lower: int, upper: int, grid: Grid, plan: Plan
 ) -> Iterator[Fault]:
     """A single value that passes its mean is taken as equal to it, but a whole climate is not."""
-    excess = _in_units(overview, lower, plan, "K") - _in_units(overview, upper, plan, "K")
+    excess = _climate(overview, lower, plan, "K") - _climate(overview, upper, plan, "K")
     cells = np.flatnonzero(excess.max(0) > CROSSED)
     if len(cells):
         low, high = plan.lines[lower], plan.lines[upper]

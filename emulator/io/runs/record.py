@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, tiles
 from emulator.core.calendars import step_days, step_edges
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, listing, option, track
@@ -165,7 +165,7 @@ class Record:
             # As many means as a block has values, so that few chunks straddle two spans.
             span = max(span, BLOCK_VALUES // (line.months * len(field.points_in(boxes[0]))))
         span = max(span, 1)
-        spans = [years[first : first + span] for first in range(0, len(years), span)]
+        spans = [years[some] for some in tiles(len(years), span)]
         spans = [some for some in spans if len(line.during(some).month)]
         return [partial(read, some, box) for box in boxes for some in spans]
 

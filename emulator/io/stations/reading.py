@@ -18,7 +18,7 @@ import xarray as xr
 from emulator.core.arrays import Array
 from emulator.core.grid import ELEVATION, LATITUDE, LONGITUDE
 from emulator.core.messages import EmulatorError, counted, listing, option, track
-from emulator.core.units import ONE_YEAR, conversion, converts, is_rate, is_unit
+from emulator.core.units import converts, in_units, is_rate, is_unit
 from emulator.core.variables import (
     DAYLIGHT,
     FRESH_SNOW,
@@ -398,8 +398,7 @@ def _in_units_of(first: Column, series: _Series) -> Array:
             f"{theirs.units!r} {theirs.long_name} in {series.column.table.name}. Give them alike, "
             f"or leave it out with {option('variables')}."
         )
-    scale, offset = conversion(theirs.units, ours.units, ONE_YEAR)
-    return np.asarray(series.values * scale.item() + offset, "f4")
+    return np.asarray(in_units(series.values, theirs.units, ours.units), "f4")
 
 
 def _without_sparse(
