@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from scipy.special import ndtr
 
 from emulator.core.arrays import Array
-from emulator.core.grid import LATITUDE, LONGITUDE
+from emulator.core.grid import LATITUDE, LONGITUDE, within_180
 from emulator.days.nature import top_of_atmosphere
 
 LAT = np.arange(-86.25, 90, 7.5)
@@ -47,7 +47,7 @@ class Blob(NamedTuple):
     def field(self) -> Array:
         """Return (lat, lon) values that are 1 at the centre."""
         north = (NORTH - self.lat) / self.height
-        east = ((EAST - self.lon + 180) % 360 - 180) / self.width
+        east = within_180(EAST - self.lon) / self.width
         return np.asarray(np.exp(-(north**2) - east**2))
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from emulator.core.arrays import Array
-from emulator.core.grid import SAME_PLACE, Coordinate, Grid, arc, unbroken, unit_vectors
+from emulator.core.grid import SAME_PLACE, Coordinate, Grid, arc, unbroken, unit_vectors, within_180
 
 SPHERE = 4 * np.pi
 KM_PER_DEGREE = 111.2
@@ -255,7 +255,7 @@ def neighbours(
     tree: Any = KDTree(known[usable], boxsize=np.full(2, 360.0))
     _, nearest = tree.query(np.nan_to_num(wanted), ranks)
     found = usable[nearest]
-    return found, np.abs((known[found] - wanted[:, None] + 180) % 360 - 180)
+    return found, np.abs(within_180(known[found] - wanted[:, None]))
 
 
 def _wrapped(lat: Array, lon: Array) -> Array:

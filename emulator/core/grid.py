@@ -8,12 +8,14 @@ holds a given place, is in `geometry`.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from emulator.core.arrays import Array, checksum
 from emulator.core.messages import EmulatorError
+
+Degrees = TypeVar("Degrees", float, Array)
 
 LATITUDE = {"standard_name": "latitude", "units": "degrees_north"}
 LONGITUDE = {"standard_name": "longitude", "units": "degrees_east"}
@@ -209,6 +211,12 @@ def nearest_places(
 def arc(chord: Array) -> Array:
     """Return the degrees between unit vectors that are this far apart."""
     return np.asarray(np.degrees(2 * np.arcsin(np.minimum(chord / 2, 1))))
+
+
+def within_180(degrees: Degrees) -> Degrees:
+    """Bring longitudes, or their differences, between -180 and 180."""
+    wrapped: Degrees = (degrees + 180) % 360 - 180
+    return wrapped
 
 
 def unbroken(lon: Array) -> Array:

@@ -6,7 +6,6 @@ runs that could be the real world. In years that they lack, the ESM is taken to 
 real world did: a scenario that begins in 2015 was 0.4 K cooler in 1995.
 """
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from emulator.core.arrays import Array
 from emulator.core.samples import Run, mean_by_year
 from emulator.core.years import cut
 from emulator.drivers.driver import Driver
-from emulator.io.runs.names import IDEALISED
+from emulator.io.runs.names import idealised_in
 from emulator.model.header import Header
 from emulator.model.predictors import Terms
 
@@ -34,8 +33,7 @@ OBSERVED_YEARS = range(1850, 2036)  # in which that is known well enough to adju
 
 def real_runs(header: Header) -> list[Run]:
     """A control run or one without greenhouse gases has a year 2000, but not its warming."""
-    found = ((run, re.search(IDEALISED, run.name.lower())) for run in header.runs)
-    return [run for run, idealised in found if idealised is None or idealised[0] == "amip"]
+    return [run for run in header.runs if idealised_in(run.name) in ("", "amip")]
 
 
 def history(header: Header, years: range) -> Run:

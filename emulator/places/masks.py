@@ -26,7 +26,7 @@ from emulator.core.geometry import (
     neighbours,
     same_places,
 )
-from emulator.core.grid import Grid, Regions
+from emulator.core.grid import Grid, Regions, within_180
 from emulator.core.messages import EmulatorError, listing, log, option
 from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, find_axis
 from emulator.io.cf.grids import grid_of
@@ -441,7 +441,7 @@ def _snapped(
     ours, theirs: intervals in degrees. of_cell, centres: each cell's interval and coordinate.
     """
     used, cell = np.unique(of_cell, return_index=True)
-    apart = np.abs((centres[cell, None] - their_centres + 180) % 360 - 180)
+    apart = np.abs(within_180(centres[cell, None] - their_centres))
     nearest = apart.argmin(axis=1)
     their_width = np.diff(theirs)[nearest, 0]
     is_as_wide = np.abs(np.log(their_width / np.diff(ours)[used, 0])) < np.log(1.5)

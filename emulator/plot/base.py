@@ -20,7 +20,7 @@ from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from emulator.core.arrays import Array
-from emulator.core.grid import Grid
+from emulator.core.grid import Grid, within_180
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -160,7 +160,7 @@ def latitude(degrees: float, decimals: int = 2) -> str:
 
 
 def longitude(degrees: float, decimals: int = 2) -> str:
-    east = round((degrees + 180) % 360 - 180, decimals)
+    east = round(within_180(degrees), decimals)
     return "180°" if abs(east) == 180 else _with_hemisphere(east, "E", "W")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from emulator.core.arrays import Array
-from emulator.core.grid import Grid
+from emulator.core.grid import Grid, within_180
 from emulator.core.messages import require
 from emulator.places.masks import open_mask, read_marks, shares_of_marks
 from emulator.plot.cells import NOTHING, DrawnCells
@@ -49,7 +49,7 @@ def shape_shown_by(pixels: Pixels, shapes: list[Any]) -> Array:
     """Return the number of the shape at each pixel. Where shapes overlap, the smallest is seen."""
     import shapely
 
-    lon = (pixels.lon + 180) % 360 - 180
+    lon = within_180(pixels.lon)
     shown = np.full(lon.shape, NOTHING)
     for number in np.argsort(-shapely.area(shapes), kind="stable"):
         west, south, east, north = shapely.bounds(shapes[number])

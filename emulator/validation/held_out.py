@@ -178,14 +178,14 @@ def true_spans(marks: Array) -> Iterator[slice]:
 def _cautions(model: Header, data: Samples, stretches: list[Stretch]) -> list[str]:
     """Say what makes the comparison unfair to the emulator."""
     said = []
-    trained = np.concatenate([run.global_mean for run in model.runs])
+    lowest, highest = model.trained_range
     held_out = np.concatenate([stretch.global_mean for stretch in stretches])
-    outside = (held_out < trained.min() - RANGE_SLACK) | (held_out > trained.max() + RANGE_SLACK)
+    outside = (held_out < lowest - RANGE_SLACK) | (held_out > highest + RANGE_SLACK)
     if outside.any():
         said.append(
             f"In {outside.sum()} held-out years the global mean ({held_out.min():.2f} to "
-            f"{held_out.max():.2f} K) lies outside the trained range, {trained.min():.2f} to "
-            f"{trained.max():.2f} K: the response is extrapolated."
+            f"{held_out.max():.2f} K) lies outside the trained range, {lowest:.2f} to "
+            f"{highest:.2f} K: the response is extrapolated."
         )
     if model.adjustments:
         said.append(

@@ -4,7 +4,6 @@ A format is a subclass of `CropFolder`. It names the variables that it needs, in
 limits, and lays out a heading and the rows. docs/crops.md says where each rule comes from.
 """
 
-import json
 import re
 from abc import abstractmethod
 from collections import Counter
@@ -18,6 +17,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.calendars import GREGORIAN, REFORM
+from emulator.core.grid import within_180
 from emulator.core.messages import EmulatorError, choice, option, warn
 from emulator.core.threads import Pool
 from emulator.core.variables import (
@@ -196,7 +196,7 @@ class PcseFolder(CropFolder):
 
     def labels(self) -> list[str]:
         """PCSE's cache goes by a file's name alone, and would give one level another's days."""
-        ensemble = checksum(json.dumps(self.recipe, sort_keys=True).encode())[:8]
+        ensemble = self.ensemble()[:8]
         return [f"{label}_{ensemble}" for label in super().labels()]
 
     def heading(self, site: Site, days: Days) -> str:
@@ -323,7 +323,7 @@ def _sites(request: Request) -> list[Site]:
     names, elevations = request.attrs["site_names"], request.attrs["site_elevations"]
     sites = []
     for name, lat, east, elevation in zip(names, grid.lat, grid.lon, elevations, strict=True):
-        lon = (east + 180) % 360 - 180
+        lon = within_180(east)
         place = f"{abs(lat):.3f}{'NS'[int(lat < 0)]}_{abs(lon):.3f}{'EW'[int(lon < 0)]}"
         name = " ".join(name.split()) or place
         sites.append(Site(name, float(lat), float(lon), float(elevation)))

@@ -118,10 +118,13 @@ class Target(ABC):
         place = self.path.resolve()  # through a link, as a plain write would go
         return place.parent, place.name
 
+    def ensemble(self) -> str:
+        """Return a checksum of the recipe, which tells this ensemble from others."""
+        return checksum(json.dumps(self.recipe, sort_keys=True).encode())
+
     def claim(self) -> AbstractContextManager[Workspace]:
         """Keep other ensembles out of the output, and get a workspace."""
-        ensemble = checksum(json.dumps(self.recipe, sort_keys=True).encode())
-        return claimed(Claim(self.path, ensemble, self.request.members), *self.workplace())
+        return claimed(Claim(self.path, self.ensemble(), self.request.members), *self.workplace())
 
     def check_again(self) -> None:
         """Look again once the output is claimed, as another writer may have been there since."""

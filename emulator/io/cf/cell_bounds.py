@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array
-from emulator.core.grid import SAME_PLACE, unit_vectors
+from emulator.core.grid import SAME_PLACE, unit_vectors, within_180
 
 # Bounds may reach half a cell past a pole, when they were made by adding to a centre on it.
 FARTHEST_LATITUDE = 100
@@ -78,7 +78,7 @@ def _offsets(centres: Array, bounds: Array, is_longitude: bool) -> Array:
         return offsets
     whole_circle = np.abs(np.ptp(offsets, axis=-1, keepdims=True) - 360) < SAME_PLACE
     offsets = np.where(np.abs(offsets) < 721, offsets, np.nan)
-    return np.where(whole_circle, offsets, (offsets + 180) % 360 - 180)
+    return np.where(whole_circle, offsets, within_180(offsets))
 
 
 def _hold_zero(offsets: Array) -> Array:

@@ -4,7 +4,6 @@ Training takes all that the global mean does not explain for variability. So an 
 runs, or a jump where two files were joined, would widen every ensemble.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -17,7 +16,7 @@ from emulator.core.doubts import Accepted
 from emulator.core.messages import listing
 from emulator.core.samples import FEWEST_SAMPLES, Run
 from emulator.core.threads import serial_blas
-from emulator.io.runs.names import IDEALISED
+from emulator.io.runs.names import idealised_in
 from emulator.io.runs.timeline import ANNUAL, Timeline
 
 COMMON_START = range(1850, 2021)  # in these years a model's history and scenarios are all alike
@@ -105,8 +104,7 @@ def offset_at_equal_warming(runs: Sequence[Run], values: Array) -> tuple[Run, Ru
 
 def _idealised(run: Run, line: Timeline) -> str:
     """Name a run's idealised experiment, or return '' for a history or a scenario."""
-    found = re.search(IDEALISED, f"{line.field_at(-1).identity.experiment} {run.name}".lower())
-    return found[0] if found else ""
+    return idealised_in(f"{line.field_at(-1).identity.experiment} {run.name}")
 
 
 def _offsets(

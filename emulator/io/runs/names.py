@@ -57,6 +57,12 @@ def is_scenario(experiment: str) -> bool:
     return bool(re.match(SCENARIO, experiment, re.I))
 
 
+def idealised_in(name: str) -> str:
+    """Return the idealised experiment that a name speaks of, in lower case, or ''."""
+    found = re.search(IDEALISED, name.lower())
+    return found[0] if found else ""
+
+
 def bare_name(name: str) -> str:
     """Drop the case and punctuation, in which the spellings of one model differ."""
     return re.sub(r"[\W_]", "", name.lower())

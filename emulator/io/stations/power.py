@@ -5,6 +5,7 @@ from datetime import date
 from pathlib import Path
 from urllib.parse import urlencode
 
+from emulator.core.grid import within_180
 from emulator.core.messages import EmulatorError, log
 from emulator.io.downloads import fetch, without_secrets
 from emulator.io.stations.formats import read_station_file
@@ -34,7 +35,7 @@ def read_power(given: str) -> Table:
         "start": f"{FIRST_YEAR}0101",
         "end": f"{last_year}1231",
         "latitude": f"{lat:.10g}",
-        "longitude": f"{(lon + 180) % 360 - 180:.10g}",
+        "longitude": f"{within_180(lon):.10g}",
         "format": "csv",
     }
     service = os.environ.get(MIRROR_VARIABLE) or SERVICE

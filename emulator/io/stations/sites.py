@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from emulator.core.arrays import Array
+from emulator.core.grid import within_180
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.codes import is_surely_a_code
 from emulator.io.degrees import read_degrees
@@ -130,7 +131,7 @@ def _place(table: Table, lat: int, lon: int, name: str) -> Place | None:
 
 
 def _are_near(one: Place, other: Place) -> bool:
-    return max(abs(one[0] - other[0]), abs((one[1] - other[1] + 180) % 360 - 180)) <= NEARBY
+    return max(abs(one[0] - other[0]), abs(within_180(one[1] - other[1]))) <= NEARBY
 
 
 def _metres(cell: str, units: str) -> float:
