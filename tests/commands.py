@@ -32,14 +32,20 @@ def refused(line, *more):
     return " ".join(result.stderr.split())
 
 
-def start(line, **options):
-    command = [sys.executable, "-m", "emulator", *shlex.split(line)]
-    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+@contextmanager
+def heeding_ctrl_c():
+    """A shell's background job ignores Ctrl-C, and its children would inherit that."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+        yield
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def start(line, **options):
+    command = [sys.executable, "-m", "emulator", *shlex.split(line)]
+    with heeding_ctrl_c():
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
 
 
 @contextmanager

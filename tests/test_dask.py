@@ -41,7 +41,7 @@ def cluster():
 
 def kill_a_worker_once(client, condition):
     """Return a started thread, which kills a worker process as soon as the condition holds."""
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     victim = min(client.run(os.getpid).values())
 
     def kill():

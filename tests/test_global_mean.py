@@ -28,7 +28,8 @@ def warming_per_kelvin(emu, **options):
 def test_one_global_mean_does_not_serve_unlike_scenarios(names, variables, by_run):
     runs = {name: run[variables] for name, run in zip(names, SCENARIOS.runs.values(), strict=True)}
     if variables == ["pr"]:  # whose own trend is too slight to tell
-        runs[names[0]] *= xr.DataArray(np.linspace(1, 2, 60), dims="time")
+        with xr.set_options(keep_attrs=True):
+            runs[names[0]] = runs[names[0]] * xr.DataArray(np.linspace(1, 2, 60), dims="time")
     mean = SCENARIOS.global_mean["high"]
     given = dict.fromkeys(runs, mean) if by_run else mean
     with pytest.raises(EmulatorError, match=r"unlike scenarios.*--accept shared-mean"):

@@ -111,7 +111,7 @@ def test_a_time_axis_of_step_numbers_is_refused():
 
 def end_stamped(step, calendar="noleap"):
     run = make_run(step=step, bounds=True, calendar=calendar)
-    return restamped(run, run.time_bnds.values[:, 1], **run.time.attrs)
+    return restamped(run, run.time_bnds.values[:, 1].copy(), **run.time.attrs)
 
 
 @pytest.mark.parametrize(("step", "months"), [("month", 12), ("year", 1)])

@@ -9,7 +9,7 @@ import signal
 import numpy as np
 import pytest
 import xarray as xr
-from commands import disk_full_after, invoke
+from commands import disk_full_after, heeding_ctrl_c, invoke
 from commands import run as command
 from distributed import Client, LocalCluster
 from internals import arrays_of
@@ -159,7 +159,8 @@ def test_nothing_is_left_when_training_is_stopped(stop, scratch_files, monkeypat
 
     monkeypatch.setattr(fitting, "_fit_columns", stopped)
     path = write(make_run(years=range(2000, 2030)), tmp_path / "run.nc")
-    assert invoke("train -o", tmp_path / "model.h5", path).exit_code != 0
+    with heeding_ctrl_c():
+        assert invoke("train -o", tmp_path / "model.h5", path).exit_code != 0
     assert [file.closed for file in scratch_files] == [True]
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["run.nc", "scratch"]
 
