@@ -129,7 +129,7 @@ def assert_like_the_truth(name, variables, record_years=30, places=1, records=6,
         np.testing.assert_allclose(means_of(made[-1].pr), monthly.pr, rtol=1e-6)
     found, truth = (statistics(xr.concat(days, "member")) for days in (made, truths))
     kelvins = CLIMATES[name].spread * slack
-    slack *= 2 if name == "desert" else 1  # for rain, of which it has a few days a year
+    slack *= 1.5 if name == "desert" else 1  # for rain, of which it has a few days a year
     tolerances = {
         "wet days": {"rel": 0.05 * slack},
         "wettest": {"rel": 0.08 * slack},

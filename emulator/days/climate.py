@@ -212,6 +212,17 @@ class Tile:
         return np.asarray(np.stack(slopes, 1) * divide(own_spread[:, None], np.stack(spreads, 1)))
 
     @_kept
+    def rainy_month(self) -> Array:
+        """Return the mean rain (cells, 12) of the months in which a season's rain falls.
+
+        Each month counts by its rain. In a dry season it is no less than the annual mean, or a rare
+        wet month there would have all its rain on one day.
+        """
+        means = self.monthly(RAIN)
+        weighted = divide(_seasonal_mean(means * means), _seasonal_mean(means))
+        return np.asarray(np.maximum(weighted, self.normal(RAIN).mean(1, keepdims=True)))
+
+    @_kept
     def storm_growth(self) -> Array:
         """Say what makes each cell's wet months wet: the slope of log(rms day) on log(mean day).
 

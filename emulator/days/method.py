@@ -50,7 +50,7 @@ from emulator.model.day_change import OF_FORCED_CHANGE, DayChange
 # The shift's share of the way to a month's mean, in logarithms. Scaling does the rest. For the
 # forced change of rain, and for any change in wind or sunlight, it is OF_FORCED_CHANGE.
 OF_DRY_MISFIT = 0.75  # of rain. From a dry month to a fairly wet one, it is wet days that count.
-FAIRLY_WET = 0.4  # the logarithm of a month's rain over its normal
+FAIRLY_WET = 1.1  # times the `rainy_month`: about 1.5 normals, and in a desert several
 # Beyond that, the share is what gives the record's own `storm_growth`. Scaling alone gives 1.
 SHIFT_GROWTH = 0.65  # and a shift alone about this
 FIT_DISCOUNT = 0.8  # off that share if analogues fit, as a misfit then means a month past them all
@@ -261,7 +261,8 @@ class Block:
         then = np.maximum(self.real.normal(role), self.real.driest)
         change = nature.log(np.clip(now / then, SMALLEST_SHARE, 1 / SMALLEST_SHARE))
         misfit = whole_way - change
-        start = nature.log(own / then) - FAIRLY_WET
+        fairly_wet = FAIRLY_WET * self.real.by_month(self.real.tile.rainy_month())
+        start = nature.log(own / np.maximum(fairly_wet, then))
         dry = np.minimum(start + misfit, 0) - np.minimum(start, 0)
         of_misfit = OF_DRY_MISFIT * dry + self._wet_share() * (misfit - dry)
         way = nature.exp(OF_FORCED_CHANGE * change + of_misfit)
