@@ -62,12 +62,41 @@ def test_stored_output_is_made_again(stored, name, tmp_path):
             np.testing.assert_array_equal(again.attrs[key], original.attrs[key], key)
 
 
+def test_stored_days_are_made_again(tmp_path):
+    """If the method of days changes, this must become a refusal, and never give other days."""
+    shutil.unpack_archive(DATA / "records_2.zip", tmp_path)
+    weather = emulator.load_weather(tmp_path / "weather.h5")
+    emu = emulator.load(tmp_path / "site.h5")
+    for name, file in (("days", "member_0003.nc"), ("crop", "*.txt")):
+        emulator.remake(tmp_path / name, emu, tmp_path / f"{name} again", weather=weather)
+        (original,), (again,) = ((tmp_path / each).glob(file) for each in (name, f"{name} again"))
+        if name == "crop":
+            assert again.read_text() == original.read_text()
+        else:
+            xr.testing.assert_allclose(xr.load_dataset(again), xr.load_dataset(original), 1e-5)
+
+
+def store_days(folder):
+    daily = DATA.parents[1] / "data_sample" / "daily"
+    station = daily / "station.csv"
+    esm = emulator.train(daily / "esm.nc", global_mean=daily / "global_mean.csv", knots=16)
+    emu = esm.adjust(station, place=(49, 3))
+    weather = emulator.train_weather(station, place=(49, 3))
+    emu.save(folder / "site.h5")
+    weather.save(folder / "weather.h5")
+    call = {"run": "esm", "years": (2080, 2080), "members": [3], "seed": 5, "weather": weather}
+    variables = ["pr", "tasmax", "evspsblpot"]
+    emu.write(folder / "days", variables=variables, intensification=0.07, **call)
+    emu.write(folder / "crop", format="aquacrop", **call)
+
+
 def store(version):
     warnings.simplefilter("ignore", emulator.EmulatorWarning)
     with tempfile.TemporaryDirectory() as folder:
         for name, (model, keywords) in CASES.items():
             emu = emulator.load(DATA / f"{model}.h5")
             emu.write(Path(folder, name), members=[3], seed=5, **keywords)
+        store_days(Path(folder))
         shutil.make_archive(str(DATA / f"records_{version}"), "zip", folder)
 
 
