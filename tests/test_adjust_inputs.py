@@ -177,6 +177,18 @@ def test_a_bias_that_no_esm_has_is_refused_unless_it_is_meant(esm, observed, nam
     assert "large-bias" not in repr(esm.adjust(observed, accept="large-bias"))
 
 
+def test_one_mislabelled_station_among_many_is_refused(esm, observed):
+    stations = observed[["pr"]].stack(station=["lat", "lon"]).reset_index("station").copy(deep=True)
+    off_the_grid = np.random.default_rng(0).uniform(-0.4, 0.4, (2, stations.sizes["station"]))
+    stations = stations.assign_coords(
+        lat=stations.lat + off_the_grid[0], lon=stations.lon + off_the_grid[1]
+    )
+    esm.adjust(stations)
+    stations["pr"][{"station": 3}] *= 25.4
+    with pytest.raises(EmulatorError, match=r"pr averages.* at .*--accept large-bias"):
+        esm.adjust(stations)
+
+
 @pytest.mark.parametrize("name", ["piControl", "hist-nat"])
 def test_an_idealised_run_does_not_say_how_warm_the_observed_years_were(observed, name):
     history = esm_run()[["tas"]]

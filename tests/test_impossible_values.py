@@ -166,14 +166,23 @@ def test_the_earths_real_extremes_pass():
     plateau[2260:2265] += [12, 25, 38, 27, 14]  # as at Dome C in March 2022
     showers = (rng.random(len(DAYS)) < 0.002) * rng.gamma(0.5, 10, len(DAYS))
     places = {
-        -75: {"tas": (plateau, "degC"), "rsds": ((-450 * SEASON + 9 * noise).clip(0), "W m-2")},
+        -75: {"tas": (plateau, "degC"), "rsds": ((-400 * SEASON + 9 * noise).clip(0), "W m-2")},
         25: {"pr": ((SEASON > 0.3) * rng.gamma(0.7, 110, len(DAYS)), "mm/day")},
         30: {"tasmax": (38 + 10 * SEASON + 2 * noise, "degC"), "pr": (showers, "mm/day")},
-        67: {"rsds": ((0.5 + 60 * (1 + SEASON) ** 3 + noise / 8).round(), "W m-2")},
+        67: {"rsds": ((0.5 + 35 * (1 + SEASON) ** 3 + noise / 8).round(), "W m-2")},
         -3: {"tas": (1 + noise, "degC")},  # a summit near the equator
     }
     for lat, variables in places.items():
         assert not notes(emulator.train_weather(station(variables, lat=lat)))
+
+
+def test_sunlight_of_the_other_hemisphere_is_refused():
+    sunlight = (170 + 120 * SEASON) * np.random.default_rng(0).uniform(0.5, 1.2, len(DAYS))
+    assert not notes(emulator.train_weather(station({"rsds": (sunlight, "W m-2")}, lat=45)))
+    misplaced = station({"rsds": (sunlight, "W m-2")}, lat=-45)
+    with pytest.raises(EmulatorError, match=r"top of the atmosphere.*latitude.*odd-values"):
+        emulator.train_weather(misplaced)
+    assert "odd-values" in repr(emulator.train_weather(misplaced, accept="odd-values"))
 
 
 def test_training_drops_cells_that_always_hold_a_fill_and_refuses_a_stray_one():

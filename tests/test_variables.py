@@ -78,7 +78,7 @@ DAYS = xr.date_range("1991-01-01", "2002-12-31")
 _random = np.random.default_rng(4)
 WARM = 8 - 9 * np.cos(np.arange(len(DAYS)) * 2 * np.pi / 365.25) + _random.normal(0, 2, len(DAYS))
 WET = (_random.random(len(DAYS)) < 0.4) * _random.gamma(0.8, 8, len(DAYS))
-SUN = _random.gamma(20, 7, len(DAYS))
+SUN = _random.gamma(20, 5.5, len(DAYS))
 BREEZE = _random.gamma(9, 0.4, len(DAYS))
 RAIN = {"rain": (WET * (WARM >= 3), "mm"), "snow": (WET * (WARM < 3), "mm")}
 EXTREMES = {"tmin": (WARM - 4, "degC"), "tmax": (WARM + 277.15, "K")}

@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 
 from emulator.adjust.method import LARGEST_FACTOR
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array
 from emulator.core.doubts import Accepted
+from emulator.core.geometry import are_points, footprints
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.units import degrees_per_kelvin
 from emulator.core.variables import RATIO
@@ -17,6 +18,8 @@ from emulator.model.store import Store
 
 IMPLAUSIBLE_OFFSET = 15.0  # K, on average over all cells and months
 IMPLAUSIBLE_FACTOR = 5.0
+# One of several stations may be further off, as on a summit. Single cells of a grid are not judged.
+AT_ONE_STATION = 1.4  # times those
 
 
 class Size(NamedTuple):
@@ -108,23 +111,27 @@ def measures(store: Store, name: str) -> dict[str, Any]:
 def refuse_large_bias(store: Store, observations: str, accepted: Accepted) -> None:
     """No ESM is this wrong everywhere, but mislabelled observations are."""
     header = store.header
+    grid = header.grid
+    stations = np.arange(grid.size if are_points(footprints(grid)) else 0)
+    slack = np.r_[1, np.full(len(stations), AT_ONE_STATION)]
     for name in header.adjustments[-1].observed:
-        index = header.index_of(name)
-        variable = header.stored_variables[index]
+        variable = header.stored_variables[header.index_of(name)]
         size = Size.read(store, name)
-        before = header.grid.mean(size.before).mean()
-        after = header.grid.mean(size.after).mean()
-        degrees = degrees_per_kelvin(variable.units)
-        if degrees:
-            is_far = abs(after - before) > IMPLAUSIBLE_OFFSET * degrees
+        before, after = (  # the mean of all cells, and then each station's
+            np.r_[grid.mean(means).mean(), means.mean(0)[stations]]
+            for means in (size.before, size.after)
+        )
+        if degrees := degrees_per_kelvin(variable.units):
+            is_far = abs(after - before) > slack * IMPLAUSIBLE_OFFSET * degrees
         else:
-            factor = divide(after, np.asarray(before))
-            is_size = variable.kind.lowest == 0 and before > 0
-            is_far = is_size and not 1 / IMPLAUSIBLE_FACTOR < factor < IMPLAUSIBLE_FACTOR
-        if is_far:
+            most = slack * IMPLAUSIBLE_FACTOR
+            is_size = (variable.kind.lowest == 0) & (before > 0)
+            is_far = is_size & ((after >= most * before) | (before >= most * after))
+        for far in np.flatnonzero(is_far)[:1]:
+            where = f" at {grid.place(grid.index[far - 1])}" if far else ""
             accepted.refuse_unless(
                 "large-bias",
-                f"{name} averages {after:.4g} {variable.units} in {observations}, but {before:.4g} "
-                "in the emulator. Check the observations' fill value, and their units: "
-                f"{option('units', f'{name}=UNITS')}.",
+                f"{name} averages {after[far]:.4g} {variable.units}{where} in {observations}, but "
+                f"{before[far]:.4g} in the emulator. Check the observations' fill value, and their "
+                f"units: {option('units', f'{name}=UNITS')}.",
             )

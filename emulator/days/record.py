@@ -12,8 +12,9 @@ from emulator.core.arrays import Array
 from emulator.core.calendars import GREGORIAN
 from emulator.core.messages import EmulatorError, listing, option, track
 from emulator.core.units import daily_units, is_temperature
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, TEMPERATURES
+from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, SUNLIGHT, TEMPERATURES
 from emulator.core.version import __version__
+from emulator.days import nature
 from emulator.days.scores import encode, fill_gaps
 from emulator.days.weather import Block, WeatherHeader, WeatherInScratch, WeatherStore, as_block
 from emulator.io.runs.checks import MOST_DISORDER
@@ -24,6 +25,7 @@ from emulator.io.runs.reading import Reading
 from emulator.io.runs.record import Record, day_numbers
 from emulator.io.runs.runs import one_esm
 from emulator.io.runs.sources import list_groups
+from emulator.io.runs.survey import ODD_VALUES
 from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import (
     common_units,
@@ -209,6 +211,8 @@ class _Coder:
         blocks = []
         for role, days in values.items():
             self._mend(role, days)
+            if nature.is_sunlight(header, role):
+                self._check_sunlight(days, cells)
             coded = encode(days, header.month, header.stored_kind(role))
             blocks.append(as_block(header, header.roles.index(role), tile, coded))
         return blocks
@@ -224,6 +228,22 @@ class _Coder:
         if header.is_distance(role):
             self._count(role, "disorder", days < 0)
         np.clip(days, kind.lowest, kind.highest, out=days)
+
+    def _check_sunlight(self, days: Array, cells: slice) -> None:
+        """Refuse days (cells, days) whose seasons cannot be those of their latitude."""
+        header = self.header
+        grid = header.grid
+        normal = np.stack([days[:, header.month == month].mean(1) for month in range(12)], 1)
+        too_bright = np.flatnonzero(nature.outshines_the_sun(header, grid.lat[cells], normal))
+        if len(too_bright):
+            name = self._lines[SUNLIGHT].name
+            self.reading.accepted.refuse_unless(
+                ODD_VALUES,
+                f"{self._describe(SUNLIGHT)} is on average more than reaches the top of the "
+                f"atmosphere, in some season at {grid.place(grid.index[cells][too_bright[0]])}. "
+                "Check the latitude and its sign, and that the values are means over 24 hours in "
+                f"{header.variable(SUNLIGHT).units}: {option('units', f'{name}=UNITS')}.",
+            )
 
     def _describe(self, role: str) -> str:
         line = self._lines[role]
