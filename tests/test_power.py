@@ -37,7 +37,8 @@ def test_a_record_is_fetched_once_in_spite_of_faults(service, tmp_path):
 def test_what_is_asked_for(service):
     queries = []
     service.files["point"] = lambda query: queries.append(parse_qs(query)) or power(query)
-    weather = emulator.train_weather(["power:-33.5,258.25", "power:51.5,0"])
+    sites = ["power:-33.5,258.25", "power:51.5,0"]
+    weather = emulator.train_weather(sites, accept="odd-values")  # both get Nebraska's sunlight
     assert weather.facts()["grid"]["cells"] == 2
     query = queries[0]
     assert (query["latitude"], query["longitude"]) == (["-33.5"], [str(PLACE[1])])
