@@ -272,20 +272,24 @@ def site(bench):
     time_for_each_value(bench, what, 1, None, 30, members=short, years=(2050, 2050))
 
 
-def one_lazy_year(bench, what, side, variables, members):
+def one_lazy_year(bench, what, side, variables, members, years):
     """The lazy Dataset is made anew each time, as it would keep its members' draws."""
     emu, weather = study(side, variables)
-    days = partial(emu.generate, run="run", members=members, seed=1, weather=weather, threads=1)
+    pathway = pd.Series(np.interp(years, [2015, 2050], [288, 290]), years)
+    days = partial(emu.generate, pathway, members, seed=1, weather=weather, threads=1)
     ours, theirs = bench.best(
         lambda: days(lazy=True).sel(time="2040").compute(scheduler="synchronous"),
         lambda: days(years=(2040, 2040)),
     )
-    report_ratio(f"One year of lazy days, against years=, {what}", ours, theirs, most=3)
+    what = f"One year of {years[0]}-{years[-1]} in lazy days, against years=, {what}"
+    report_ratio(what, ours, theirs, most=3)
 
 
 def lazy(bench):
-    one_lazy_year(bench, "on a grid", 2 if bench.tiny else 30, tuple(UNITS), members=4)
-    one_lazy_year(bench, "at a site", 1, None, members=10 if bench.tiny else 1000)
+    side, members = (2, 10) if bench.tiny else (30, 1000)
+    for years in (range(2015, 2051), range(1851, 2101), range(2015, 2265)):  # the last needs cftime
+        one_lazy_year(bench, "on a grid", side, tuple(UNITS), 4, years)
+        one_lazy_year(bench, "at a site", 1, None, members, years)
 
 
 PARTS = {

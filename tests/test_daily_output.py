@@ -87,6 +87,31 @@ def test_a_window_has_the_days_of_a_longer_run(years):
     assert generate(years=years).equals(whole().sel(time=slice(*map(str, years))))
 
 
+def assert_lazy_years_equal(lazy, expected):
+    """Compute days of the first year, of the last, and across a new year, each on its own."""
+    for days in (slice(0, 40), slice(-40, None), slice(400, 800)):
+        part = lazy.isel(time=days).compute()
+        for name, field in part.data_vars.items():
+            np.testing.assert_array_equal(field, expected[name].sel(time=part.time))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"years": WINDOW},
+        {"layout": "mean"},
+        {"uncertainty": True},
+        {"variables": "evspsblpot"},
+        {"variability": "phases"},
+    ],
+    ids=str,
+)
+def test_some_years_of_lazy_days_are_those_of_the_whole_run(options):
+    options = {"variables": ["tasmax", "pr"]} | options
+    assert_lazy_years_equal(generate(lazy=True, **options), generate(**options))
+
+
 def test_a_window_has_them_with_own_predictors_and_at_warming_levels_too():
     aerosol = series(np.cos(np.arange(30)), 2015).drop_attrs()
     runs = {"run": daily_record(LAT, LON, range(2015, 2045), warming=WARMING)[["tas"]]}
@@ -97,12 +122,19 @@ def test_a_window_has_them_with_own_predictors_and_at_warming_levels_too():
         for years in (None, WINDOW)
     )
     assert short.equals(long.sel(IN_WINDOW))
+    for years in (None, WINDOW):
+        lazy = emu.generate(
+            DRIVER, years=years, predictors={"aerosol": aerosol}, lazy=True, **options
+        )
+        assert_lazy_years_equal(lazy, long)
     long, short = (
         model().at_warming([1, 2], years=years, baseline=(2015, 2016), **options)
         for years in ((2015, 2025), WINDOW)
     )
     assert short.tas.equals(long.tas.sel(IN_WINDOW))
     assert 1 < long.tas.mean(["member", "time", "lat", "lon"]).diff("warming").item() < 1.6
+    lazy = model().at_warming([1, 2], years=WINDOW, baseline=(2015, 2016), lazy=True, **options)
+    assert_lazy_years_equal(lazy, long)
 
 
 @pytest.mark.parametrize("name", ["tasmax", "pr", "rsds"])

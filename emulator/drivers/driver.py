@@ -26,6 +26,26 @@ class Driver:
     predictors_around: dict[str, tuple[float, float]] = field(default_factory=dict)
     run: str | None = None  # the training run that it is, if it is one
 
+    def during(self, years: slice) -> "Driver":
+        """Keep a span of positions in `years`. The other years join its past and its future."""
+        first, stop, _ = years.indices(len(self.years))
+        future = self.future
+        if stop < len(self.years):
+            future = np.concatenate([self.values[stop:], [] if future is None else future])
+        around = {}
+        for name, (before, after) in self.predictors_around.items():
+            series = [before, *self.predictors[name], after]
+            around[name] = (series[first], series[stop + 1])
+        return replace(
+            self,
+            years=self.years[years],
+            values=self.values[years],
+            past=None if self.past is None else np.concatenate([self.past, self.values[:first]]),
+            future=future,
+            predictors={name: series[years] for name, series in self.predictors.items()},
+            predictors_around=around,
+        )
+
     def widened(self) -> "Driver":
         """Add the year before and the year after, where the pathway and its predictors have them.
 

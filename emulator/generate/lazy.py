@@ -119,7 +119,8 @@ class _Ensemble:
     def __init__(self, parts: Sequence[Part], label_shape: tuple[int, ...]) -> None:
         self.parts = parts
         self.label_shape = label_shape
-        self._drawn: dict[tuple[int, int], Any] = {}  # by part and member
+        # For the years that were last made, by part and member.
+        self._drawn: dict[range, dict[tuple[int, int], Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_drawn": {}}
@@ -145,6 +146,7 @@ class _Ensemble:
     ) -> None:
         members, steps, *space = box
         _, store, request = self.parts[position]
+        request, steps = _narrowed(request, steps)
         source = source_for(store, replace(request, fields=(request.fields[field],)))
         years = request.years_of(steps)
         first = request.steps_of(years).start
@@ -157,6 +159,7 @@ class _Ensemble:
     ) -> None:
         members, steps, *space = box
         _, store, request = self.parts[position]
+        request, steps = _narrowed(request, steps)
         cell_at = request.grid.cell_at().reshape(request.grid.shape)[tuple(space)].ravel()
         places = np.flatnonzero(cell_at >= 0)
         if not len(places):
@@ -179,12 +182,29 @@ class _Ensemble:
 
     def _draws(self, source: Source, position: int, members: Sequence[int]) -> list[Any]:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""
-        draws = {member: self._drawn.get((position, member)) for member in members}
+        drawn = self._drawn.get(source.request.years, {})
+        self._drawn = {source.request.years: drawn}
+        draws = {member: drawn.get((position, member)) for member in members}
         if new := [member for member, draw in draws.items() if draw is None]:
             draws.update(zip(new, source.draws(new), strict=True))
-        room = int(WEIGHT_BYTES / source.noise_bytes) - len(self._drawn)
-        self._drawn.update({(position, member): draws[member] for member in new[: max(room, 0)]})
+        room = int(WEIGHT_BYTES / source.noise_bytes) - len(drawn)
+        drawn.update({(position, member): draws[member] for member in new[: max(room, 0)]})
         return list(draws.values())
+
+
+def _narrowed(request: Request, steps: slice) -> tuple[Request, slice]:
+    """Cut a request for days to the years of some steps, and count those from its new start.
+
+    The days are the same, and no noise is drawn for the other years. The phase methods cannot
+    make part of a run.
+    """
+    if not request.daily or request.variability != "multipliers":
+        return request, steps
+    assert request.driver is not None
+    years = request.years_of(steps)
+    first = request.steps_of(years).start
+    narrowed = replace(request, years=request.years[years], driver=request.driver.during(years))
+    return narrowed, slice(steps.start - first, steps.stop - first)
 
 
 def _bounding_box(
