@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from emulator.core.arrays import Array, divide
+from emulator.core.units import in_units
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, SUNLIGHT, Kind
 from emulator.days import kernels, nature
 from emulator.days.kernels import CELLS_AT_A_TIME, ROW, Series, Stretches
@@ -264,7 +265,7 @@ class Tile:
     def top(self) -> Array:
         """The sunlight (cells, 366) at the top of the atmosphere, in the weather's units."""
         units = self.header.variable(SUNLIGHT).units
-        return nature.in_units(nature.top_of_atmosphere(self.lat), "W m-2", units).astype("f4")
+        return in_units(nature.top_of_atmosphere(self.lat), "W m-2", units).astype("f4")
 
 
 def by_tile(store: WeatherStore, cells: Array) -> list[Array]:

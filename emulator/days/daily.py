@@ -18,9 +18,16 @@ from emulator.core.geometry import same_cells
 from emulator.core.messages import EmulatorError, log
 from emulator.core.samples import Variable
 from emulator.core.threads import Pool, check_memory
-from emulator.core.units import cf_units, conversion, daily_units, degrees_per_kelvin, is_difference
+from emulator.core.units import (
+    cf_units,
+    conversion,
+    daily_units,
+    degrees_per_kelvin,
+    in_units,
+    is_difference,
+)
 from emulator.core.variables import ADDITIVE, RAIN
-from emulator.days import matching, method, nature
+from emulator.days import matching, method
 from emulator.days.analogues import anchors_among, keys_of
 from emulator.days.climate import Leaders, Tile, at_cells, driest_normal, local_line, nearby_sums
 from emulator.days.derived import UNITS, Derived, change_to
@@ -159,7 +166,7 @@ def _with_climate(
             warming = warming - sum(gaps) / len(shared)
         units = header.variables[0].units
         warming = warming / degrees_per_kelvin(units)
-        kelvins = nature.in_units(leaders.temperature(normals), units, "K")
+        kelvins = in_units(leaders.temperature(normals), units, "K")
     change = DayChange.default(kelvins).with_intensity(intensification)
     return Months(
         years, layout.calendar, leaders, {}, means, forced, warming.swapaxes(0, 1), change

@@ -21,7 +21,7 @@ from emulator.core.grid import Grid
 from emulator.core.messages import listing, log, option
 from emulator.core.samples import Variable
 from emulator.core.threads import Pool
-from emulator.core.units import ONE_YEAR, conversion, converts
+from emulator.core.units import ONE_YEAR, conversion, converts, in_units
 from emulator.core.variables import (
     ADDITIVE,
     DEW_POINT,
@@ -298,7 +298,7 @@ class Derived(Stage):
         return np.stack([factor, np.maximum(own - factor * means, 0)], 1).astype("f4")
 
     def _converted(self, role: str, values: Array) -> Array:
-        return nature.in_units(values, self.weather.header.variable(role).units, UNITS[role])
+        return in_units(values, self.weather.header.variable(role).units, UNITS[role])
 
 
 @dataclass(frozen=True, eq=False)

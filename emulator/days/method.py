@@ -29,6 +29,7 @@ from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
 from emulator.core.messages import option, warn
 from emulator.core.threads import Pool
+from emulator.core.units import in_units
 from emulator.core.variables import (
     DEW_POINT,
     MAXIMUM,
@@ -291,7 +292,7 @@ class Block:
         ceilings[unlimited], excess[unlimited] = np.inf, 0
         if role not in self.given or not excess.any():
             return np.asarray(ceilings)
-        twilight = nature.in_units(nature.TWILIGHT, "W m-2", self.header.variable(role).units)
+        twilight = in_units(nature.TWILIGHT, "W m-2", self.header.variable(role).units)
         if (excess > twilight).any():
             self.impossible.add((role, "exceed the top of the atmosphere's"))
         return np.asarray(ceilings + _for_days(np.where(excess > twilight, 0, excess)))
@@ -312,7 +313,7 @@ class Block:
         days, ceilings = (nature.humidity(header, role, share, air) for share in (relative, most))
         wanted = self.given[role]
         ceilings += _for_days(np.fmax(wanted - self._means_of(ceilings), 0))  # so the mean holds
-        lowest = nature.in_units(0.0, "K", header.variable(role).units) if role == DEW_POINT else 0
+        lowest = in_units(0.0, "K", header.variable(role).units) if role == DEW_POINT else 0
         kernels.scale(days, self.lengths, wanted, np.float32(lowest), ceilings)
         return days
 
@@ -398,7 +399,7 @@ class Block:
 
     def _as_snow(self, rain: Array | float) -> Array:
         units = (self.header.variable(role).units for role in (RAIN, SNOWFALL))
-        return nature.in_units(rain, *units)
+        return in_units(rain, *units)
 
     def _whole(self, monthly: Array | float) -> Array:
         """Give monthly numbers the one type and layout that the kernels are compiled for."""

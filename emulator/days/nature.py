@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
-from emulator.core.units import MAGNUS, conversion, converts
+from emulator.core.units import MAGNUS, converts, in_units
 from emulator.core.variables import (
     DEW_POINT,
     MEAN,
@@ -42,12 +42,6 @@ def is_snowfall(header: WeatherHeader, role: str) -> bool:
     if role != SNOWFALL or RAIN not in header.roles:
         return False
     return converts(header.variable(RAIN).units, header.variable(role).units)
-
-
-def in_units(values: Array | float, old: str, new: str) -> Array:
-    """Convert values in units that do not depend on the length of a month."""
-    scale, offset = conversion(old, new, np.full((1, 12), 30.0))
-    return np.asarray(values * float(scale[0, 0]) + float(offset))
 
 
 def top_of_atmosphere(lat: Array) -> Array:

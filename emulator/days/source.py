@@ -15,9 +15,9 @@ import numpy as np
 from emulator.core.arrays import Array
 from emulator.core.calendars import step_days
 from emulator.core.threads import Pool
-from emulator.core.units import conversion, is_difference
+from emulator.core.units import conversion, in_units, is_difference
 from emulator.core.variables import TEMPERATURES
-from emulator.days import matching, method, nature
+from emulator.days import matching, method
 from emulator.days.analogues import METHOD, anchors_among, keys_of
 from emulator.days.climate import Leaders
 from emulator.days.kernels import Stretches
@@ -267,7 +267,7 @@ class DaySource(Source):
                 forced[role] = self._around(role, values, made, years).astype("f4")
         if self.leaders.temperatures:
             then = {
-                role: nature.in_units(
+                role: in_units(
                     source.forced(fields[role], self._record_terms, cells)[0].astype("f8"),
                     self.variables[self.given[role]].units,
                     "K",
@@ -277,9 +277,7 @@ class DaySource(Source):
             normal = self.leaders.temperature(then)
             now = self.leaders.temperature(forced)[0, 1:-1].reshape(-1, 12, count).swapaxes(0, 1)
             annual = sum(month.astype("f8") for month in now) / 12
-            warming = (
-                nature.in_units(annual, self.header.variables[0].units, "K") - sum(normal) / 12
-            )
+            warming = in_units(annual, self.header.variables[0].units, "K") - sum(normal) / 12
         else:  # the globe's stands in
             own = self._terms.during(slice(years.start - held.start, years.stop - held.start))
             globe = (
