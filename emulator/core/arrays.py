@@ -61,3 +61,25 @@ def read_only(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+# Processors differ in the last digit of NumPy's own exp and log. These round alike on all.
+
+
+def exp(x: Array) -> Array:
+    """Good to 6 digits from -5 to 5."""
+    part = x / 32
+    even = 12 + part * part
+    power = (even + 6 * part) / (even - 6 * part)
+    for _ in range(5):
+        power *= power
+    return np.asarray(power)
+
+
+def log(x: Array) -> Array:
+    """Good to 5 decimals from 0.01 to 100. At 0 it is finite."""
+    root = np.sqrt(x)
+    for _ in range(4):
+        np.sqrt(root, out=root)
+    odd = (root - 1) / (root + 1)
+    return np.asarray(odd * (64 + 64 / 3 * odd * odd))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, exp, log
 from emulator.core.messages import EmulatorError
 from emulator.core.samples import Variable
 from emulator.core.variables import (
@@ -25,6 +25,7 @@ from emulator.core.variables import (
 
 ONE_YEAR = np.full((1, 1), 365.0)  # the days of one step, where their number does not matter
 MAGNUS = 17.27, 237.3  # saturation grows as exp(a T / (b + T)), with T in °C: FAO-56, equation 11
+SATURATION_AT_ZERO = 0.6108  # kPa
 
 _TEMPERATURES = {"K": "k|kelvins?", "degC": "c|cel[sc]ius|centigrade", "degF": "f|fahrenheit"}
 _TO_KELVIN = {"K": (1.0, 0.0), "degC": (1.0, 273.15), "degF": (5 / 9, 273.15 - 32 * 5 / 9)}
@@ -185,6 +186,19 @@ def stretch(units: str, old_days: Array, new_days: Array) -> Array:
     if unit is None or not unit.period:
         return np.ones(new_days.shape)
     return np.asarray(_per_day(unit, old_days) / _per_day(unit, new_days))
+
+
+def saturation(celsius: Array) -> Array:
+    """Return the vapour pressure of saturated air, over that at 0 °C."""
+    a, b = MAGNUS
+    return exp(a * celsius / (b + celsius))
+
+
+def dew_point(vapour: Array) -> Array:
+    """Undo `saturation`."""
+    a, b = MAGNUS
+    exponent = log(vapour)
+    return np.asarray(b * exponent / (a - exponent))
 
 
 # What a variable's units and its quantity say together.

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array, divide, log
 from emulator.core.units import in_units
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, SUNLIGHT, Kind
 from emulator.days import kernels, nature
@@ -235,7 +235,7 @@ class Tile:
             days = self._in_months(RAIN, rows)[0][:, None]
             kernels.means_of(days * days, self._own_months.lengths, squares[rows[0] : rows[-1] + 1])
         x, y = (
-            nature.log(divide(values, values.mean(1, keepdims=True))).reshape(len(means), -1)
+            log(divide(values, values.mean(1, keepdims=True))).reshape(len(means), -1)
             for values in (means, squares[..., 1:-1].reshape(means.shape))
         )
         wet = x > 0

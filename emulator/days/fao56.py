@@ -9,14 +9,14 @@ ET0 in mm/day. All of it is arithmetic that every processor rounds alike.
 
 import numpy as np
 
-from emulator.core.arrays import Array
-from emulator.core.units import MAGNUS
+from emulator.core import units
+from emulator.core.arrays import Array, exp, log
+from emulator.core.units import MAGNUS, SATURATION_AT_ZERO
 from emulator.days import nature
 
 SOLAR_CONSTANT = 0.082 * 24 * 60  # MJ m-2 day-1, a little above today's measurements
 STEFAN_BOLTZMANN = 4.903e-9  # MJ m-2 day-1 K-4
 ALBEDO = 0.23  # of the grass
-SATURATION_AT_ZERO = 0.6108
 SEA_LEVEL_PRESSURE = 101.3
 DARK = 0.1  # A clear sky that gives less is the polar night's, where sunlight tells of no cloud.
 DARK_CLEARNESS = 0.7  # stands in there: between overcast (0.3) and clear (1)
@@ -67,11 +67,11 @@ def top_of_atmosphere(lat: Array) -> Array:
 
 def saturation(temperature: Array) -> Array:
     """Return the vapour pressure of saturated air [11]."""
-    return SATURATION_AT_ZERO * nature.saturation(temperature)
+    return SATURATION_AT_ZERO * units.saturation(temperature)
 
 
 def dew_point(vapour: Array) -> Array:
-    return nature.dew_point(vapour / SATURATION_AT_ZERO)
+    return units.dew_point(vapour / SATURATION_AT_ZERO)
 
 
 def vapour_from_specific_humidity(humidity: Array, elevation: Array) -> Array:
@@ -82,10 +82,10 @@ def vapour_from_specific_humidity(humidity: Array, elevation: Array) -> Array:
 def pressure_at(elevation: Array) -> Array:
     """[7]"""
     cooled = np.asarray(1 - 0.0065 / 293 * elevation)
-    return SEA_LEVEL_PRESSURE * nature.exp(5.26 * nature.log(cooled))
+    return SEA_LEVEL_PRESSURE * exp(5.26 * log(cooled))
 
 
 def elevation_at(pressure: Array) -> Array:
     """Undo `pressure_at`."""
-    cooled = nature.exp(nature.log(pressure / SEA_LEVEL_PRESSURE) / 5.26)
+    cooled = exp(log(pressure / SEA_LEVEL_PRESSURE) / 5.26)
     return np.asarray(293 / 0.0065 * (1 - cooled))

@@ -25,7 +25,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from emulator.core.arrays import Array, divide
+from emulator.core.arrays import Array, divide, exp, log
 from emulator.core.calendars import step_days
 from emulator.core.messages import option, warn
 from emulator.core.threads import Pool
@@ -255,18 +255,18 @@ class Block:
     def _goal(self, role: str, real: Array, wanted: Array) -> Array:
         """Return the mean that a shift aims for, on the way from `real` to `wanted`."""
         own = np.maximum(real, SMALLEST_SHARE * wanted)
-        whole_way = nature.log(divide(wanted, own))
+        whole_way = log(divide(wanted, own))
         if role != RAIN or not self.leaders.rain:
-            return np.asarray(own * nature.exp(OF_FORCED_CHANGE * whole_way))
+            return np.asarray(own * exp(OF_FORCED_CHANGE * whole_way))
         now = np.maximum(self.forced[role], self.real.driest)
         then = np.maximum(self.real.normal(role), self.real.driest)
-        change = nature.log(np.clip(now / then, SMALLEST_SHARE, 1 / SMALLEST_SHARE))
+        change = log(np.clip(now / then, SMALLEST_SHARE, 1 / SMALLEST_SHARE))
         misfit = whole_way - change
         fairly_wet = FAIRLY_WET * self.real.by_month(self.real.tile.rainy_month())
-        start = nature.log(own / np.maximum(fairly_wet, then))
+        start = log(own / np.maximum(fairly_wet, then))
         dry = np.minimum(start + misfit, 0) - np.minimum(start, 0)
         of_misfit = OF_DRY_MISFIT * dry + self._wet_share() * (misfit - dry)
-        way = nature.exp(OF_FORCED_CHANGE * change + of_misfit)
+        way = exp(OF_FORCED_CHANGE * change + of_misfit)
         return np.asarray(own * way / self._factor(self.months.change.intensity))
 
     def _wet_share(self) -> Array:
@@ -393,7 +393,7 @@ class Block:
         """Return exp(rate × warming), for rates (12, cells)."""
         year = (np.arange(len(self.lengths)) - 1) // 12
         warming = _by_cell(self.months.warming).take(year, 2, mode="clip")
-        return nature.exp(rates.T[:, None].take(self.real.month, 2) * warming)
+        return exp(rates.T[:, None].take(self.real.month, 2) * warming)
 
     # Shapes and units.
 

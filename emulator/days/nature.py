@@ -8,7 +8,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, divide
 from emulator.core.calendars import step_days
-from emulator.core.units import MAGNUS, converts, in_units
+from emulator.core.units import converts, dew_point, in_units, saturation
 from emulator.core.variables import (
     DEW_POINT,
     MEAN,
@@ -94,19 +94,6 @@ def _saturation(temperature: Array, units: str) -> Array:
     return saturation(np.maximum(in_units(temperature.astype("f8"), units, "degC"), -120))
 
 
-def saturation(celsius: Array) -> Array:
-    """Return the vapour pressure of saturated air, over that at 0 °C."""
-    a, b = MAGNUS
-    return exp(a * celsius / (b + celsius))
-
-
-def dew_point(vapour: Array) -> Array:
-    """Undo `saturation`."""
-    a, b = MAGNUS
-    exponent = log(vapour)
-    return np.asarray(b * exponent / (a - exponent))
-
-
 def snowiness(
     header: WeatherHeader, snow: Array, rain: Array, air: tuple[Array, Array] | None
 ) -> Array:
@@ -126,25 +113,3 @@ def snowiness(
         share,
     )
     return np.asarray(share - (own - real) / SLEET_RANGE)
-
-
-# Processors differ in the last digit of NumPy's own. These round alike on all.
-
-
-def exp(x: Array) -> Array:
-    """Good to 6 digits from -5 to 5."""
-    part = x / 32
-    even = 12 + part * part
-    power = (even + 6 * part) / (even - 6 * part)
-    for _ in range(5):
-        power *= power
-    return np.asarray(power)
-
-
-def log(x: Array) -> Array:
-    """Good to 5 decimals from 0.01 to 100. At 0 it is finite."""
-    root = np.sqrt(x)
-    for _ in range(4):
-        np.sqrt(root, out=root)
-    odd = (root - 1) / (root + 1)
-    return np.asarray(odd * (64 + 64 / 3 * odd * odd))

@@ -17,12 +17,13 @@ from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.samples import Variable, claimants
 from emulator.core.units import (
-    MAGNUS,
+    SATURATION_AT_ZERO,
     converts,
     in_units,
     is_rate,
     is_total,
     possible_values,
+    saturation,
 )
 from emulator.core.variables import (
     DAY_LENGTH,
@@ -78,10 +79,8 @@ class Formula(NamedTuple):
 
 
 def _saturation(celsius: Array) -> Array:
-    """Return the vapour pressure of saturated air, in hPa."""
-    a, b = MAGNUS
-    celsius = celsius.clip(-120, 120)  # a fill value is dealt with later, and must not overflow
-    return np.asarray(6.108 * np.exp(a * celsius / (b + celsius)))
+    """In kPa. A fill value is dealt with later, and must not overflow."""
+    return SATURATION_AT_ZERO * saturation(celsius.clip(-120, 120))
 
 
 def _relative_humidity(air: Array, vapour: Array) -> Array:
@@ -109,7 +108,7 @@ HUMIDITIES = (
         (MEAN, VAPOUR_PRESSURE),
         "relative humidity",
         _relative_humidity,
-        ("degC", "hPa", "%"),
+        ("degC", "kPa", "%"),
     ),
 )
 # The observed roles that are plainly meant for an emulator's, though they cannot stand for it.
