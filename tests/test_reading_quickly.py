@@ -1,6 +1,6 @@
 """Inflating chunks ourselves gives what the netCDF library gives."""
 
-import threading
+import zlib
 
 import h5py
 import netCDF4
@@ -14,21 +14,16 @@ from understood import read
 
 import emulator
 from emulator import EmulatorError
-from emulator.io import netcdf
-from emulator.io.netcdf import read_deflated
+from emulator.io.netcdf import Deflated
 from emulator.io.runs import fields
 
 SHAPE = (11, 4, 6)
 
 
 def quickly(path, steps, box=(slice(None), slice(None))):
-    return read_deflated(
-        path,
-        "x",
-        SHAPE,
-        [np.arange(n)[some] for n, some in zip(SHAPE, (steps, *box), strict=True)],
-        threading.Lock(),
-    )
+    chunks = Deflated.find(path, "x", SHAPE)
+    wanted = [np.arange(n)[some] for n, some in zip(SHAPE, (steps, *box), strict=True)]
+    return chunks and chunks.read(wanted)
 
 
 def stored(path, dtype="f4", written=11, **storage):
@@ -50,8 +45,7 @@ def test_any_steps_equal_the_librarys(dtype, shuffle, length, tmp_path):
 
 
 @pytest.mark.parametrize("chunks", [(11, 1, 1), (4, 3, 4), (1, 2, 6)])
-def test_so_does_any_box_of_chunks_by_place(chunks, tmp_path, monkeypatch):
-    monkeypatch.setattr("emulator.io.netcdf.SMALL_CHUNK", 0)
+def test_so_does_any_box_of_chunks_by_place(chunks, tmp_path):
     expected = stored(tmp_path / "x.nc", chunksizes=chunks)
     for steps in (slice(0, 11), slice(2, 7), [9, 1, 1, 2]):
         for box in (np.s_[:, :], np.s_[1:4, 3:5], np.s_[3:, 5:]):
@@ -61,7 +55,6 @@ def test_so_does_any_box_of_chunks_by_place(chunks, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "unusual",
     [
-        {"chunksizes": (1, 2, 6)},
         {"fletcher32": True},
         {"dtype": ">f4", "endian": "big"},
         {"written": 5},
@@ -70,6 +63,30 @@ def test_so_does_any_box_of_chunks_by_place(chunks, tmp_path, monkeypatch):
 def test_what_is_unusual_is_left_to_the_library(unusual, tmp_path):
     stored(tmp_path / "x.nc", **{"chunksizes": (1, 4, 6)} | unusual)
     assert quickly(tmp_path / "x.nc", slice(0, 11)) is None
+
+
+def test_so_is_a_chunk_that_skipped_a_filter(tmp_path):
+    expected = stored(tmp_path / "x.nc", chunksizes=(1, 4, 6))
+    expected[3] = 1
+    with h5py.File(tmp_path / "x.nc", "r+") as file:
+        file["x"].id.write_direct_chunk((3, 0, 0), zlib.compress(expected[3]), filter_mask=1)
+        assert_array_equal(file["x"][:], expected)
+    assert quickly(tmp_path / "x.nc", slice(0, 11)) is None
+    assert_array_equal(quickly(tmp_path / "x.nc", slice(4, 11)), expected[4:])
+
+
+@pytest.mark.parametrize("version", ["earliest", "latest"])
+@pytest.mark.parametrize("most", [SHAPE, (None, 4, 6), (30, 4, 6), (11, None, 6), (11, 4, 9)])
+def test_chunks_are_found_in_any_index_or_left_to_the_library(most, version, tmp_path):
+    """How HDF5 indexes them depends on its version, and on which dimensions can grow."""
+    expected = np.random.default_rng(0).normal(size=SHAPE)
+    with h5py.File(tmp_path / "x.nc", "w", libver=version) as file:
+        storage = {"maxshape": most, "chunks": (2, 2, 3), "compression": "gzip"}
+        variable = file.create_dataset("x", SHAPE, "f8", **storage)
+        for steps in (slice(6, 11), slice(0, 6)):
+            variable[steps] = expected[steps]
+    found = quickly(tmp_path / "x.nc", slice(0, 11))
+    assert_array_equal(found, expected if most[1:] == SHAPE[1:] else None)
 
 
 def test_a_damaged_chunk_is_refused(tmp_path):
@@ -109,9 +126,8 @@ def test_a_record_ordered_by_place_is_read_once_and_is_the_same(
     days[["pr"]].isel(lat=[1, 0]).to_netcdf(tmp_path / "pr.nc", encoding={"pr": storage})
     monkeypatch.setattr(fields, "BLOCK_VALUES", 4000)
     monkeypatch.setattr(fields, "LARGEST_BLOCK", 8000)
-    monkeypatch.setattr("emulator.io.netcdf.SMALL_CHUNK", 0)
-    inflate, inflated = netcdf._inflate, []
-    monkeypatch.setattr(netcdf, "_inflate", lambda *a: inflated.append(a[-1].size) or inflate(*a))
+    inflate, inflated = Deflated._inflate, []
+    monkeypatch.setattr(Deflated, "_inflate", lambda *a: inflated.append(a[-1].size) or inflate(*a))
     assert emulator.train_weather(tmp_path).hash == weather.hash
     # Chunks at the edges are padded, and a few are first searched for empty steps.
     assert bool(chunks) <= sum(inflated) / (3 * days.pr.size) < 2.2

@@ -2,9 +2,10 @@
 
 import mmap
 import os
+from array import array
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
-from itertools import product
+from contextlib import suppress
+from dataclasses import dataclass
 from math import ceil, prod
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
@@ -154,71 +155,94 @@ def missing_bytes(path: Path) -> int:
 # A quicker way to read the commonest kind of netCDF4 file: deflated, with or without shuffling.
 #
 # Inflating is most of the cost of reading, and the netCDF library does it on one thread at a time.
-# Here only the stored bytes are fetched under a lock, and each thread inflates its own. Whatever is
-# unusual or damaged is left to the library.
+# Here HDF5 is asked once where the chunks lie, and each thread then fetches and inflates its own.
+# Whatever is unusual or damaged is left to the library.
 
 DEFLATED = [h5py.h5z.FILTER_DEFLATE]
-ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
-SMALL_CHUNK = 256  # values: the library is quicker at cutting maps into smaller ones
-INFLATED_VALUES = 2**16  # of small chunks, which are put in order together
 SHUFFLED = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE]
+ZLIB_ERROR = cast(type[Exception], zlib.error)  # its stub calls it an instance
+MOST_CHUNKS = 2**22  # of one variable, since listing each takes 100 bytes
+INFLATED_VALUES = 2**16  # of small chunks, which are put in order together
 
 
-def _inflate(stored: Sequence[bytes], is_shuffled: bool, out: Array) -> None:
-    """Fill `out` (chunks, values), which is contiguous."""
-    size = out[0].nbytes
-    chunks = [zlib.decompress(chunk, zlib.MAX_WBITS, size) for chunk in stored]
-    if set(map(len, chunks)) != {size}:
-        raise ValueError("a chunk has the wrong length")
-    inflated = np.frombuffer(b"".join(chunks), "u1")
-    by_value = out[..., None].view("u1")
-    if is_shuffled:  # the first bytes of all a chunk's values, then the second, and so on
-        planes = inflated.reshape(len(out), out.itemsize, -1)
-        for byte in range(out.itemsize):
-            by_value[..., byte] = planes[:, byte]
-    else:
-        by_value[...] = inflated.reshape(by_value.shape)
+@dataclass(frozen=True, eq=False)
+class Deflated:
+    """Where the deflated chunks of one variable lie in a file."""
 
+    path: Path
+    dtype: np.dtype
+    lengths: tuple[int, ...]  # of a chunk
+    is_shuffled: bool
+    spans: Array  # (chunks along each dimension..., 2): the first byte, and how many there are
 
-def read_deflated(
-    path: Path,
-    name: str,
-    shape: tuple[int, ...],
-    wanted: Sequence[Array],
-    lock: AbstractContextManager[object],
-) -> Array | None:
-    """Return the `wanted` positions along each dimension of a variable, or None if we cannot.
+    @classmethod
+    def find(cls, path: Path, name: str, shape: tuple[int, ...]) -> "Deflated | None":
+        """Return None unless the variable is stored in this way, and has this `shape`."""
+        listed = array("q")
 
-    All the chunks that have any of them are held at once. `shape` is what the variable should have.
-    """
-    try:
-        with lock, h5py.File(path, "r", locking=False) as file:
-            dataset = file[name]
-            storage = dataset.id.get_create_plist()
-            filters = [storage.get_filter(number)[0] for number in range(storage.get_nfilters())]
-            if dataset.shape != shape or filters not in (DEFLATED, SHUFFLED):
-                return None
-            lengths = dataset.chunks
-            if not dataset.dtype.isnative or (
-                prod(lengths) < SMALL_CHUNK and lengths[1:] != shape[1:]
-            ):
-                return None
-            starts = [np.unique(some - some % n) for some, n in zip(wanted, lengths, strict=True)]
-            corners = product(*(some.tolist() for some in starts))
-            skipped_filters, stored = zip(*map(dataset.id.read_direct_chunk, corners), strict=True)
-            values = np.empty((*map(len, starts), *lengths), dataset.dtype)
-        if any(skipped_filters):
+        def note(chunk: h5py.h5d.StoreInfo) -> None:
+            corner, skipped_filters, start, size = chunk
+            listed.extend((*corner, start, 0 if skipped_filters else size))
+
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                dataset = file[name]
+                storage = dataset.id.get_create_plist()
+                filters = [storage.get_filter(n)[0] for n in range(storage.get_nfilters())]
+                dtype, lengths = dataset.dtype, dataset.chunks
+                if dataset.shape != shape or filters not in (DEFLATED, SHUFFLED):
+                    return None
+                if dataset.maxshape[1:] != shape[1:]:  # HDF5 may then list chunks in wrong places
+                    return None
+                counts = [ceil(size / n) for size, n in zip(shape, lengths, strict=True)]
+                if prod(counts) > MOST_CHUNKS or not dtype.isnative:
+                    return None
+                dataset.id.chunk_iter(note)
+        except (OSError, RuntimeError, KeyError):
             return None
-        chunks = values.reshape(len(stored), -1)
-        count = ceil(INFLATED_VALUES / prod(lengths))
-        for group in tiles(len(stored), count):
-            _inflate(stored[group], filters == SHUFFLED, chunks[group])
-    except (OSError, RuntimeError, KeyError, ValueError, ZLIB_ERROR):
-        return None
-    # Lay the chunks side by side, which takes no copy if each has whole maps.
-    pairs = np.arange(values.ndim).reshape(2, -1).T.ravel()
-    values = values.transpose(pairs).reshape(np.multiply(values.shape[: len(shape)], lengths))
-    for axis, (some, own, length) in enumerate(zip(wanted, starts, lengths, strict=True)):
-        places = np.searchsorted(own, some - some % length) * length + some % length
-        values = values[(slice(None),) * axis + (slice_if_possible(places),)]
-    return values
+        rows = np.frombuffer(listed, "i8").reshape(-1, len(shape) + 2)
+        spans = np.zeros((*counts, 2), "i8")  # a chunk that was never written has no bytes
+        spans[*(rows[:, :-2] // lengths).T] = rows[:, -2:]
+        return cls(path, dtype, lengths, filters == SHUFFLED, spans)
+
+    def read(self, wanted: Sequence[Array]) -> Array | None:
+        """Return the `wanted` positions along each dimension, or None if a chunk will not inflate.
+
+        All the chunks that have any of them are held at once.
+        """
+        numbers = [np.unique(some // n) for some, n in zip(wanted, self.lengths, strict=True)]
+        counts = [len(some) for some in numbers]
+        spans = self.spans[np.ix_(*numbers)].reshape(-1, 2)
+        values = np.empty((*counts, *self.lengths), self.dtype)
+        chunks = values.reshape(len(spans), -1)
+        try:
+            with self.path.open("rb") as file:
+                for group in tiles(len(spans), ceil(INFLATED_VALUES / prod(self.lengths))):
+                    self._inflate(file, spans[group], chunks[group])
+        except (OSError, ValueError, ZLIB_ERROR):
+            return None
+        # Lay the chunks side by side, which takes no copy if each has whole maps.
+        pairs = np.arange(values.ndim).reshape(2, -1).T.ravel()
+        values = values.transpose(pairs).reshape(np.multiply(counts, self.lengths))
+        for axis, (some, own, n) in enumerate(zip(wanted, numbers, self.lengths, strict=True)):
+            places = np.searchsorted(own, some // n) * n + some % n
+            values = values[(slice(None),) * axis + (slice_if_possible(places),)]
+        return values
+
+    def _inflate(self, file: BinaryIO, spans: Array, out: Array) -> None:
+        """Fill `out` (chunks, values), which is contiguous."""
+        size = out[0].nbytes
+        chunks = []
+        for start, stored in spans.tolist():
+            file.seek(start)
+            chunks.append(zlib.decompress(file.read(stored), zlib.MAX_WBITS, size))
+        if set(map(len, chunks)) != {size}:
+            raise ValueError("a chunk has the wrong length")
+        inflated = np.frombuffer(b"".join(chunks), "u1")
+        by_value = out[..., None].view("u1")
+        if self.is_shuffled:  # the first bytes of all a chunk's values, then the second, and so on
+            planes = inflated.reshape(len(out), out.itemsize, -1)
+            for byte in range(out.itemsize):
+                by_value[..., byte] = planes[:, byte]
+        else:
+            by_value[...] = inflated.reshape(by_value.shape)

@@ -26,7 +26,7 @@ from emulator.io.downloads import (
     without_secrets,
 )
 from emulator.io.files import is_zarr_store, netcdf_lock
-from emulator.io.netcdf import is_netcdf, open_store, read_deflated
+from emulator.io.netcdf import Deflated, is_netcdf, open_store
 from emulator.io.runs.names import MEMBER, from_attributes, from_name
 from emulator.io.runs.reading import Reading
 from emulator.io.stores import Decoded, Origin, Store
@@ -60,6 +60,7 @@ class Source(CFView):
     old_names: Mapping[str, str] = field(default_factory=dict)  # of the variables that we renamed
     tables: tuple[str, ...] = ()  # the files, if it was put together from station tables
     _users: list[None] = field(default_factory=list)  # one for each `in_use` block under way
+    _deflated: dict[str, Deflated | None] = field(default_factory=dict)  # by name in the file
 
     @property
     def file_name(self) -> str:
@@ -87,9 +88,12 @@ class Source(CFView):
         variable = self.data.variables[name]
         if not (self.plain_file and variable.encoding.get("zlib")):
             return None
-        return read_deflated(
-            self.plain_file, self.old_names.get(name, name), variable.shape, wanted, netcdf_lock
-        )
+        name = self.old_names.get(name, name)
+        if name not in self._deflated:
+            with netcdf_lock:
+                self._deflated[name] = Deflated.find(self.plain_file, name, variable.shape)
+        chunks = self._deflated[name]
+        return chunks.read(wanted) if chunks else None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
