@@ -14,7 +14,7 @@ from emulator.core.arrays import Array, read_only
 from emulator.interp.linear import interpolate
 from emulator.kernels.compiling import kernel
 
-FEWEST_KNOTS = 16  # 8 moved a desert's mean rain by 71%
+FEWEST_KNOTS = 16  # fewer distort a desert's mean rain: 8 move it by 71%
 MOST_KNOTS = 4096
 HIGHEST_LEVEL = np.iinfo("u2").max
 QUADRATURE = np.linspace(-6, 6, 241)  # edges of the intervals of z over which moments are summed

@@ -31,7 +31,7 @@ from emulator.model.settings import Settings
 TRUSTED_WIDTH = 1.5
 LAG_YEARS = 100
 # K, rms. One scenario gives the lag an own part of 0.01 to 0.04, and two unlike ones 0.08 to 0.2.
-# Fitted to one scenario, the lag tripled the error on others.
+# A lag fitted to so little is mostly noise, which other scenarios would magnify.
 LEAST_DERIVED = 0.06
 LEAST_GIVEN = 0.02  # of its standard deviation: what a user's predictor must have of its own
 # K, rms. Slow swings are about 0.05 K. Runs that lie further from their mean differ in more than

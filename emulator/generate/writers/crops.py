@@ -1,7 +1,7 @@
 """The weather files of crop models: one file of text for each site and member.
 
 A format is a subclass of `CropFolder`. It names the variables that it needs, in its own units and
-limits, and lays out a heading and the rows. docs/crops.md says where each rule comes from.
+limits, and lays out a heading and the rows. docs/crops.md lists their columns and limits.
 """
 
 import re
@@ -211,6 +211,7 @@ class PcseFolder(CropFolder):
             "Source = 'climate-field-emulator'\n"
             "Contact = ''\n"
             f"Longitude = {site.lon:.4f}; Latitude = {site.lat:.4f}; Elevation = {elevation:.0f}; "
+            # FAO-56's values, for where none were measured.
             "AngstromA = 0.25; AngstromB = 0.50; HasSunshine = False\n"
             "## Daily weather observations (missing values are NaN)\n"
             "DAY,IRRAD,TMIN,TMAX,VAP,WIND,RAIN,SNOWDEPTH\n"
