@@ -145,6 +145,20 @@ def same_rain_everywhere(record):
     return record.assign(pr=rain.copy(data=np.broadcast_to(rain.values[:, :1, :1], rain.shape)))
 
 
+def hot_when_dry(record, months=(6, 7, 8), correlation=-0.6):
+    """Make these months hot where they are dry. Their temperatures keep their spread."""
+    month = record["time"].dt.month.values
+    means = record[["tas", "pr"]].resample(time="MS").mean()
+    tas, pr = (means[name].values.reshape(-1, 12, *means[name].shape[1:]) for name in means)
+    heat = tas - tas.mean(0)
+    wetness = (pr - pr.mean(0)) / pr.std(0)
+    new = np.sqrt(1 - correlation**2) * heat + correlation * heat.std(0) * wetness
+    year = record["time"].dt.year.values
+    change = (new - heat)[year - year[0], month - 1] * np.isin(month, months)[:, None, None]
+    names = {"tas", "tasmin", "tasmax"} & set(record)
+    return record.assign({name: record[name].copy(data=record[name] + change) for name in names})
+
+
 # Each takes a daily record, and returns a spoiled one.
 FAULTS_OF_DAYS = {
     "Wet days heavier and rarer": heavier_rain,
@@ -152,6 +166,7 @@ FAULTS_OF_DAYS = {
     "Days shuffled within their months": shuffled_days,
     "Sunlight from other years": unrelated_sunlight,
     "Sites that move as one": same_rain_everywhere,
+    "Summers that are hot when dry": hot_when_dry,
 }
 
 

@@ -38,18 +38,22 @@ def temperature(random):
 CLIMATES = [rare_snow, melting_ice, drizzle, whole_degrees, one_cell, temperature]
 
 
-def seen(values, fingerprints):
+def recognised(values, fingerprints):
     def runs(count):
         return [Run("run", np.arange(count), np.arange(count), np.zeros(count))]
 
     return recognise(values, runs(len(values)), fingerprints, runs(len(fingerprints)))
 
 
+def seen(values, fingerprints):
+    return recognised(values, fingerprints)[0]
+
+
 @pytest.mark.parametrize("climate", CLIMATES)
 def test_independent_years_are_not_recognised(climate):
     random = np.random.default_rng(0)
     for _ in range(20):
-        assert not seen(climate(random), climate(random)).seen.any()
+        assert not seen(climate(random), climate(random)).any()
 
 
 @pytest.mark.parametrize("climate", CLIMATES)
@@ -57,7 +61,7 @@ def test_a_shared_history_is_recognised(climate):
     random = np.random.default_rng(1)
     training = climate(random)
     held_out = np.concatenate([training[:70], climate(random)[70:]])
-    found = seen(held_out.astype("f4"), training).seen
+    found = seen(held_out.astype("f4"), training)
     assert found[:70].all()
     assert not found[80:].any()  # a few snowless years after it cannot be told from it
 
@@ -67,12 +71,13 @@ def test_one_ordinary_year_is_enough():
     training = temperature(random)
     held_out = temperature(random)
     held_out[3] = training[80]
-    assert np.flatnonzero(seen(held_out, training).seen).tolist() == [3]
+    assert np.flatnonzero(seen(held_out, training)).tolist() == [3]
 
 
 def test_fingerprints_that_say_nothing_are_not_trusted():
-    found = seen(np.zeros(SHAPE), np.zeros(SHAPE))
-    assert not found.seen.any()
-    assert not found.reliable
+    found, reliable = recognised(np.zeros(SHAPE), np.zeros(SHAPE))
+    assert not found.any()
+    assert not reliable
     ordinary = temperature(np.random.default_rng(0))
-    assert seen(ordinary, ordinary).reliable
+    _, reliable = recognised(ordinary, ordinary)
+    assert reliable

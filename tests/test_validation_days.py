@@ -102,6 +102,7 @@ def slow_statistics(cell, from_july):
         "tasmax spread of the hottest day": table["tasmax"].groupby(hot_year).max().std(ddof=0),
         "rsds-pr daily correlation": by_season(within, "rsds", "pr"),
         "rsds-tas monthly correlation": by_season(anomaly, "rsds", "tas"),
+        "tas-pr monthly correlation in JJA": anomaly[seasons == 2].corr().loc["tas", "pr"],
     }
 
 
@@ -161,6 +162,35 @@ def test_sampling_allows_as_much_as_records_of_one_climate_differ(result):
 def test_a_fault_of_the_days_is_caught(emu, weather, fault, line):
     spoiled = validation_power.FAULTS_OF_DAYS[fault](record())
     assert line in doubts(emulator.validate(emu, spoiled, weather=weather, members=20))
+
+
+@pytest.mark.parametrize(("season", "months"), [("JJA", [6, 7, 8]), ("DJF", [12, 1, 2])])
+def test_heat_and_drought_that_coincide_in_one_season_must_do_so_in_the_esm(emu, season, months):
+    site = record().isel(lat=[1], lon=[1])[["tas", "pr"]]
+    site = validation_power.hot_when_dry(site, months, -0.7)
+    weather = emulator.train_weather(site)
+    line = f"tas-pr monthly correlation in {season}"
+    found = emulator.validate(emu.adjust(site), site, weather=weather)
+    assert found["held_out"].sel(line=line) == pytest.approx(-0.7, abs=0.1)
+    assert doubts(found) - {"tas-pr monthly correlation"} == {line}
+
+    esm = daily_record([45], [20], range(1961, 2051), seed=0)[["tas", "pr"]]
+    esm = months_of(validation_power.hot_when_dry(esm, months, -0.7))
+    coupled = emulator.train(esm, global_mean=DRIVER, smoothing=0).adjust(site)
+    assert not doubts(emulator.validate(coupled, site, weather=weather))
+
+
+def test_a_day_of_exactly_one_millimetre_is_wet_in_any_units(emu, weather):
+    millimetres = (86_400 * record()["pr"].isel(lat=[1], lon=[1])).round()
+    flux = (millimetres * np.float32(1.157407e-5)).assign_attrs(units="kg m-2 s-1")
+    found = emulator.validate(emu, flux.to_dataset(name="pr"), weather=weather)
+    wet = (millimetres >= 1).mean().item()
+    assert found["held_out"].sel(line="pr wet days") == pytest.approx(wet, abs=0.002)
+
+
+def test_the_learnt_days_are_recognised_without_their_leap_days(emu, weather):
+    site = record().isel(lat=[1], lon=[1])[["pr"]].convert_calendar("noleap")
+    assert not emulator.validate(emu, site, weather=weather).attrs["independent"]
 
 
 def test_a_bias_is_named_and_adjusting_removes_it(emu):

@@ -4,7 +4,7 @@ Each *fold* leaves out a scenario, a run or a block of years, trains on the rest
 on what it left out.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import product
@@ -37,6 +37,7 @@ from emulator.validation.held_out import part_of, sample_years, true_spans
 from emulator.validation.report import stack
 from emulator.validation.result import MAPS
 
+WAYS = ("scenario", "run", "years")  # what a fold can leave out
 LIKELY_MAPS = 100  # of one fold
 MOST_BLOCKS = 5
 SHORTEST_BLOCK = 20  # years, so that each block has a 20-year mean
@@ -72,8 +73,8 @@ def cross_validate(
     coordinate, such as `fold_verdict`, and `attrs["verdict"]` is the worst of all.
     """
     check_keywords(reading, TrainingReadingOptions)
-    check_ensemble(members, seed)
-    if leave_out not in tuple(WAYS):
+    sampling = check_ensemble(members, seed)
+    if leave_out not in WAYS:
         raise EmulatorError(f"{option('leave_out')} is one of {listing(WAYS)}, not {leave_out!r}.")
     settings = checked(
         Settings(
@@ -97,9 +98,7 @@ def cross_validate(
             with speaking_of(f"Without {name}"), _trained(without(data, left_out), settings) as fit:
                 store = Cropped(fit, None, cells, grid)
                 runs = part_of(store.header, data, left_out)
-                results[name] = _put_maps_aside(
-                    compare(store, runs, int(members), int(seed)), name, maps
-                )
+                results[name] = _put_maps_aside(compare(store, runs, sampling), name, maps)
         return _with_maps(stack(results, leave_out), results, maps, grid)
 
 
@@ -116,9 +115,8 @@ def _with_maps(
     for name, meaning in MAPS.items():
         joined = np.full((len(results), stacked.sizes["map"], *grid.shape), np.nan, "f4")
         for own, (fold, result) in zip(joined, results.items(), strict=True):
-            own[stacked.get_index("map").get_indexer(result.get_index("map"))] = maps.get(
-                (fold, name)
-            )
+            positions = stacked.get_index("map").get_indexer(result.get_index("map"))
+            own[positions] = maps.get((fold, name))
         stacked[name] = ("fold", "map", *grid.dims), joined, {"long_name": meaning}
     return stacked
 
@@ -133,36 +131,12 @@ def _trained(data: Samples, settings: Settings) -> Iterator[Store]:
         yield store
 
 
-def by_scenario(data: Samples) -> Folds:
-    return _by_group(data, data.scenarios)
-
-
-def by_run(data: Samples) -> Folds:
-    return _by_group(data, tuple(run.name for run in data.runs))
-
-
-def by_years(data: Samples) -> Folds:
-    """Cut the calendar years into blocks. A block is left out of all runs at once."""
-    years = sample_years(data)
-    distinct = np.unique(years)
-    count = np.clip(len(distinct) // SHORTEST_BLOCK, 2, MOST_BLOCKS)
-    blocks = np.array_split(distinct, count)
-    return {span_text(block): np.isin(years, block) for block in blocks if block.size}
-
-
-WAYS: dict[str, Callable[[Samples], Folds]] = {
-    "scenario": by_scenario,
-    "run": by_run,
-    "years": by_years,
-}
-
-
 def split(data: Samples, leave_out: str) -> Folds:
     """Return the folds that have enough years on both sides, and name the others in a note."""
-    folds = WAYS[leave_out](data)
+    folds = _folds(data, leave_out)
     usable = _usable(folds)
     if not usable:
-        others = [way for way in WAYS if _usable(WAYS[way](data))]
+        others = [way for way in WAYS if _usable(_folds(data, way))]
         remedy = f"Use {choice('leave_out', others[0])}." if others else ""
         raise EmulatorError(
             f"Leaving out {listing(folds)} in turn never gives {FEWEST_SAMPLES} distinct years to "
@@ -215,13 +189,20 @@ def _copy_of(values: Matrix, samples: Array) -> Matrix:
     return copy
 
 
-def _by_group(data: Samples, groups: tuple[str, ...]) -> Folds:
-    """Leave out the years that only one group of runs has. A shared history stays in training."""
+def _folds(data: Samples, leave_out: str) -> Folds:
+    """Leave out a block of calendar years from all runs, or what only one group of runs has."""
+    if leave_out == "years":
+        years = sample_years(data)
+        distinct = np.unique(years)
+        blocks = np.array_split(distinct, np.clip(len(distinct) // SHORTEST_BLOCK, 2, MOST_BLOCKS))
+        return {span_text(block): np.isin(years, block) for block in blocks if block.size}
+
+    groups = data.scenarios if leave_out == "scenario" else [run.name for run in data.runs]
     folds = {group: np.ones(len(data.values), bool) for group in groups}
     for group, left_out in folds.items():
         for run, own_group in zip(data.runs, groups, strict=True):
             if own_group != group:
-                left_out[run.samples] = False
+                left_out[run.samples] = False  # so a shared history stays in training
     return folds
 
 

@@ -14,16 +14,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, divide
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN, TEMPERATURES
 from emulator.kernels.compiling import kernel
-from emulator.validation.scores import RETURN_PERIODS, Key
+from emulator.validation.scores import RETURN_PERIODS, SEASONS, Key
 
-WET_DAY = 1.0  # mm
+WET_DAY = 0.999  # mm. A gauge's 1.0 may come out a little less, by way of other units.
 LEAST_RAIN = 0.1  # mm, so that a desert's return level has a logarithm
 WHOLE_YEAR = 0.8  # the share of its days that a year needs, to give an extreme or a spell
 DRIEST_SHARE = 0.2  # of the years
-SEASONS = {"DJF": [11, 0, 1], "MAM": [2, 3, 4], "JJA": [5, 6, 7], "SON": [8, 9, 10]}
+STRONGEST = 0.999  # correlation, so that Fisher's z is finite
 # Each extreme and its sign. Summaries hold the value times the sign, so that all are maxima.
 EXTREMES = {"wettest day": 1, "wettest 5 days": 1, "hottest day": 1, "coldest day": -1}
 
@@ -65,16 +65,16 @@ def summarise(days: Mapping[str, Array], sites: Sites) -> Summaries:
     found = {}
     departures = {}
     for name, values in days.items():
-        means = found[Key(name, "mean")] = _monthly_means(values, edges)
+        means = found[Key(name, "mean")] = _monthly_means(values, edges, None)
         departures[name] = _departures(values, means, edges)
-        found[Key(name, "variance")] = _monthly_products(departures[name], departures[name], edges)
+        found[Key(name, "variance")] = _monthly_means(departures[name], edges, departures[name])
     for first, second in sites.pairs():
-        products = _monthly_products(departures[first], departures[second], edges)
+        products = _monthly_means(departures[first], edges, departures[second])
         found[Key(f"{first}-{second}", "covariance")] = products
     if sites.neighbour is not None:
         for name in sites.leaders:
             beside = departures[name].take(sites.neighbour, -1)
-            found[Key(name, "covariance")] = _monthly_products(departures[name], beside, edges)
+            found[Key(name, "covariance")] = _monthly_means(departures[name], edges, beside)
 
     if rain := sites.first_of(RAIN):
         found |= _of_rain(rain, days[rain], sites)
@@ -87,7 +87,7 @@ def summarise(days: Mapping[str, Array], sites: Sites) -> Summaries:
 
 def _of_rain(name: str, days: Array, sites: Sites) -> Summaries:
     edges = sites.month_edges
-    limit = np.full((len(days), 12, days.shape[-1]), WET_DAY)
+    limit = np.full((len(days), 12, days.shape[-1]), WET_DAY, "f4")
     by_month = {
         "wettest day": _monthly_maxima(days, 1, 1, edges),
         "wettest 5 days": _monthly_maxima(days, 1, 5, edges),
@@ -97,7 +97,7 @@ def _of_rain(name: str, days: Array, sites: Sites) -> Summaries:
     found = _annual_maxima(name, by_month, days, edges, from_july=np.array(False))
     wet = np.greater_equal(days, WET_DAY).astype("f4")
     wet[:, np.isnan(days[0])] = np.nan
-    return found | {Key(name, "wet days"): _monthly_means(wet, edges)}
+    return found | {Key(name, "wet days"): _monthly_means(wet, edges, None)}
 
 
 def _of_temperature(name: str, side: str, days: Array, found: Summaries, sites: Sites) -> Summaries:
@@ -107,7 +107,7 @@ def _of_temperature(name: str, side: str, days: Array, found: Summaries, sites: 
     sign = EXTREMES[extreme]
     means = found[Key(name, "mean")]
     deviation = np.sqrt(_mean(found[Key(name, "variance")] + _anomalies(means) ** 2, 1))
-    limit = _mean(means, 1) + sign * deviation
+    limit = (_mean(means, 1) + sign * deviation).astype("f4")
     by_month = {
         extreme: _monthly_maxima(days, sign, 1, sites.month_edges),
         f"longest {side} spell": _monthly_spells(days, limit, is_hot, sites.month_edges),
@@ -124,7 +124,7 @@ def _annual_maxima(
         later = np.roll(months.reshape(len(months), -1, months.shape[-1]), -6, 1)
         return np.where(from_july, later.reshape(months.shape), months)
 
-    present = _monthly_means(np.isfinite(days[:1]).astype("f4"), edges)
+    present = _monthly_means(np.isfinite(days[:1]).astype("f4"), edges, None)
     is_whole = by_year(present).mean(2) >= WHOLE_YEAR
     return {
         Key(name, what): np.where(is_whole, by_year(values).max(2), np.nan)
@@ -154,11 +154,12 @@ def statistics(found: Summaries, sites: Sites) -> dict[Key, Array]:
             ("monthly", monthly, monthly_variance),
         ):
             spreads = np.sqrt(variance[first] * variance[second][..., cells])
-            correlation = covariance / np.where(spreads > 0, spreads, np.inf)
-            measured[Key(subject, f"{step} {score}")] = correlation.clip(-1, 1)
+            measured[Key(subject, f"{step} {score}")] = divide(covariance, spreads).clip(-1, 1)
 
     for first, second in sites.pairs():
         correlate(f"{first}-{second}", "correlation", first, second, slice(None))
+        if second == sites.first_of(RAIN):
+            measured |= _each_season(f"{first}-{second}", measured)
     if sites.neighbour is not None:
         for name in sites.leaders:
             correlate(name, "correlation of sites", name, name, sites.neighbour)
@@ -172,6 +173,17 @@ def statistics(found: Summaries, sites: Sites) -> dict[Key, Array]:
         measured[Key(rain, "wet days")] = _by_season(found[Key(rain, "wet days")])
         measured[Key(rain, "driest months")] = _driest_months(found[Key(rain, "mean")])
     return measured
+
+
+def _each_season(pair: str, measured: dict[Key, Array]) -> dict[Key, Array]:
+    """Score a pair's monthly correlation in each season alone, as Fisher's z.
+
+    Crops fail in summers that are both hot and dry. An ESM that lacks those can be right in the
+    other three seasons, which would hide it.
+    """
+    correlation = measured[Key(pair, "monthly correlation")]
+    z = np.arctanh(correlation.clip(-STRONGEST, STRONGEST))
+    return {Key(pair, f"monthly correlation in {name}"): z[:, n] for n, name in enumerate(SEASONS)}
 
 
 def _of_extreme(key: Key, maxima: Array, is_rain: bool) -> dict[Key, Array]:
@@ -219,7 +231,7 @@ def _driest_months(means: Array) -> Array:
     normal = _mean(means, 1)
     ordered = np.sort(np.where(np.isnan(means), normal[:, None], means), 1)
     driest = ordered[:, : round(DRIEST_SHARE * means.shape[1])].mean(1)
-    return np.asarray(driest.sum(1) / np.maximum(normal.sum(1), 1e-30))
+    return divide(driest.sum(1), normal.sum(1))
 
 
 def _mean(values: Array, axis: int) -> Array:
@@ -238,106 +250,80 @@ def _by_season(values: Array) -> Array:
     return np.asarray(_mean(values, 1)[:, list(SEASONS.values())].mean(2))
 
 
-# The loops over every day. A monthly result is (runs, years, 12, cells).
-
-
-def _empty_months(days: Array, edges: Array) -> tuple[Array, Array]:
-    """Return a result, and a view of it as (runs, months, cells) for a kernel to fill."""
-    months = np.empty((len(days), len(edges) - 1, days.shape[-1]))
-    return months.reshape(len(days), -1, 12, days.shape[-1]), months
-
-
-def _departures(days: Array, means: Array, edges: Array) -> Array:
-    """Subtract from each day its month's mean."""
-    out = np.empty_like(days)
-    _subtract_means(days, means.reshape(len(days), len(edges) - 1, -1), edges, out)
-    return out
-
-
-def _monthly_means(days: Array, edges: Array) -> Array:
-    result, out = _empty_months(days, edges)
-    _average(days, days, False, edges, out)
-    return result
-
-
-def _monthly_products(first: Array, second: Array, edges: Array) -> Array:
-    result, out = _empty_months(first, edges)
-    _average(first, second, True, edges, out)
-    return result
-
-
-def _monthly_maxima(days: Array, sign: int, width: int, edges: Array) -> Array:
-    """Find the greatest sum of `width` days, times `sign`, that ends in each month."""
-    result, out = _empty_months(days, edges)
-    _greatest_sums(days, np.float32(sign), width, edges, out)
-    return result
-
-
-def _monthly_spells(days: Array, limit: Array, above: bool, edges: Array) -> Array:
-    """Find the longest that a spell at or above `limit` (runs, 12, cells), or below, has lasted."""
-    result, out = _empty_months(days, edges)
-    _longest_spells(days, limit.astype("f4"), above, edges, out)
-    return result
+# The loops over every day of (runs, days, cells). A monthly result is (runs, years, 12, cells).
 
 
 @kernel
-def _average(first: Array, second: Array, multiply: bool, edges: Array, out: Array) -> None:
-    runs, months, cells = out.shape
+def _monthly_means(days: Array, edges: Array, times: Array | None) -> Array:
+    """Average the days that are not missing, or their products with other days."""
+    runs, _, cells = days.shape
+    out = np.zeros((runs, len(edges) // 12, 12, cells))
     count = np.empty(cells)
     for run in range(runs):
-        for month in range(months):
-            total = out[run, month]
-            total[:] = 0
+        for month in range(len(edges) - 1):
+            total = out[run, month // 12, month % 12]
             count[:] = 0
             for day in range(edges[month], edges[month + 1]):
                 for c in range(cells):
-                    factor = second[run, day, c] if multiply else np.float32(1)
-                    value = first[run, day, c] * factor
+                    factor = np.float32(1) if times is None else times[run, day, c]
+                    value = days[run, day, c] * factor
                     is_present = value == value
                     total[c] += value if is_present else np.float32(0)
                     count[c] += is_present
             for c in range(cells):
                 total[c] /= count[c]
+    return out
 
 
 @kernel
-def _subtract_means(days: Array, means: Array, edges: Array, out: Array) -> None:
-    runs, months, cells = means.shape
+def _departures(days: Array, means: Array, edges: Array) -> Array:
+    """Subtract from each day its month's mean."""
+    runs, _, cells = days.shape
+    out = np.empty_like(days)
     for run in range(runs):
-        for month in range(months):
+        for month in range(len(edges) - 1):
+            mean = means[run, month // 12, month % 12]
             for day in range(edges[month], edges[month + 1]):
                 for c in range(cells):
-                    out[run, day, c] = days[run, day, c] - means[run, month, c]
+                    out[run, day, c] = days[run, day, c] - mean[c]
+    return out
 
 
 @kernel
-def _greatest_sums(days: Array, sign: np.float32, width: int, edges: Array, out: Array) -> None:
-    """A sum with a missing day is NaN, and so never the greatest."""
-    runs, months, cells = out.shape
+def _monthly_maxima(days: Array, sign: int, width: int, edges: Array) -> Array:
+    """Find the greatest sum of `width` days, times `sign`, that ends in each month.
+
+    A sum with a missing day is NaN, and so never the greatest.
+    """
+    runs, _, cells = days.shape
+    out = np.full((runs, len(edges) // 12, 12, cells), -np.inf)
     total = np.empty(cells, np.float32)
     for run in range(runs):
-        for month in range(months):
-            greatest = out[run, month]
-            greatest[:] = -np.inf
+        for month in range(len(edges) - 1):
+            greatest = out[run, month // 12, month % 12]
             for day in range(max(edges[month], width - 1), edges[month + 1]):
                 total[:] = 0
                 for earlier in range(day - width + 1, day + 1):
                     for c in range(cells):
-                        total[c] += sign * days[run, earlier, c]
+                        total[c] += np.float32(sign) * days[run, earlier, c]
                 for c in range(cells):
                     greatest[c] = total[c] if total[c] > greatest[c] else greatest[c]
+    return out
 
 
 @kernel
-def _longest_spells(days: Array, limit: Array, above: bool, edges: Array, out: Array) -> None:
-    """A missing day ends a spell."""
-    runs, months, cells = out.shape
+def _monthly_spells(days: Array, limit: Array, above: bool, edges: Array) -> Array:
+    """Find the longest that a spell at or above `limit` (runs, 12, cells), or below, has lasted.
+
+    A missing day ends a spell.
+    """
+    runs, _, cells = days.shape
+    out = np.zeros((runs, len(edges) // 12, 12, cells))
     length = np.empty(cells)
     for run in range(runs):
         length[:] = 0
-        for month in range(months):
-            longest = out[run, month]
-            longest[:] = 0
+        for month in range(len(edges) - 1):
+            longest = out[run, month // 12, month % 12]
             edge = limit[run, month % 12]
             for day in range(edges[month], edges[month + 1]):
                 for c in range(cells):
@@ -345,3 +331,4 @@ def _longest_spells(days: Array, limit: Array, above: bool, edges: Array, out: A
                     goes_on = value >= edge[c] if above else value < edge[c]
                     length[c] = length[c] + 1 if goes_on else 0
                     longest[c] = length[c] if length[c] > longest[c] else longest[c]
+    return out

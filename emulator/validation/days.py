@@ -6,10 +6,10 @@ That is found twice, and the larger counts: by drawing the record's years again 
 misses any rare year that the record lacks, and from the members, which lean on one weather.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -27,7 +27,6 @@ from emulator.core.messages import (
     log,
     option,
     track,
-    warn,
 )
 from emulator.core.samples import Variable
 from emulator.core.threads import Pool, serial_blas
@@ -43,11 +42,9 @@ from emulator.io.runs.record import Record
 from emulator.model.header import Header
 from emulator.model.history import adjusted_history
 from emulator.validation import day_statistics
-from emulator.validation.day_statistics import EXTREMES, SEASONS, Sites, Summaries
-from emulator.validation.members import driven_by
+from emulator.validation.day_statistics import EXTREMES, Sites, Summaries
 from emulator.validation.result import (
     CURVES,
-    Map,
     Measurements,
     as_curves,
     in_order,
@@ -55,8 +52,9 @@ from emulator.validation.result import (
     label_maps,
     with_facts,
 )
-from emulator.validation.scores import SCORES, Family, Key
-from emulator.validation.verdicts import JURY, Line, judge, sampling_range
+from emulator.validation.scores import SCORES, SEASONS, Family, Key
+from emulator.validation.survey import driven_by
+from emulator.validation.verdicts import JURY, Line, judge
 
 TILE_CELLS = 64
 GROUP_BYTES = 2**25  # of the members' days that one thread holds
@@ -72,15 +70,16 @@ def compare_days(
 
     call: holds the members, and any region and global mean that the user has given.
     """
-    assert call.sampling is not None
+    sampling = call.sampling
+    assert sampling is not None
     model = emu._store.header
-    members = len(call.sampling.members)
+    members = len(sampling.members)
     variables = _shared_variables(model, weather.header, header, record.plan.described)
     call = replace(
         call,
         years=header.years,
         calendar=header.calendar,
-        sampling=replace(call.sampling, members=range(max(members, JURY))),
+        sampling=replace(sampling, members=range(max(members, JURY))),
         variables=[variable.name for variable in variables.values()],
         units={variable.name: variable.units for variable in variables.values()},
         region=_shared_cells(model.grid, weather.header.grid, record, call.region),
@@ -89,24 +88,21 @@ def compare_days(
     for note in record.reader.reading.notes():
         log.warning("%s", note)
 
-    observed = Observed(record, header, variables, part.request.grid)
-    findings = DaySurvey(observed, part, members).run()
-    is_learnt = observed.is_in(weather)
+    survey = DaySurvey(record, header, variables, part, members)
+    survey.run()
+    is_learnt = survey.was_learnt(weather)
     chance = _chance(header.years, weather.header.years, is_learnt)
     for adjustment in model.adjustments[-1:]:
         chance = max(chance, _chance(header.years, adjustment.years, is_same_record=True))
 
     result = xr.merge(
         [
-            label_lines(_lines(findings, chance, len(header.years)), list(variables.values())),
-            label_maps(_maps(findings, chance), observed.grid),
-            _curves(findings, observed),
+            label_lines(_lines(survey, chance), list(variables.values())),
+            label_maps(_maps(survey, chance), survey.grid),
+            _curves(survey),
         ]
     )
-    warnings = _cautions(model, result)
-    for message in warnings:
-        warn(message)
-    return with_facts(result, model, warnings).assign_attrs(
+    return with_facts(result, emu._store, sampling, _cautions(model, result)).assign_attrs(
         independent=int(not is_learnt),
         held_out_years=len(header.years),
         held_out=span_text(header.years),
@@ -114,7 +110,7 @@ def compare_days(
         weather_years=span_text(weather.header.years),
         weather_hash=weather.hash,
         frequency="daily",
-        cells=observed.grid.size,
+        cells=survey.grid.size,
     )
 
 
@@ -182,117 +178,96 @@ def _plan(emu: Emulator, record: Record, call: Call) -> Part:
     return part
 
 
-@dataclass(frozen=True, eq=False)
-class Observed:
-    """The record's days, on the cells and in the units that are scored."""
-
-    record: Record
-    header: WeatherHeader
-    variables: dict[str, Variable]  # by role
-    grid: Grid
-
-    def days(self, role: str, cells: Array) -> Array:
-        """Return float32 (days, cells) at some of the record's own cells, with NaN in the gaps."""
-        own = self.header.variable(role)
-        ascending, order = np.unique(cells, return_inverse=True)
-        days = self.record.take(own.name, ascending)[:, order]
-        scale, offset = matching.daily_change(own, self.variables[role].units)
-        return np.asarray(days.clip(own.kind.lowest, own.kind.highest) * scale + offset, "f4")
-
-    def cells_in(self, other: Grid) -> Array:
-        return same_cells(other, self.grid.lat, self.grid.lon)
-
-    def is_in(self, weather: WeatherStore) -> bool:
-        """Tell whether the weather was learnt from some of these very days."""
-        ours, theirs = self.header, weather.header
-        both = sorted(set(ours.years) & set(theirs.years))
-        if not both:
-            return False
-
-        def changes(header: WeatherHeader, days: Array) -> Array:
-            first, last = 12 * (np.array([both[0], both[-1] + 1]) - header.years.start)
-            return np.nan_to_num(
-                np.diff(days[header.month_edges[first] : header.month_edges[last]])
-            )
-
-        role = next(iter(self.variables))
-        tile, row = divmod(int(self.cells_in(theirs.grid)[0]), theirs.tile_width)
-        stored = theirs.roles.index(MEAN if theirs.is_distance(role) else role)
-        learnt = changes(theirs, weather.block(stored, tile).scores[:, row].ravel().astype("f8"))
-        own = changes(ours, self.days(role, self.cells_in(ours.grid)[:1])[:, 0].astype("f8"))
-        if len(own) != len(learnt):  # their calendars differ
-            return False
-        return bool(own @ learnt > SAME_DAYS * np.linalg.norm(own) * np.linalg.norm(learnt))
-
-
 # Measure the record and all members, one tile of cells at a time.
-
-
-class DayFindings(NamedTuple):
-    members: Measurements  # of the record and the members
-    resampled: Measurements  # the same, with members that scatter as the record's resamples do
-    curves: dict[Key, Array]  # area means (runs, points), by season or by return period
-    pooled: dict[Key, Array]  # area means (periods,) of all members' years together
 
 
 class DaySurvey:
     """Measures the record, its resampled years and every member in the same way."""
 
-    def __init__(self, observed: Observed, part: Part, members: int) -> None:
+    def __init__(
+        self,
+        record: Record,
+        header: WeatherHeader,  # of the record
+        variables: dict[str, Variable],  # by role, in the units that are scored
+        part: Part,
+        members: int,  # how many make the curves and maps
+    ) -> None:
         request = part.request
-        self.observed = observed
+        self.record = record
+        self.header = header
+        self.variables = variables
         self.members = members
+        self.grid = request.grid
         self.source = source_for(part.store, request)
         self.draws = self.source.draws(request.members)
         self.fields = {field.variable.name: place for place, field in enumerate(request.fields)}
-        self.record_cells = observed.cells_in(observed.header.grid)
-        years = len(observed.header.years)
-        self.periods = return_periods(years)
+        self.record_cells = same_cells(header.grid, self.grid.lat, self.grid.lon)
+        years = len(header.years)
+        # Those of the record's ranked years, and then longer ones.
+        longer = [period for period in LONG_PERIODS if period > years + 1]
+        self.periods = np.append((years + 1) / np.arange(years, 0, -1), longer)
         # All cells and variables draw the same years, so what they share is sampled as one.
         self.resamples = np.random.default_rng(0).integers(years, size=(len(self.draws), years))
 
-    def run(self) -> DayFindings:
-        cells = self.observed.grid.size
+        # What `run` finds. Curves are area means (runs, points), by season or by return period.
+        self.measured = Measurements(members)
+        self.resampled = Measurements(members)  # with members that scatter as the resamples do
+        self.curves: dict[Key, Array] = defaultdict(lambda: np.zeros(()))
+        self.pooled: dict[Key, Array] = defaultdict(lambda: np.zeros(()))  # all members as one run
+
+    def run(self) -> None:
+        cells = self.grid.size
         spans = np.array_split(np.arange(cells), ceil(cells / TILE_CELLS))  # none has a lone cell
         with Pool() as pool, serial_blas():
-            parts = iter(track(pool.map(self._measure, spans), "Validating", len(spans)))
-            whole = next(parts)
-            for part in parts:
-                whole.members.extend(part.members)
-                whole.resampled.extend(part.resampled)
-                for sums, more in ((whole.curves, part.curves), (whole.pooled, part.pooled)):
-                    for key in sums:
-                        sums[key] += more[key]
-        return whole
+            found = track(pool.map(self._measure, spans), "Validating", len(spans))
+            for span, (measured, resampled) in zip(spans, found, strict=True):
+                self._add(span, measured, resampled)
 
-    def _measure(self, cells: Array) -> DayFindings:
+    def was_learnt(self, weather: WeatherStore) -> bool:
+        """Tell whether the weather was learnt from some of these very days, by the first cell."""
+        theirs = weather.header
+        years = np.intersect1d(self.header.years, theirs.years)
+        (cell,) = same_cells(theirs.grid, self.grid.lat[:1], self.grid.lon[:1])
+        tile, row = divmod(int(cell), theirs.tile_width)
+        for role in self.variables:
+            stored = theirs.roles.index(MEAN if theirs.is_distance(role) else role)
+            learnt = _changes(weather.block(stored, tile).scores[:, row].ravel(), theirs, years)
+            own = _changes(self._observed(role, np.arange(1))[:, 0], self.header, years)
+            if own @ learnt > SAME_DAYS * np.linalg.norm(own) * np.linalg.norm(learnt):
+                return True
+        return False
+
+    def _observed(self, role: str, cells: Array) -> Array:
+        """Return the record's float32 (days, cells), with NaN in the gaps."""
+        own = self.header.variable(role)
+        ascending, order = np.unique(self.record_cells[cells], return_inverse=True)
+        days = self.record.take(own.name, ascending)[:, order]
+        scale, offset = matching.daily_change(own, self.variables[role].units)
+        return np.asarray(days.clip(own.kind.lowest, own.kind.highest) * scale + offset, "f4")
+
+    def _measure(self, cells: Array) -> tuple[Summaries, Summaries]:
+        """Return the statistics of the record and then the members, and those of the resamples."""
         sites = self._sites(cells)
-        real = {
-            variable.name: self.observed.days(role, self.record_cells[cells])[None]
-            for role, variable in self.observed.variables.items()
-        }
+        real = {one.name: self._observed(role, cells)[None] for role, one in self.variables.items()}
         size = max(1, GROUP_BYTES // sum(days.nbytes for days in real.values()))
         groups = tiles(len(self.draws), size)
         own = day_statistics.summarise(real, sites)
         measured = [_statistics_and_maxima(own, sites)]
         for days in self._generated(cells, groups, real):
             measured.append(_statistics_and_maxima(day_statistics.summarise(days, sites), sites))
-        resampled = [
-            day_statistics.statistics(
-                {key: own[key][0, self.resamples[group]] for key in own}, sites
-            )
-            for group in groups
-        ]
-        return self._findings(cells, _joined(measured), _joined(resampled))
+        resampled = []
+        for group in groups:
+            drawn = {key: values[0, self.resamples[group]] for key, values in own.items()}
+            resampled.append(day_statistics.statistics(drawn, sites))
+        return _joined(measured), _joined(resampled)
 
     def _sites(self, cells: Array) -> Sites:
-        grid = self.observed.grid
-        points = unit_vectors(grid.lat[cells], grid.lon[cells])
+        points = unit_vectors(self.grid.lat[cells], self.grid.lon[cells])
         nearest = (points @ points.T - 3 * np.eye(len(cells))).argmax(1)
         return Sites(
-            names={role: variable.name for role, variable in self.observed.variables.items()},
-            month_edges=self.observed.header.month_edges,
-            is_northern=grid.lat[cells] >= 0,
+            names={role: variable.name for role, variable in self.variables.items()},
+            month_edges=self.header.month_edges,
+            is_northern=self.grid.lat[cells] >= 0,
             neighbour=nearest if len(cells) > 1 else None,
         )
 
@@ -313,31 +288,29 @@ class DaySurvey:
                     days.reshape(len(days), -1)[:, gaps[name]] = np.nan
                 yield made
 
-    def _findings(self, cells: Array, measured: Summaries, resampled: Summaries) -> DayFindings:
-        area = self.observed.grid.area[cells] / self.observed.grid.area.sum()
-        found = DayFindings(Measurements(self.members), Measurements(self.members), {}, {})
+    def _add(self, cells: Array, measured: Summaries, resampled: Summaries) -> None:
+        area = self.grid.area[cells] / self.grid.area.sum()
         for key, values in measured.items():
             if key.score in EXTREMES:
-                sign = EXTREMES[key.score]
+                weights = EXTREMES[key.score] * area
                 together = values[1 : self.members + 1].reshape(1, -1, len(cells))
-                found.curves[key] = sign * day_statistics.ranked_levels(values, self.periods) @ area
-                found.pooled[key] = (
-                    sign * day_statistics.ranked_levels(together, self.periods)[0] @ area
-                )
+                for sums, maxima in ((self.curves, values), (self.pooled, together)):
+                    levels = day_statistics.ranked_levels(maxima, self.periods)
+                    sums[key] = sums[key] + levels @ weights
                 continue
-            found.members.add(key, values, area)
+            self.measured.add(key, values, area)
             errors = resampled[key] - resampled[key][:JURY].mean(0)
             like_members = values[1 : JURY + 1].mean(0) + errors
-            found.resampled.add(key, np.concatenate([values[:1], like_members]), area)
+            self.resampled.add(key, np.concatenate([values[:1], like_members]), area)
             if values.ndim == 3:
-                found.curves[key] = values @ area
-        return found
+                self.curves[key] = self.curves[key] + values @ area
 
 
-def return_periods(years: int) -> Array:
-    """Return the periods of a record's ranked years, and then longer ones."""
-    of_ranks = (years + 1) / np.arange(years, 0, -1)
-    return np.append(of_ranks, [period for period in LONG_PERIODS if period > years + 1])
+def _changes(days: Array, header: WeatherHeader, years: Array) -> Array:
+    """Return the changes from day to day in some years, on the dates that every calendar has."""
+    starts = header.month_edges[:-1].reshape(-1, 12)[years - header.years.start]
+    months = days[starts.reshape(-1, 1) + np.arange(28)].astype("f8")
+    return np.asarray(np.nan_to_num(np.diff(months).ravel()))
 
 
 def _statistics_and_maxima(found: Summaries, sites: Sites) -> Summaries:
@@ -361,9 +334,10 @@ def _chance(scored: range, learnt: range, is_same_record: bool) -> float:
     return 1 + (len(scored) - 2 * shared) / len(learnt)
 
 
-def _lines(findings: DayFindings, chance: float, years: int) -> dict[Key, Line]:
+def _lines(survey: DaySurvey, chance: float) -> dict[Key, Line]:
     """Never allow less than the record's own error, but more where other years were learnt."""
-    keys = in_order(findings.members.tallies)
+    keys = in_order(survey.measured.tallies)
+    years = len(survey.header.years)
     lines = {}
     for key in keys:
         score = SCORES[key.score]
@@ -371,48 +345,45 @@ def _lines(findings: DayFindings, chance: float, years: int) -> dict[Key, Line]:
         tries = 1 if chance <= SAME_LUCK and score.family is Family.EXTREME else len(keys)
         both = [
             judge(measured.tallies[key], score, max(chance - 1, 0), years, tries)
-            for measured in (findings.members, findings.resampled)
+            for measured in (survey.measured, survey.resampled)
         ]
         lines[key] = min(both, key=lambda line: line.excess)
     return lines
 
 
-def _maps(findings: DayFindings, chance: float) -> dict[Key, Map]:
+def _maps(survey: DaySurvey, chance: float) -> dict[Key, Array]:
     maps = {}
-    for key in in_order(findings.members.maps):
-        difference, scatter = findings.members.map(key)
-        scatter = np.maximum(scatter, findings.resampled.map(key).scatter)
-        allowed = sampling_range(scatter, findings.members.members, max(chance - 1, 0))
-        maps[key] = Map(difference, allowed)
+    for key in in_order(survey.measured.maps):
+        difference, allowed = survey.measured.map(key, max(chance - 1, 0))
+        _, by_resamples = survey.resampled.map(key, max(chance - 1, 0))
+        maps[key] = np.array([difference, np.maximum(allowed, by_resamples)])
     return maps
 
 
-def _curves(findings: DayFindings, observed: Observed) -> xr.Dataset:
+def _curves(survey: DaySurvey) -> xr.Dataset:
     """Give the seasons of the scores that have them, and each extreme's return levels."""
-    members = findings.members.members
-    seasonal = [key for key in findings.curves if key not in findings.pooled]
-    by_season = as_curves([findings.curves[key] for key in seasonal], members)
+    seasonal = [key for key in survey.curves if key not in survey.pooled]
+    by_season = as_curves([survey.curves[key] for key in seasonal], survey.members)
     curves = xr.Dataset(
         {"by_season": (("curve", "seasonal", "season"), by_season)},
         {"curve": list(CURVES), "seasonal": list(map(str, seasonal)), "season": list(SEASONS)},
     )
-    if not (extremes := list(findings.pooled)):
+    if not (extremes := list(survey.pooled)):
         return curves
-    years = len(observed.header.years)
-    levels = as_curves([findings.curves[key] for key in extremes], members)
-    levels[..., years:] = np.nan  # one run does not reach these periods
+    levels = as_curves([survey.curves[key] for key in extremes], survey.members)
+    levels[..., len(survey.header.years) :] = np.nan  # one run does not reach these periods
     units = {
-        one.name: "mm" if role == RAIN else one.units for role, one in observed.variables.items()
+        one.name: "mm" if role == RAIN else one.units for role, one in survey.variables.items()
     }
     dims = ("extreme", "return_period")
     return curves.assign(
         return_level=(("curve", *dims), levels),
-        pooled_return_level=(dims, np.stack(list(findings.pooled.values()))),
+        pooled_return_level=(dims, np.concatenate(list(survey.pooled.values()))),
     ).assign_coords(
         extreme=list(map(str, extremes)),
         extreme_subject=("extreme", [key.subject for key in extremes]),
         extreme_units=("extreme", [units[key.subject] for key in extremes]),
-        return_period=("return_period", return_periods(years), {"units": "year"}),
+        return_period=("return_period", survey.periods, {"units": "year"}),
     )
 
 

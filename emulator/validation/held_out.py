@@ -34,7 +34,6 @@ CONVINCING = 25.0
 SHORT_HISTORY = 50  # years
 NEXT_YEAR_OF_BOTH = np.eye(3)  # which entries of a (held-out, training) table are neighbours
 RANGE_SLACK = 0.2  # K beyond the trained global means that deserve no warning
-CROSS_VALIDATE = "`emulator cross-validate` (emulator.cross_validate)"
 
 
 class Stretch(NamedTuple):
@@ -241,16 +240,14 @@ def _columns(model: Header, data: Samples, name: str) -> list[Column]:
     return columns
 
 
-class Recognition(NamedTuple):
-    seen: Array  # (held-out samples,) bool: was in training
-    # False if the fingerprints are so alike that a shared history could go unnoticed.
-    reliable: bool
-
-
 def recognise(
     values: Array, runs: Sequence[Run], fingerprints: Array, training_runs: Sequence[Run]
-) -> Recognition:
-    """Compare some runs' `values` with `fingerprints`, both (samples, variables, probes)."""
+) -> tuple[Array, bool]:
+    """Compare some runs' `values` with `fingerprints`, both (samples, variables, probes).
+
+    Mark the samples that were in training, and tell whether that is reliable: it is not if the
+    fingerprints are so alike that a shared history could go unnoticed.
+    """
     known = fingerprints.reshape(len(fingerprints), -1).astype("f8")
     slack = SAME_VALUE * known.std(0) + 1e-6 * np.abs(known).max(0)
     evidence = _evidence(known, slack)
@@ -263,7 +260,7 @@ def recognise(
         weights = table * evidence[training_run.samples]
         convincing = np.bincount(stretches.ravel(), weights.ravel()) >= CONVINCING
         seen[run.samples] |= convincing[stretches].any(1)
-    return Recognition(seen, bool(evidence.mean() * SHORT_HISTORY >= CONVINCING))
+    return seen, bool(evidence.mean() * SHORT_HISTORY >= CONVINCING)
 
 
 def _evidence(known: Array, slack: Array) -> Array:
@@ -282,11 +279,13 @@ def _evidence(known: Array, slack: Array) -> Array:
     return evidence
 
 
-def _recognise(store: Store, data: Samples, columns: list[Column], probes: Array) -> Recognition:
+def _recognise(
+    store: Store, data: Samples, columns: list[Column], probes: Array
+) -> tuple[Array, bool]:
     """Look at those probes that the data has. The others are -1."""
     held = probes >= 0
     if not held.any():
-        return Recognition(np.zeros(len(data.values), bool), reliable=False)
+        return np.zeros(len(data.values), bool), False
     first_month = np.stack([column.take(data, probes[held])[:, 0] for column in columns], 1)
     stored = store.read("recognise_training_years")["fingerprints"]  # (variables, samples, probes)
     fingerprints = stored[: len(columns), :, held].transpose(1, 0, 2)
@@ -315,5 +314,6 @@ def _overlap(data: Samples, seen: Array, independent: bool) -> str:
         return f"{fact} They were left out."
     return (
         f"{fact} So this is no independent test. With no runs to spare, give the training files "
-        f"to {CROSS_VALIDATE}, which leaves out one part of them at a time."
+        "to `emulator cross-validate` (emulator.cross_validate), which leaves out one part of them "
+        "at a time."
     )

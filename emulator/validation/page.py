@@ -13,8 +13,8 @@ import xarray as xr
 from emulator.core.messages import counted, install_command
 from emulator.validation.report import (
     Row,
-    cells_of,
     columns_of,
+    entries_of,
     is_daily,
     rows_of,
     single,
@@ -121,7 +121,7 @@ def _table(rows: list[Row], columns: tuple[str, ...]) -> str:
 
 
 def _row(row: Row) -> str:
-    *numbers, verdict = cells_of(row)
+    *numbers, verdict = entries_of(row)
     meaning = "" if row["of_run"] else f"<small>{escape(row['meaning'])}</small>"
     filled = min(row["excess"], FULL_GAUGE) / FULL_GAUGE
     gauge = f"<span class=gauge><i class={verdict} style='width:{filled:.0%}'></i></span>"

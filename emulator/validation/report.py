@@ -78,7 +78,7 @@ def rows_of(result: xr.Dataset) -> list[Row]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def cells_of(row: Row) -> list[str]:
+def entries_of(row: Row) -> list[str]:
     """Write a line's entries under COLUMNS."""
     score = SCORES[row["score"]]
     if score.family is Family.IMPOSSIBLE:
@@ -101,7 +101,7 @@ def cells_of(row: Row) -> list[str]:
 
 
 def _table(rows: list[Row], columns: tuple[str, ...]) -> str:
-    texts = [["", *columns], *([row["line"], *cells_of(row)] for row in rows)]
+    texts = [["", *columns], *([row["line"], *entries_of(row)] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     sides = "<<>>>>>><"  # names to the left, numbers to the right
     template = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))

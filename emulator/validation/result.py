@@ -6,35 +6,31 @@ It has scores over `line`, maps over `map`, and curves over `curve`, for months 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import stdtrit
 
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid
-from emulator.core.messages import listing
+from emulator.core.messages import listing, warn
 from emulator.core.samples import Variable
 from emulator.core.version import __version__
 from emulator.core.years import span_text
+from emulator.generate.call import Sampling
 from emulator.io.cf import labels
-from emulator.model.header import Header
-from emulator.validation.scores import SCORES, Family, Key, units_of
-from emulator.validation.verdicts import Line, Tally, verdict, worst
+from emulator.model.store import Store
+from emulator.validation.scores import SCORES, Key, units_of
+from emulator.validation.verdicts import JURY, Line, Tally, verdict, worst
 
 QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}  # of the members
 CURVES = ("held-out", *QUANTILES)
+MARKED_BY_CHANCE = 0.05  # the share of a map that is marked where the emulator is right
 MAPS = {
     "difference": "emulated minus held-out",
     "sampling": "size of difference that sampling exceeds in 5% of the cells",
 }
-
-
-class Map(NamedTuple):
-    """Both are (cells,), and NaN where the emulator does not vary."""
-
-    difference: Array  # emulated minus held-out
-    scatter: Array  # what sampling gives that difference
 
 
 class Measurements:
@@ -42,31 +38,40 @@ class Measurements:
 
     def __init__(self, members: int) -> None:
         self.members = members  # how many make the maps
-        self.tallies: dict[Key, Tally] = {}
-        self.maps: dict[Key, list[Map]] = defaultdict(list)  # one for each tile
+        nothing = Tally(0, np.zeros(JURY + 1), np.zeros(JURY + 1))
+        self.tallies: dict[Key, Tally] = defaultdict(lambda: nothing)
+        # For each tile (2, cells): emulated minus held-out, and the members' standard deviation.
+        self.maps: dict[Key, list[Array]] = defaultdict(list)
 
     def add(self, key: Key, statistic: Array, weights: Array) -> None:
         """Enter one tile's statistic (runs, [months,] cells) with its weights ([months,] cells)."""
         by_month = statistic.reshape(len(statistic), -1, statistic.shape[-1])
         weights = np.broadcast_to(weights, by_month.shape[1:])
-        self.tallies[key] = Tally.of(by_month, weights)
+        self.tallies[key] += Tally.of(by_month, weights)
 
         total = weights.sum(0)
         shares = (weights / np.where(total > 0, total, np.nan)).astype("f4")
         by_cell = np.einsum("rmc,mc->rc", by_month[: self.members + 1], shares)
         members = by_cell[1:]
-        self.maps[key].append(Map(members.mean(0) - by_cell[0], members.std(0, ddof=1)))
+        self.maps[key].append(
+            np.array([members.mean(0) - by_cell[0], members.std(0, ddof=1)], "f4")
+        )
 
     def extend(self, later: "Measurements") -> None:
         """Add those of the next tile."""
         for key, tally in later.tallies.items():
-            self.tallies[key] = self.tallies[key] + tally if key in self.tallies else tally
+            self.tallies[key] += tally
             self.maps[key] += later.maps[key]
 
-    def map(self, key: Key) -> Map:
-        """Return a whole map, with the members' standard deviation for its scatter."""
-        difference, scatter = np.concatenate(self.maps[key], axis=-1, dtype="f4")
-        return Map(difference, scatter)
+    def map(self, key: Key, training: float = 0) -> Array:
+        """Return (MAPS, cells), with NaN where the emulator does not vary.
+
+        training: the variance that training adds, as a multiple of that from sampling.
+        """
+        difference, scatter = np.concatenate(self.maps[key], axis=-1)
+        reach = -stdtrit(self.members - 1, MARKED_BY_CHANCE / 2)
+        allowed = reach * np.sqrt(1 + 1 / self.members + training) * scatter
+        return np.array([difference, allowed], "f4")
 
 
 def in_order(keys: Iterable[Key]) -> list[Key]:
@@ -81,16 +86,8 @@ def in_order(keys: Iterable[Key]) -> list[Key]:
 def label_lines(lines: Mapping[Key, Line], variables: Sequence[Variable]) -> xr.Dataset:
     """Return the scores over `line`, in the form and units in which users read them."""
     by_name = {variable.name: variable for variable in variables}
-    shown = []
-    units = []
-    for key, line in lines.items():
-        score = SCORES[key.score]
-        if score.family in (Family.MEAN, Family.SLOPE):
-            shown.append(line.from_held_out())
-        else:
-            shown.append(line.without_logarithm() if score.logarithmic else line)
-        is_pair = key.subject not in by_name
-        units.append(score.units if is_pair else units_of(score, by_name[key.subject]))
+    shown = [line.shown(SCORES[key.score]) for key, line in lines.items()]
+    units = [units_of(SCORES[key.score], by_name.get(key.subject)) for key in lines]
     columns: dict[str, Any] = dict(zip(Line._fields, np.array(shown).T, strict=True))
     columns["verdict"] = [verdict(line.excess) for line in shown]
     coords = {
@@ -107,8 +104,8 @@ def label_lines(lines: Mapping[Key, Line], variables: Sequence[Variable]) -> xr.
     )
 
 
-def label_maps(maps: Mapping[Key, Map], grid: Grid) -> xr.Dataset:
-    """Return maps over `map`. Their scatter is the difference that sampling allows."""
+def label_maps(maps: Mapping[Key, Array], grid: Grid) -> xr.Dataset:
+    """Return maps, each (MAPS, cells), over `map`."""
     grid = deepcopy(grid)  # as its arrays end up in the user's hands
     dims = ("map", *grid.dims)
     return xr.Dataset(
@@ -127,8 +124,13 @@ def as_curves(series: Sequence[Array], members: int) -> Array:
     return np.concatenate([values[:1], quantiles])
 
 
-def with_facts(result: xr.Dataset, model: Header, warnings: Sequence[str]) -> xr.Dataset:
-    """Add the attributes that every result has."""
+def with_facts(
+    result: xr.Dataset, store: Store, sampling: Sampling, warnings: Sequence[str]
+) -> xr.Dataset:
+    """Add the attributes that every result has, and give its warnings."""
+    for message in warnings:
+        warn(message)
+    model = store.header
     return result.assign_attrs(
         verdict=worst(result["verdict"].values.tolist()),
         warnings="\n".join(warnings),
@@ -136,4 +138,7 @@ def with_facts(result: xr.Dataset, model: Header, warnings: Sequence[str]) -> xr
         training=listing(f"{run.name} ({span_text(run.years)})" for run in model.runs),
         emulated_model=model.provenance["esm"],
         emulator_version=__version__,
+        members=len(sampling.members),
+        seed=sampling.seed,
+        model_hash=store.hash,
     )

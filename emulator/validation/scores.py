@@ -3,6 +3,7 @@
 A new score is a row here, and a statistic of that name in `statistics` or `day_statistics`.
 """
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -34,7 +35,8 @@ class Score(NamedTuple):
     # Fitting n years takes up some of their slow variability, which shifts a correct emulator's
     # score by about allowance / n. Measured on annual AR(1) noise with a lag-1 of 0.5.
     allowance: float = 0
-    logarithmic: bool = False  # the statistic is the logarithm of the number that is shown
+    # From the statistic, which should be near normal, to the number that users read.
+    shown: Callable[[float], float] = float
     negligible: float = 0  # a share of the score that matters to no one, however well it is known
 
 
@@ -52,7 +54,7 @@ OF_RUNS = {
     "high tail": Score("Share of steps above the ensemble's 95% quantile", Family.RANKS, "", 1.5),
     "rank histogram": Score("Distance of ranks from the middle; 0.5 if flat", Family.RANKS, "", 2),
     "bounds": Score("Share of values beyond the physical bounds", Family.IMPOSSIBLE),
-    "spread": Score("Standard deviation of anomalies", Family.SPREAD, OWN, 2, logarithmic=True),
+    "spread": Score("Standard deviation of anomalies", Family.SPREAD, OWN, 2, np.exp),
     "change of spread": Score(
         "Log of the spread in the warmest third of the years over that in the coolest",
         Family.SPREAD,
@@ -68,15 +70,9 @@ OF_RUNS = {
     "spectrum": Score(
         "Share of annual variance at periods of 8 years or more", Family.VARIABILITY, "", 5
     ),
-    "3-year spread": Score(
-        "Standard deviation of 3-year means", Family.SPREAD, OWN, 6, logarithmic=True
-    ),
-    "10-year spread": Score(
-        "Standard deviation of 10-year means", Family.SPREAD, OWN, 14, logarithmic=True
-    ),
-    "regional spread": Score(
-        "Standard deviation of regional means", Family.SPREAD, OWN, 2, logarithmic=True
-    ),
+    "3-year spread": Score("Standard deviation of 3-year means", Family.SPREAD, OWN, 6, np.exp),
+    "10-year spread": Score("Standard deviation of 10-year means", Family.SPREAD, OWN, 14, np.exp),
+    "regional spread": Score("Standard deviation of regional means", Family.SPREAD, OWN, 2, np.exp),
     "spatial correlation": Score("Correlation between nearby cells", Family.VARIABILITY, "", 1),
     "teleconnections": Score("Correlation between regional means", Family.VARIABILITY, "", 1.5),
     "dry spells": Score(
@@ -97,13 +93,16 @@ OF_RUNS = {
     "order": Score("Share of steps in which the lower exceeds the higher", Family.IMPOSSIBLE),
 }
 
+SEASONS = {"DJF": [11, 0, 1], "MAM": [2, 3, 4], "JJA": [5, 6, 7], "SON": [8, 9, 10]}
 RETURN_PERIODS = (2, 10, 30)  # years. A record is scored on those that are no longer than itself.
 
 
-def _return_levels(extreme: str, units: str, logarithmic: bool = False) -> dict[str, Score]:
+def _return_levels(
+    extreme: str, units: str, shown: Callable[[float], float] = float
+) -> dict[str, Score]:
     return {
         f"{period}-year {extreme}": Score(
-            f"The level that one year in {period} passes", Family.EXTREME, units, 0, logarithmic
+            f"The level that one year in {period} passes", Family.EXTREME, units, 0, shown
         )
         for period in RETURN_PERIODS
     }
@@ -129,8 +128,8 @@ OF_DAYS = {
         negligible=0.03,
     ),
     "wet days": Score("Share of days with 1 mm or more", Family.VARIABILITY),
-    **_return_levels("wettest day", "mm", logarithmic=True),
-    **_return_levels("wettest 5 days", "mm", logarithmic=True),
+    **_return_levels("wettest day", "mm", np.exp),
+    **_return_levels("wettest 5 days", "mm", np.exp),
     **_return_levels("hottest day", OWN),
     **_return_levels("coldest day", OWN),
     "spread of the hottest day": Score(
@@ -148,6 +147,12 @@ OF_DAYS = {
     ),
     "daily correlation": _correlation("Of the days within a month, in each season"),
     "monthly correlation": _correlation("Of monthly anomalies, in each season"),
+    **{
+        f"monthly correlation in {season}": Score(
+            "Of this season's monthly anomalies alone", Family.VARIABILITY, shown=np.tanh
+        )
+        for season in SEASONS
+    },
     "daily correlation of sites": _correlation("Of the days at neighbouring sites"),
     "monthly correlation of sites": _correlation("Of the monthly anomalies at neighbouring sites"),
 }
@@ -182,11 +187,12 @@ def bounds_of(variable: Variable) -> tuple[float, float]:
     return float(np.float32(limits.lowest)), float(np.float32(limits.highest))
 
 
-def units_of(score: Score, variable: Variable) -> str:
+def units_of(score: Score, variable: Variable | None) -> str:
+    """Return a score's units for one variable, or with None for a pair."""
+    if variable is None or score.units not in (OWN, CHANGE):
+        return score.units
     if score.units == OWN:
         return variable.units
-    if score.units != CHANGE:
-        return score.units
     if is_relative(variable):
         return "%"
     return "K" if degrees_per_kelvin(variable.units) == 1 else variable.units

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, divide
+from emulator.core.geometry import KM_PER_DEGREE
 from emulator.core.grid import Grid, nearest_places, unit_vectors
 from emulator.validation import kernels
 from emulator.validation.verdicts import JURY
@@ -213,7 +214,7 @@ def of_memory(runs: Runs) -> Statistics:
         measured["December to January"] = across_years
     for width in (3, 10):
         if years >= 3 * width:
-            spread = running_means(runs.annual_anomaly, width).rms
+            spread, _ = running_means(runs.annual_anomaly, width)
             measured[f"{width}-year spread"] = _log_spread(spread, 0.001 * runs.scale)
     return measured
 
@@ -225,8 +226,8 @@ def of_drought(rain: Runs) -> Statistics:
     months = rain.anomaly.shape[2]
     normal = rain.forced.mean((0, 1))
     for years in (1, 3):
-        worst = running_means(by_step(rain.anomaly), years * months).lowest
-        measured[f"{12 * years}-month deficit"] = -worst / np.where(normal > 0, normal, np.inf)
+        _, worst = running_means(by_step(rain.anomaly), years * months)
+        measured[f"{12 * years}-month deficit"] = divide(-worst, normal)
     return measured
 
 
@@ -269,7 +270,7 @@ def spectrum(annual: Array) -> Array:
     band = np.searchsorted(BAND_EDGES, periods, "right") - 1
     in_band = np.eye(len(BAND_EDGES) - 1, dtype="f4")[band].T
     power = in_band @ (waves.real**2 + waves.imag**2)
-    return np.asarray(power / np.maximum(power.sum(1, keepdims=True), 1e-30))
+    return divide(power, power.sum(1, keepdims=True))
 
 
 def slow_share(annual: Array) -> Array:
@@ -283,7 +284,7 @@ def slow_share(annual: Array) -> Array:
     amplitudes = np.concatenate([np.cos(angles), np.sin(angles)], dtype="f4") @ annual
     slow = covariance(amplitudes, amplitudes) * amplitudes.shape[1] * 2 / length
     whole = covariance(annual, annual) * years
-    return np.asarray(slow / np.maximum(whole, 1e-30))
+    return divide(slow, whole)
 
 
 def _padded(years: int) -> int:
@@ -291,18 +292,13 @@ def _padded(years: int) -> int:
     return 240 * ceil(years / 240)
 
 
-class RunningMeans(NamedTuple):
-    rms: Array  # (runs, cells)
-    lowest: Array
-
-
-def running_means(series: Array, width: int) -> RunningMeans:
-    """Sum up the means of every `width` consecutive steps of (runs, steps, cells)."""
+def running_means(series: Array, width: int) -> tuple[Array, Array]:
+    """Return the rms and the lowest (runs, cells) of the means of `width` consecutive steps."""
     runs, steps, cells = series.shape
     squares = np.zeros((runs, cells), "f4")
     lowest = np.full((runs, cells), np.inf, "f4")
     kernels.slide_window(np.ascontiguousarray(series), width, squares, lowest)
-    return RunningMeans(np.sqrt(squares / (steps - width + 1)) / width, lowest / width)
+    return np.sqrt(squares / (steps - width + 1)) / width, lowest / width
 
 
 def covariance(first: Array, second: Array) -> Array:
@@ -329,7 +325,6 @@ def _count(marked: Array) -> Array:
 REGIONS = 24
 PROBES = 128
 NEIGHBOURS = 4
-EARTH_RADIUS = 6371.0  # km
 
 
 def regions(grid: Grid) -> Array:
@@ -352,7 +347,7 @@ class Probes:
         is_whole_grid = len(self.cells) == grid.size
         self.weights = grid.area if is_whole_grid else np.ones(len(self.cells))
         points = unit_vectors(grid.lat[self.cells], grid.lon[self.cells])
-        apart = EARTH_RADIUS * np.arccos(np.clip(points @ points.T, -1, 1))
+        apart = KM_PER_DEGREE * np.degrees(np.arccos(np.clip(points @ points.T, -1, 1)))
         itself_first = np.argsort(apart - np.eye(len(apart)), kind="stable")
         self._neighbours = itself_first[:, 1 : NEIGHBOURS + 1]
         self._pairs = np.triu_indices(len(apart), 1)
@@ -370,7 +365,7 @@ class Probes:
 
 def correlations(series: Array) -> Array:
     """Turn anomalies (runs, steps, places) into (runs, places, places)."""
-    unit = series / np.maximum(rms(series), 1e-30)[:, None]
+    unit = divide(series, rms(series)[:, None])
     return np.asarray(unit.transpose(0, 2, 1) @ unit / series.shape[1])
 
 

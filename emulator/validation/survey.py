@@ -4,7 +4,7 @@ A member has the same bits in any region, so no member is ever whole in memory. 
 and the held-out runs, which are read in blocks of some tiles.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,23 +12,29 @@ from itertools import combinations, groupby
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
-from emulator.core.arrays import Array, tiles
-from emulator.core.messages import track
-from emulator.core.samples import FEWEST_SAMPLES, Variable
+from emulator.core.arrays import Array, divide, tiles
+from emulator.core.doubts import DOUBTS, Accepted
+from emulator.core.messages import holding_messages, track
+from emulator.core.samples import FEWEST_SAMPLES, Run, Variable
 from emulator.core.scratch import scratch_space
 from emulator.core.threads import Pool, serial_blas
 from emulator.core.units import is_temperature
 from emulator.core.variables import ADDITIVE, RATIO
-from emulator.generate.call import Sampling
+from emulator.core.years import LAST_YEAR
+from emulator.generate.call import Call, Sampling
+from emulator.generate.drivers import as_driver
+from emulator.generate.monthly import Draw, MonthlySource
+from emulator.generate.planning import plan_parts
+from emulator.generate.request import Request
 from emulator.io.runs.variables import is_like_rain
 from emulator.model import reducer
 from emulator.model.ordering import find_orderings
 from emulator.model.store import Store
 from emulator.validation import statistics
 from emulator.validation.held_out import HeldOut, Stretch
-from emulator.validation.members import Ensemble, TiledEnsemble
-from emulator.validation.result import Measurements
+from emulator.validation.result import CURVES, Measurements, as_curves
 from emulator.validation.scores import Key, bounds_of, is_relative
 from emulator.validation.statistics import JURORS, Runs, Timeline, annual_means, by_step
 from emulator.validation.verdicts import JURY, Tally
@@ -38,6 +44,12 @@ TILE_VALUES = 2**17  # of one variable in one run
 NARROWEST_TILE = 64  # cells. Fewer would not fill the processor's vectors.
 WIDEST_TILE = 512
 MANY_STEPS = 4096  # above which a tile is halved all the same, or a thread would hold 0.3 GB
+CURVE_AXES = {
+    "area_mean": "sample",
+    "rank_histogram": "tenth",
+    "spectrum": "period",
+    "correlation": "distance",
+}
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,6 @@ class Totals:
     lowest: float  # of all members' values
     highest: float
 
-    @property
-    def area(self) -> float:
-        """The share of the whole area that varies, kept above zero so that it can divide."""
-        return max(float(self.region_areas.sum()), 1e-30)
-
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(
             series=self.series + other.series,
@@ -67,28 +74,32 @@ class Totals:
         )
 
 
-class Single(NamedTuple):
-    """One of several held-out runs, which is also scored alone."""
-
-    name: str
-    years: slice  # among those of all runs
-    timeline: Timeline
-
-
-class Findings(NamedTuple):
-    measured: Measurements
-    totals: dict[str, Totals]  # by variable
-    spectra: dict[str, Array]  # by variable: (runs, bands)
-    correlations: dict[str, Array]  # by variable: (runs, distances)
-    distances: Array  # km
-
-
 class Block(NamedTuple):
     """Consecutive cells of the held-out runs and of the members."""
 
     first_cell: int
     held_out: list[Array]  # for each variable, (years, months, cells)
-    ensembles: list[TiledEnsemble]  # one for each stretch
+    ensembles: list[tuple[MonthlySource, list[Draw]]]  # one for each stretch
+
+
+# An ensemble for one stretch of years: what is asked for, and its members, drawn for all cells.
+Ensemble = tuple[Request, list[Draw]]
+
+
+def driven_by(run: Run, call: Call) -> Call:
+    """Give a call a run's smoothed global mean and its predictors, as they are.
+
+    What planning says about a driver advises those who chose it, and nobody chose this one. So
+    plan the call while holding messages.
+    """
+    predictors = {
+        name: xr.DataArray(values, {"year": run.years}, name=name)
+        for name, values in run.predictors.items()
+    }
+    accepted = Accepted.from_keyword(DOUBTS)
+    return replace(
+        call, driver=as_driver(run), smoothing=0, predictors=predictors, accepted=accepted
+    )
 
 
 def is_rain(variable: Variable) -> bool:
@@ -96,16 +107,16 @@ def is_rain(variable: Variable) -> bool:
 
 
 class Survey:
-    """Measures the held-out runs and every member in the same way."""
+    """Measures the held-out runs and every member in the same way. `run` fills in the findings."""
 
-    def __init__(self, store: Store, held_out: HeldOut, members: int, seed: int) -> None:
+    def __init__(self, store: Store, held_out: HeldOut, sampling: Sampling) -> None:
         self.store = store
         self.model = model = store.header
         self.held_out = held_out
-        self.members = members
-        self.sampling = Sampling.checked(max(members, JURY), seed)
-        self.timeline = _timeline(held_out.stretches, model.months, seed)
-        self.singles = _singles(held_out.stretches, model.months, seed)
+        self.members = len(sampling.members)  # how many make the curves and maps
+        self.sampling = replace(sampling, members=range(max(self.members, JURY)))
+        self.timeline = _timeline(held_out.stretches, model.months, sampling.seed)
+        self.singles = _singles(held_out.stretches, model.months, sampling.seed)
         self.area = model.grid.area / model.grid.area.sum()
         self.region = statistics.regions(model.grid)
         self.probes = statistics.Probes(model.grid)
@@ -114,32 +125,70 @@ class Survey:
         width = TILE_VALUES // steps // NARROWEST_TILE * NARROWEST_TILE
         narrowest = NARROWEST_TILE // 2 if steps > MANY_STEPS else NARROWEST_TILE
         self.tile_width = min(max(width, narrowest), WIDEST_TILE)
+        self.calling_thread = Pool(1)  # for making members, as the threads are spread over tiles
         # By variable and tile, anomalies (runs, years, months, probes) of unit variance.
         size = 4 * len(model.variables) * self.runs * steps * len(self.probes.cells)
         self.at_probes = scratch_space(size, "Validating")
 
-    def run(self) -> Findings:
-        measured = Measurements(self.members)
-        totals: dict[str, Totals] = {}
-        spectra = {}
-        correlations = {}
-        starts = range(0, self.model.grid.size, self.tile_width)
-        with Pool() as pool, serial_blas(), closing(self.at_probes):
-            for more, sums in track(self._measure_tiles(pool), "Validating", len(starts)):
-                measured.extend(more)
-                totals = {name: totals[name] + sums[name] for name in totals} or sums
-            for name in totals:
-                spectra[name], between = self._of_probes(name)
-                correlations[name] = self.probes.by_distance(between)
-                measured.tallies |= self._of_neighbours(name, between, measured)
-                measured.tallies |= _of_regions(name, totals[name])
-        return Findings(measured, totals, spectra, correlations, self.probes.distances)
+        self.measured = Measurements(self.members)
+        self.totals: dict[str, Totals] = {}  # by variable
+
+    def run(self) -> xr.Dataset:
+        """Fill `measured` and `totals`. Return the curves of the runs and of the members."""
+        count = len(tiles(self.model.grid.size, self.tile_width))
+        curves = []
+        with Pool() as pool, self.calling_thread, serial_blas(), closing(self.at_probes):
+            for measured, sums in track(self._measure_tiles(pool), "Validating", count):
+                self.measured.extend(measured)
+                self.totals = {name: own + sums[name] for name, own in self.totals.items()} or sums
+            for name, totals in self.totals.items():
+                spectrum, between = self._of_probes(name)
+                self.measured.tallies |= self._of_neighbours(name, between)
+                self.measured.tallies |= _of_regions(name, totals)
+                ranks = divide(totals.ranks, totals.region_areas.sum())
+                curves.append((totals.series, ranks, spectrum, self.probes.by_distance(between)))
+        return self._labelled(curves)
+
+    def _labelled(self, curves: Sequence[Sequence[Array]]) -> xr.Dataset:
+        """Label each variable's curves, which are (runs, points), in the order of CURVE_AXES."""
+        variables = self.model.variables
+        shortest = {"long_name": "shortest period", "units": "year"}
+        return xr.Dataset(
+            {
+                name: (("curve", "field", CURVE_AXES[name]), as_curves(series, self.members))
+                for name, series in zip(CURVE_AXES, zip(*curves, strict=True), strict=True)
+            },
+            {
+                "curve": list(CURVES),
+                "field": [variable.name for variable in variables],
+                "field_units": ("field", [variable.units for variable in variables]),
+                "run": ("sample", self.held_out.run_of_year),
+                "year": ("sample", [year for one in self.held_out.stretches for year in one.years]),
+                "tenth": np.arange(1, statistics.RANK_BINS + 1),
+                "period": ("period", statistics.BAND_EDGES[:-1], shortest),
+                "distance": ("distance", self.probes.distances, {"units": "km"}),
+            },
+        )
+
+    def _draw(self, number: int, pool: Pool) -> Ensemble:
+        """Draw the members for one of the stretches. Those of the first are those of `generate`.
+
+        Later ones have other variability, but the same error of the fit, which the real emulator
+        too has in all held-out runs alike.
+        """
+        stretch = self.held_out.stretches[number]
+        call = driven_by(stretch.run, Call(years=stretch.years, sampling=self.sampling))
+        with holding_messages():
+            (part,) = plan_parts(self.store, call)
+        # Variability belongs to the calendar year, and the response to the driver alone. So other
+        # years, beyond any that a user can ask for, give the same climate with other variability.
+        first = stretch.years.start + number * (LAST_YEAR + 1)
+        request = replace(part.request, years=range(first, first + len(stretch.years)))
+        at_one_cell = MonthlySource(self.store, replace(request, cells=np.arange(1)))
+        return request, list(pool.map(at_one_cell.noise, self.sampling.members))
 
     def _measure_tiles(self, pool: Pool) -> Iterator[tuple[Measurements, dict[str, Totals]]]:
-        ensembles = [
-            Ensemble(self.store, stretch.run, stretch.years, self.sampling, number, pool)
-            for number, stretch in enumerate(self.held_out.stretches)
-        ]
+        ensembles = [self._draw(number, pool) for number in range(len(self.held_out.stretches))]
         tiles_in_block = max(1, BLOCK_COLUMNS // self.model.months // self.tile_width)
         for cells in tiles(self.model.grid.size, tiles_in_block * self.tile_width):
             spans = tiles(cells.stop - cells.start, self.tile_width)
@@ -147,11 +196,13 @@ class Survey:
 
     def _block(self, cells: slice, ensembles: list[Ensemble]) -> Block:
         numbers = np.arange(cells.start, cells.stop)
-        part = reducer.strip(self.store, None, numbers, self.model.grid.only(numbers))
-        held_out = [
-            self.held_out.values(index, cells) for index in range(len(self.model.variables))
-        ]
-        return Block(cells.start, held_out, [TiledEnsemble(part, one) for one in ensembles])
+        grid = self.model.grid.only(numbers)
+        part = reducer.strip(self.store, None, numbers, grid)
+        return Block(
+            cells.start,
+            [self.held_out.values(index, cells) for index in range(len(self.model.variables))],
+            [(MonthlySource(part, replace(one, grid=grid)), draws) for one, draws in ensembles],
+        )
 
     def _measure(self, block: Block, within: slice) -> tuple[Measurements, dict[str, Totals]]:
         tile = slice(block.first_cell + within.start, block.first_cell + within.stop)
@@ -162,10 +213,9 @@ class Survey:
         for index, variable in enumerate(self.model.variables):
             runs = by_variable[variable] = self._side_by_side(block, index, within)
             _of_variable(variable, runs, area, measured)
-            for single in self.singles:
-                years = single.years
-                alone = Runs(runs.values[:, years], runs.forced[years], single.timeline)
-                _of_single_run(variable, single.name, alone, area, measured)
+            for name, (years, timeline) in self.singles.items():
+                alone = Runs(runs.values[:, years], runs.forced[years], timeline)
+                _of_single_run(variable, name, alone, area, measured)
                 del alone  # before the next is made
             totals[variable.name] = self._totals(runs, tile)
             self._keep_probes(variable.name, runs, tile)
@@ -177,11 +227,17 @@ class Survey:
         held_out = block.held_out[index][..., tile]
         values = np.empty((self.runs, *held_out.shape), "f4")
         values[0] = held_out
-        members = [ensemble.members(index, tile) for ensemble in block.ensembles]
+        places = np.arange(tile.stop - tile.start)
+        members = []
+        forced = []
+        for source, draws in block.ensembles:
+            members.append(np.empty((len(draws), source.request.steps, len(places)), "f4"))
+            outs = {index: members[-1]}
+            source.fill(self.calling_thread, draws, outs, places, first_cell=tile.start)
+            forced.append(source.forced(index, draws[0].terms, tile))
         np.concatenate(members, axis=1, out=by_step(values)[1:])
-        del members
-        forced = np.concatenate([ensemble.forced(index, tile) for ensemble in block.ensembles])
-        return Runs(values, forced, self.timeline)
+        del members, outs
+        return Runs(values, np.concatenate(forced), self.timeline)
 
     def _totals(self, runs: Runs, tile: slice) -> Totals:
         area = self.area[tile]
@@ -213,13 +269,14 @@ class Survey:
             spectra.append(statistics.spectrum(annual_means(anomaly)) @ self.probes.weights)
             between.append(statistics.correlations(by_step(anomaly)))
         bands = np.concatenate(spectra)  # in which constant probes have no share
-        return bands / np.maximum(bands.sum(1, keepdims=True), 1e-30), np.concatenate(between)
+        return divide(bands, bands.sum(1, keepdims=True)), np.concatenate(between)
 
-    def _of_neighbours(self, name: str, between: Array, measured: Measurements) -> dict[Key, Tally]:
+    def _of_neighbours(self, name: str, between: Array) -> dict[Key, Tally]:
         """`between` holds the correlations (runs, probes, probes)."""
         if len(self.probes.cells) == 1:
             return {}
-        varies = np.isfinite(measured.map(Key(name, "spread")).difference[self.probes.cells])
+        difference, _ = self.measured.map(Key(name, "spread"))
+        varies = np.isfinite(difference[self.probes.cells])
         nearby = self.probes.with_neighbours(between)
         return {Key(name, "spatial correlation"): Tally.of(nearby, varies)}
 
@@ -246,8 +303,7 @@ def _of_single_run(
     if is_relative(variable):
         # Weighted by the normal, percentages average to that of the total, and deserts stay quiet.
         normal = runs.forced.mean(0)
-        percent = 100 * runs.offset / np.where(normal > 0, normal, np.inf)
-        measured.add(key, percent, area * normal)
+        measured.add(key, divide(100 * runs.offset, normal), area * normal)
     else:
         measured.add(key, runs.offset, area)
 
@@ -285,16 +341,14 @@ def _timeline(stretches: list[Stretch], months: int, seed: int) -> Timeline:
     return Timeline(global_mean, [len(stretch.years) for stretch in stretches], months, seed)
 
 
-def _singles(stretches: list[Stretch], months: int, seed: int) -> list[Single]:
-    """Return the runs that are long enough to score, unless one is all there is."""
+def _singles(stretches: list[Stretch], months: int, seed: int) -> dict[str, tuple[slice, Timeline]]:
+    """Find the runs that are long enough to score alone, and their years among those of all."""
     by_run = {name: list(own) for name, own in groupby(stretches, lambda s: s.run.name)}
-    if len(by_run) == 1:
-        return []
-    singles = []
+    singles = {}
     first = 0
     for name, own in by_run.items():
         years = sum(len(stretch.years) for stretch in own)
-        if years >= FEWEST_SAMPLES:
-            singles.append(Single(name, slice(first, first + years), _timeline(own, months, seed)))
+        if years >= FEWEST_SAMPLES and len(by_run) > 1:
+            singles[name] = slice(first, first + years), _timeline(own, months, seed)
         first += years
     return singles

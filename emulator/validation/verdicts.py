@@ -12,6 +12,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from emulator.core.arrays import Array
+from emulator.model.header import Header
+from emulator.model.predictors import sample_means
 from emulator.validation.scores import Family, Score
 
 # Verdicts rest on this many members however many are drawn, so that drawing more or fewer cannot
@@ -19,7 +21,6 @@ from emulator.validation.scores import Family, Score
 JURY = 40
 # The chance that sampling puts any line of a report outside its range, if all were independent.
 FALSE_ALARMS = 0.05
-MARKED_BY_CHANCE = 0.05  # the share of a map that is marked where the emulator is right
 PATTERN_MARGIN = 1.1  # the members' scatter is itself learnt from the training years
 RARE = 1e-5  # a share of impossible values that is let pass
 VERDICTS = ("pass", "marginal", "fail")
@@ -67,57 +68,42 @@ class Line(NamedTuple):
     limit: float  # the most that it allows
     excess: float  # 1 is the edge of the range or the limit, whichever is nearer
 
-    def from_held_out(self) -> "Line":
-        """Count from the held-out mean, so that `emulated` is the bias."""
-        zero = self.held_out
-        return self._replace(
-            held_out=0.0, emulated=self.emulated - zero, low=self.low - zero, high=self.high - zero
-        )
-
-    def without_logarithm(self) -> "Line":
-        return self._replace(
-            held_out=np.exp(self.held_out),
-            emulated=np.exp(self.emulated),
-            low=np.exp(self.low),
-            high=np.exp(self.high),
-        )
+    def shown(self, score: Score) -> "Line":
+        """Give the means as users read them. A bias or a trend counts from the held-out mean."""
+        zero = self.held_out if score.family in (Family.MEAN, Family.SLOPE) else 0
+        means = (self.held_out, self.emulated, self.low, self.high)
+        held_out, emulated, low, high = (score.shown(mean - zero) for mean in means)
+        return self._replace(held_out=held_out, emulated=emulated, low=low, high=high)
 
 
-@dataclass(frozen=True)
-class Training:
-    """What the emulator learnt from."""
+def training_variance(model: Header, family: Family, held_out: Array) -> float:
+    """Return the variance that training adds to a score, and that the members do not show.
 
-    global_mean: Array  # (samples,) K
-    draws_fit_error: bool  # each member has its own error of the response
+    It is a multiple of the variance from sampling the years whose global means are `held_out`.
+    """
+    lengths = len(held_out) / model.samples
+    if family not in (Family.MEAN, Family.SLOPE, Family.RANKS):
+        return lengths
+    if model.fit_error is not None:
+        # Each member has its own error of the response. But ranks also scatter with the spread.
+        return lengths / 2 if family is Family.RANKS else 0.0
 
-    def variance(self, family: Family, held_out: Array) -> float:
-        """Return the variance that training adds to a score, and that the members do not show.
-
-        It is a multiple of the variance from sampling the years whose global means are `held_out`.
-        """
-        lengths = len(held_out) / len(self.global_mean)
-        if family not in (Family.MEAN, Family.SLOPE, Family.RANKS):
-            return lengths
-        if self.draws_fit_error:
-            # Ranks also scatter with the spread, whose error the members do not carry.
-            return lengths / 2 if family is Family.RANKS else 0.0
-        # Each of the fit's three terms took up some slow variability, which the members lack.
-        lacking = 3 * MULTIPLIER_MEMORY / len(self.global_mean)
-        return (1 + self._leverage(family, held_out)) * (1 + lacking) - 1
-
-    def _leverage(self, family: Family, held_out: Array) -> float:
-        """Return the error variance of a fitted parabola's mean or slope in these years."""
-        along = held_out - held_out.mean() if family is Family.SLOPE else np.ones(len(held_out))
-        along /= np.linalg.norm(along)
-        centre = self.global_mean.mean()
-        fitted = np.linalg.pinv(np.vander(self.global_mean - centre, 3), 1e-6)
-        return float(np.sum((along @ np.vander(held_out - centre, 3) @ fitted) ** 2))
+    # The error variance of a fitted parabola's mean or slope in these years.
+    along = held_out - held_out.mean() if family is Family.SLOPE else np.ones(len(held_out))
+    along /= np.linalg.norm(along)
+    trained = sample_means(model.runs)
+    centre = trained.mean()
+    fitted = np.linalg.pinv(np.vander(trained - centre, 3), 1e-6)
+    leverage = float(np.sum((along @ np.vander(held_out - centre, 3) @ fitted) ** 2))
+    # Each of the fit's three terms took up some slow variability, which the members lack.
+    lacking = 3 * MULTIPLIER_MEMORY / model.samples
+    return (1 + leverage) * (1 + lacking) - 1
 
 
 def judge(tally: Tally, score: Score, training: float, samples: int, lines: int) -> Line:
     """Test a tally on its mean and on its pattern, as one of so many `lines`.
 
-    training: from `Training.variance`. samples: the number of training years.
+    training: from `training_variance`. samples: the number of training years.
     """
     means = tally.values / tally.weight
     squares = tally.squared_errors / tally.weight
@@ -151,12 +137,6 @@ def _judge_impossible(held_out: float, emulated: float) -> Line:
     least = max(0.0, (emulated - RARE) / 2)
     excess = emulated / (2 * held_out + RARE)
     return Line(held_out, emulated, least, 1.0, error=0.0, floor=0.0, limit=0.0, excess=excess)
-
-
-def sampling_range(scatter: Array, members: int, training: float) -> Array:
-    """Turn the members' standard deviation in a cell into the difference that sampling allows."""
-    reach = -stdtrit(members - 1, MARKED_BY_CHANCE / 2)
-    return np.asarray(reach * np.sqrt(1 + 1 / members + training) * scatter, "f4")
 
 
 def verdict(excess: float) -> str:
