@@ -1,5 +1,6 @@
 """Weights, places and regions are right on odd grids, and doubtful ones are refused."""
 
+import itertools
 import json
 from functools import cache
 
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_region_shares import irregular, regular, spiral
 from understood import emulator_on, read_regional
 
+import emulator
 from emulator import EmulatorError, EmulatorWarning
 from emulator.adjust.surroundings import within_reach
 from emulator.core import geometry
@@ -298,3 +300,124 @@ def test_the_nearest_cell_stands_in_for_no_place_far_outside_the_domain():
     with pytest.raises(EmulatorError, match=r"\(5, 45\) would be up to.*outside-domain"):
         moved(europe, [(5, 45)])
     assert moved(europe, [(5, 45)], accept="outside-domain") == [[40.5, 9.5]]
+
+
+def test_a_lone_station_stands_in_for_no_other_continent():
+    options = {"run": "run", "years": 2015, "nearest": True}
+    paris = emulator_on([48.0], [2.0])
+    assert paris.forced(cells=[(48.4, 2.3)], **options).lat.item() == 48
+    with pytest.raises(EmulatorError, match=r"15,9\d\d km.*outside-domain"):
+        paris.forced(cells=[(-30, 140)], **options)
+
+
+def test_a_place_takes_the_cell_that_holds_it():
+    request = {"run": "run", "years": 2015}
+    # The centre at 67.5°N is nearer to this place, which lies in the row below.
+    place = globe().forced(cells=[(59.9, 9.9)], nearest=True, **request)
+    assert (place.lat.item(), place.lon.item()) == (52.5, 0)
+    assert place.tas.item() == means({"field": (59.8, 59.9, 9.8, 9.9)}).item()
+    with pytest.raises(EmulatorError, match=r"by their centres.*--nearest"):
+        globe().forced(region=(59.8, 59.9, 9.8, 9.9), **request)
+
+
+@pytest.mark.parametrize("as_mask", [False, True])
+def test_one_mean_is_not_passed_off_as_that_of_a_larger_region(as_mask):
+    def mean(box, **options):
+        region = as_masks({"mask": box}).isel(lat=slice(None, None, 2), lon=slice(None, None, 2))
+        request = {"run": "run", "years": 2015, "layout": "mean"}
+        return model.forced(region=region if as_mask else box, **request, **options).tas.item()
+
+    model = emulator_on(np.arange(40.25, 50), np.arange(0.25, 10))
+    with pytest.raises(EmulatorError, match=r"less than half of the region.*outside-domain"):
+        mean((35, 70, -10, 40))
+    assert mean((35, 70, -10, 40), accept="outside-domain") == mean((39, 51, -1, 11))
+
+
+def test_a_global_grid_that_was_masked_to_a_basin_covers_no_continent():
+    basin = GLOBE.only(np.flatnonzero(GLOBE.inside(0, 30, 0, 40)))
+    assert read_regions(basin, {"basin": (0, 30, 0, 40)}).without_data().tolist() == [False]
+    with pytest.raises(EmulatorError, match="less than half of Africa"):
+        read_regions(basin, {"Africa": (-35, 37, -18, 52)})
+
+
+def as_list(run):
+    return run.stack(cell=["lat", "lon"]).reset_index("cell")
+
+
+def as_curvilinear(run):
+    lat, lon = (one.values for one in xr.broadcast(run.lat, run.lon))
+    run = run.drop_vars(["lat", "lon"]).rename(lat="y", lon="x")
+    return run.assign_coords(lat=(("y", "x"), lat), lon=(("y", "x"), lon))
+
+
+@pytest.mark.parametrize("kept", [[7], [6, 7, 8], [0, 28]], ids=["one", "row", "apart"])
+@pytest.mark.parametrize("arrange", [xr.Dataset.copy, as_list, as_curvilinear])
+def test_reduced_cells_keep_their_size(arrange, kept, tmp_path):
+    whole = emulator_on(np.arange(41.0, 50, 2), np.arange(-5.0, 7, 2), [4], arrange)
+    request = {"run": "run", "years": 2015}
+    field = whole.forced(**request).tas[0]
+    mask = np.isin(np.arange(30), kept).reshape(field.shape)
+    whole.reduce(region=mask).save(tmp_path / "model.h5")
+    part = emulator.load(tmp_path / "model.h5")
+    south, west = 40 + 2 * (kept[0] // 6), -6 + 2 * (kept[0] % 6)
+    inside = {"corner": (south + 0.1, south + 0.3, west + 0.1, west + 0.3)}
+    assert part.forced(regions=inside, **request).tas.item() == field.values.flat[kept[0]]
+    with pytest.raises(EmulatorError, match="no data in any"):
+        part.forced(regions={"beside": (south + 2.5, south + 3, west, west + 1)}, **request)
+    part.write(tmp_path / "out", seed=1, **request)
+    assert xr.load_dataset(tmp_path / "out/member_0000.nc").tas.count() == len(kept)
+
+
+def frame_of(**columns):
+    boxes = [shapely.box(0, south, 9, south + 9) for south in (0, 20, 40)]
+    return geopandas.GeoDataFrame(columns | {"area": [1.5, 2.5, 3.5]}, geometry=boxes, crs=4326)
+
+
+@pytest.mark.parametrize("title", ["FIPS", "GEOID", "BasinID", "gridcode", "huc8", "basin"])
+def test_numeric_ids_are_never_replaced_by_a_count(title, tmp_path):
+    frame = frame_of(**{title: [2, 1, 3]}, population=[900, 700, 800])
+    frame.to_file(tmp_path / "r.shp")
+    for source in (frame, tmp_path / "r.shp", json.loads(frame.to_json())):
+        assert means(source).region.values.tolist() == [2, 1, 3]
+
+
+def test_shapes_are_neither_joined_nor_numbered_by_accident():
+    joined = frame_of().set_axis([0, 1, 0])  # as `pandas.concat` leaves them
+    with pytest.raises(EmulatorError, match="several shapes have the id 0"):
+        means(joined)
+    assert means(joined, "id").region.values.tolist() == [0, 1]
+    with pytest.raises(EmulatorError, match="shape 2 has no name"):
+        means(frame_of(name=["a", None, "c"]))
+
+
+def test_the_advice_on_a_long_edge_stays_on_the_globe():
+    with pytest.raises(EmulatorError, match="write -10 for 350"):
+        means(drawn(shapely.box(10, 0, 350, 10)))
+
+
+@pytest.mark.parametrize(("fill", "dtype"), [(255, "u1"), (9999, "i2"), (1e20, "f4")])
+def test_region_0_is_kept_where_a_fill_marks_the_outside(fill, dtype):
+    labels = np.full(GLOBE.shape, fill, dtype)
+    labels[3], labels[4] = 0, 1
+    assert read_regions(GLOBE, labels).names == ("0", "1")
+
+
+def test_long_labels_keep_their_digits_and_percentages_are_no_labels():
+    labels = np.zeros(GLOBE.shape, "f4")
+    labels[3], labels[4] = 20_400_000, 20_401_000
+    assert read_regions(GLOBE, labels).names == ("20400000", "20401000")
+    land = xr.DataArray(np.full(GLOBE.shape, 25), dims=GLOBE.dims, attrs={"units": "%"})
+    assert_allclose(read_regions(GLOBE, land).shares(GLOBE.size), [[0.25] * GLOBE.size])
+
+
+def test_places_beyond_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("emulator.core.threads.available_memory", lambda: 4e9)
+    axes = {"lat": np.linspace(-89, 89, 21_600), "lon": np.linspace(0, 359, 43_200)}
+    fine = xr.DataArray(np.broadcast_to(np.int8(1), (21_600, 43_200)), axes)
+    for mask in (fine, fine.values):
+        with pytest.raises(EmulatorError, match=r"The mask needs .* of memory"):
+            means(mask)
+    with pytest.raises(EmulatorError, match="takes up to 2,000,000 pairs"):
+        globe().forced(run="run", cells=itertools.repeat((7.5, 0)))
+    with pytest.raises(EmulatorError, match="of memory"):
+        globe().quantile(np.linspace(0.1, 0.9, 10**6))

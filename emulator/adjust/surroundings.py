@@ -7,17 +7,15 @@ import numpy as np
 from emulator.core.arrays import Array, divide
 from emulator.core.geometry import (
     NEXT_CELL,
-    SLACK,
     are_points,
     cells_holding,
     domain,
     footprints,
-    mesh_spacing,
     radii,
     same_cells,
-    without_gaps,
 )
 from emulator.core.grid import Grid, nearest_places, unbroken, unit_vectors
+from emulator.core.spacing import SLACK, mesh_spacing, without_gaps
 
 CORNERS = 4
 LONE_RADIUS = 0.5  # degrees: how far a station reaches, or a cell whose size is unknown

@@ -14,6 +14,7 @@ from emulator.core.geometry import same_places
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing
 from emulator.core.samples import Variable
+from emulator.core.threads import check_memory
 from emulator.generate import residuals
 from emulator.generate.residuals import distributions
 from emulator.io.cf import labels
@@ -23,6 +24,8 @@ from emulator.model.layout import arrays_read_by
 from emulator.model.marginals import Distribution
 from emulator.model.predictors import sample_means
 from emulator.model.store import Store
+
+VALUE_BYTES = 24  # in float64: a value, its result, and a copy on the way
 
 Fields = dict[Variable, xr.DataArray]
 
@@ -86,6 +89,7 @@ def _look_up(
     results = {}
     for variable, given in fields.items():
         field = _broadcast(given, header)
+        check_memory(VALUE_BYTES * field.size, "This request", "Ask for fewer values at a time.")
         if not field.size:
             results[variable.name] = field.astype("f8")
             continue

@@ -26,7 +26,7 @@ from emulator.generate.call import (
 from emulator.generate.drivers import as_driver
 from emulator.generate.planning import ContentPlanner, plan_parts
 from emulator.generate.request import Part
-from emulator.generate.selection import choose_region, choose_variables
+from emulator.generate.selection import choose_variables, cut_out
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.io.runs.reading import TrainingReadingOptions
 from emulator.model import file as model_file
@@ -264,7 +264,7 @@ def _stripped(
 ) -> InMemory:
     """Return those variables in that region, without the training data."""
     chosen = choose_variables(store.header, variables)
-    cells, grid = choose_region(store.header.grid, region)
+    cells, grid = cut_out(store.header.grid, region)
     smaller = reducer.strip(store, chosen, cells, grid)
     if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
         return in_format_2_or_later(smaller)

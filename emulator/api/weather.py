@@ -25,7 +25,7 @@ from emulator.days.weather import (
     cropped_header,
 )
 from emulator.generate.call import check_seed
-from emulator.generate.selection import choose_names, choose_region
+from emulator.generate.selection import choose_names, cut_out
 from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.io.runs.reading import Reading, ReadingOptions, check_keywords
 from emulator.model.day_change import check_intensification
@@ -85,7 +85,7 @@ class Weather:
     def reduce(self, variables: str | Sequence[str] | None = None, region: Any = None) -> "Weather":
         """Return a weather of fewer variables or cells. Its analogues are chosen to suit those."""
         header = self._store.header
-        cells, grid = choose_region(header.grid, region)
+        cells, grid = cut_out(header.grid, region)
         cells = np.arange(grid.size) if cells is None else cells
         return Weather(_cropped(self._store, _roles_named(header, variables), cells, grid))
 

@@ -11,21 +11,41 @@ is what the grid's bounds say. Without bounds it depends on the kind of grid:
 Angles are in degrees. Areas are in steradians, so that their sum shows what a grid covers.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from emulator.core.arrays import Array
-from emulator.core.grid import SAME_PLACE, Coordinate, Grid, arc, unbroken, unit_vectors, within_180
+from emulator.core.grid import (
+    SAME_PLACE,
+    Coordinate,
+    Grid,
+    arc,
+    lat_lon_of,
+    unbroken,
+    unit_vectors,
+    within_180,
+)
+from emulator.core.spacing import (
+    LONE_WIDTH,
+    ROUNDED,
+    SLACK,
+    blocks_between_gaps,
+    corners_between_centres,
+    global_mesh,
+    halfway,
+    halfway_round,
+    has_rows_and_columns,
+    kept_of_steps,
+    lattice_of,
+    mesh_spacing,
+    widths_around,
+)
 
 SPHERE = 4 * np.pi
 KM_PER_DEGREE = 111.2
 POINT = 1e-4  # a point is a box this wide, about 10 m
-SLACK = 1.01  # a factor on distances, so that rounding decides nothing
 # In radii, from a cell's centre to its corner. Three reach across the next cell, which is about
 # how much two land masks differ along a coast.
 NEXT_CELL = 3.0
@@ -80,9 +100,9 @@ def footprints(grid: Grid, unknown: float = POINT) -> Footprints:
     lon_bounds = _sound_bounds(grid, grid.lon_name)
     if grid.is_regular:
         place = dict(zip(grid.dims, np.unravel_index(grid.index, grid.shape), strict=True))
-        rows = _halfway(lat.values, unknown) if lat_bounds is None else np.sort(lat_bounds)
+        rows = halfway(lat.values, unknown) if lat_bounds is None else np.sort(lat_bounds)
         if lon_bounds is None:
-            columns = _halfway_round(lon.values, unknown)
+            columns = halfway_round(lon.values, unknown)
         else:
             columns = _eastward(lon_bounds, lon.values)
         rows = np.clip(rows, -90, 90)
@@ -93,11 +113,11 @@ def footprints(grid: Grid, unknown: float = POINT) -> Footprints:
         if north.shape[-1] > 2:
             return Rings(unit_vectors(north, east))
         return _listed_boxes(np.sort(north), _eastward(east, grid.lon))
-    if _has_rows_and_columns(grid):
-        return Rings(_corners_between_centres(grid))
+    if has_rows_and_columns(grid):
+        return Rings(corners_between_centres(grid))
     if boxes := lattice_boxes(grid):
         return boxes
-    if mesh := _global_mesh(grid):
+    if mesh := global_mesh(grid):
         rings = [mesh.regions[point] for point in grid.index]
         most = max(map(len, rings))
         padded = [[*ring, *ring[-1:] * (most - len(ring))] for ring in rings]
@@ -124,7 +144,7 @@ def domain(grid: Grid) -> Grid | None:
 
     The sea in a model of the land belongs to it. Of a list of cells, that is the box around them.
     """
-    if grid.is_regular or _has_rows_and_columns(grid):
+    if grid.is_regular or has_rows_and_columns(grid):
         coords = grid.coords
         for name in (grid.lat_name, grid.lon_name):
             if _is_thinned(grid, name):
@@ -146,19 +166,37 @@ def domain(grid: Grid) -> Grid | None:
 
 
 def cropped(grid: Grid, points: Array) -> Grid:
-    """Keep the marked `points`. A row or column that loses all its neighbours keeps its width."""
+    """Keep the marked `points`. Cells whose size would change without the others get bounds."""
     cells, smaller = grid.crop(points)
-    ground = footprints(grid) if grid.is_regular else None
-    if not isinstance(ground, Boxes):
+    ground = footprints(grid)
+    keeps_sizes = np.allclose(footprints(smaller).areas, ground.areas[cells], rtol=0.05, atol=0)
+    if keeps_sizes or are_points(ground):
         return smaller
-    coords = dict(smaller.coords)
-    strips = ground.rows[ground.row[cells[:1]]], ground.columns[ground.column[cells[:1]]]
-    for name, strip in zip((grid.lat_name, grid.lon_name), strips, strict=True):
+    return _with_bounds(grid, ground).crop(points)[1]
+
+
+def _with_bounds(grid: Grid, ground: Footprints) -> Grid:
+    """State the cells' footprints as the bounds of latitude and longitude."""
+    if isinstance(ground, Rings):
+        edge, strips = "vertices", lat_lon_of(ground.corners)
+    elif grid.is_regular:
+        edge, strips = "bnds", (ground.rows, ground.columns)
+    else:
+        edge, strips = "bnds", (ground.rows[ground.row], ground.columns[ground.column])
+    coords = dict(grid.coords)
+    for name, edges in zip((grid.lat_name, grid.lon_name), strips, strict=True):
         axis = coords[name]
-        if axis.values.size == 1 < grid.coords[name].values.size and grid.bounds(name) is None:
-            coords[name] = replace(axis, attrs=axis.attrs | {"bounds": f"{name}_bnds"})
-            coords[f"{name}_bnds"] = Coordinate((*axis.dims, "bnds"), _eastward(strip, axis.values))
-    return replace(smaller, coords=coords)
+        dims, centres = axis.dims, axis.values
+        if not grid.is_regular:  # A point without data has no footprint, and gets a tiny one.
+            dims, centres = grid.dims, grid.at_points(name)
+            at_points = centres.reshape(-1, 1) + POINT * np.linspace(-1, 1, edges.shape[1])
+            at_points[grid.index] = edges
+            edges = at_points.reshape(*grid.shape, -1)
+        edges = edges - 360 * np.round((edges - centres[..., None]) / 360)
+        bounds = axis.attrs.get("bounds", f"{name}_bnds")
+        coords[name] = replace(axis, attrs=axis.attrs | {"bounds": bounds})
+        coords[bounds] = Coordinate((*dims, edge), edges)
+    return replace(grid, coords=coords)
 
 
 # The cell that holds a place
@@ -212,8 +250,6 @@ def _strips_holding(strips: Array, degrees: Array) -> Array:
 
 # The same place
 
-ROUNDED = 0.01  # coordinates that were printed to two decimals are off by less
-
 
 def same_cells(grid: Grid, lat: Array, lon: Array) -> Array:
     """Return the cell at each place, or -1 where the grid has no point or no data."""
@@ -265,7 +301,7 @@ def _wrapped(lat: Array, lon: Array) -> Array:
 
 # Areas, as weights. They are those of all points, with data or not.
 
-LONE_WIDTH = 0.01  # of a row or column with no neighbour to measure against
+FEWEST_IN_A_SAMPLE = 10  # rows or columns
 
 
 def areas_from_bounds(grid: Grid) -> Array | None:
@@ -295,11 +331,11 @@ def areas_from_bounds(grid: Grid) -> Array | None:
 def areas_from_spacing(grid: Grid) -> Array | None:
     """Return (points,) areas from the distances between points; None for scattered stations."""
     north, east = grid.points()
-    if _has_rows_and_columns(grid):
+    if has_rows_and_columns(grid):
         vectors = unit_vectors(north, east).reshape(*grid.shape, 3)
         areas = np.empty(grid.shape)
-        down, across = (_kept_of_steps(vectors, axis) for axis in (0, 1))
-        for block in _blocks(vectors):
+        down, across = (kept_of_steps(vectors, axis) for axis in (0, 1))
+        for block in blocks_between_gaps(vectors):
             rows, columns = block
             sides = np.cross(
                 _step_along(vectors[block], 0, down[rows.start : rows.stop - 1]),
@@ -308,9 +344,9 @@ def areas_from_spacing(grid: Grid) -> Array | None:
             areas[block] = np.linalg.norm(sides, axis=-1)
         return areas.ravel()
     # The places of points without data may be made up.
-    if lattice := _lattice(north, east) or _lattice(grid.lat, grid.lon):
+    if lattice := lattice_of(north, east) or lattice_of(grid.lat, grid.lon):
         return np.asarray(_cosine(north) * np.radians(lattice.height) * np.radians(lattice.width))
-    mesh = _global_mesh(grid)
+    mesh = global_mesh(grid)
     return None if mesh is None else np.asarray(mesh.calculate_areas())
 
 
@@ -329,25 +365,13 @@ def _cosine(lat: Array) -> Array:
     return np.asarray(np.cos(np.radians(np.clip(lat, -90, 90))))
 
 
-def _spacing(centres: Array) -> Array:
-    """Return the width of each centre's interval. A repeated centre shares it."""
-    distinct, place, count = np.unique(centres.round(5), return_inverse=True, return_counts=True)
-    if len(distinct) == 1:
-        return np.asarray(LONE_WIDTH / count[place])
-    steps = np.diff(distinct)
-    widths = np.gradient(distinct - np.r_[0, np.cumsum(steps - without_gaps(steps))])
-    if np.ptp(widths) < 0.01 * widths.mean():  # even, but for rounding
-        widths = np.full_like(widths, widths.mean())
-    return np.asarray((widths / count)[place])
-
-
 def _spaced_heights(lat: Array) -> Array:
     """Weigh rows by cos(latitude), as other tools do, but so that they add up to their ground."""
     lat = lat.astype("f8")
-    spacing = _spacing(lat)
+    spacing = widths_around(lat)
     weights = _cosine(lat) * spacing
     band = np.array([np.min(lat - spacing / 2), np.max(lat + spacing / 2)])
-    rows = np.unique(_halfway(lat, LONE_WIDTH), axis=0)
+    rows = np.unique(halfway(lat, LONE_WIDTH), axis=0)
     seams = np.column_stack([rows[:-1, 1], rows[1:, 0]])
     gaps = seams[seams[:, 1] > seams[:, 0] + POINT]
     return np.asarray(weights * (heights(band) - heights(gaps).sum()) / weights.sum())
@@ -355,7 +379,7 @@ def _spaced_heights(lat: Array) -> Array:
 
 def _spaced_widths(lon: Array) -> Array:
     eastward = unbroken(lon)
-    return np.asarray(np.radians(_spacing(eastward - eastward.min())))
+    return np.asarray(np.radians(widths_around(eastward - eastward.min())))
 
 
 def _widths(bounds: Array) -> Array:
@@ -390,45 +414,15 @@ def _step_along(vectors: Array, axis: int, kept: Array) -> Array:
     return np.asarray(direction * length / np.maximum(norm, 1e-12))
 
 
-# One axis of a grid
-
-GAP = 1.9  # a step this many times the usual one has skipped a row, as cropping leaves behind
-RUN = 3  # so many long steps in a row are a coarser part of the grid, and no gaps
-STEEPEST = 4  # but no grid gets this many times coarser within such a run
-FEWEST_IN_A_SAMPLE = 10  # rows or columns
+# From bounds and steps to boxes
 
 
-def without_gaps(steps: Array) -> Array:
-    """Return the steps between ascending centres, with each gap cut down to a step nearby."""
-    finest = sliding_window_view(np.pad(steps, RUN, "edge"), 2 * RUN + 1).min(axis=1)
-    run = min(RUN, len(steps))
-    shortest_in_run = sliding_window_view(steps, run).min(axis=1)
-    usual = sliding_window_view(np.pad(shortest_in_run, run - 1), run).max(axis=1)
-    is_long = steps > GAP * np.quantile(steps, 0.5, method="lower")  # one short step makes no gaps
-    stands_out = (steps > GAP * usual) | (steps > STEEPEST * finest)
-    return np.where(is_long & stands_out, finest, steps)
-
-
-def _halfway(centres: Array, unknown: float) -> Array:
-    """Return intervals (centres, 2) that meet halfway, except across a gap."""
-    centres = centres.astype("f8")
-    _, first, position = np.unique(centres.round(5), return_index=True, return_inverse=True)
-    distinct = centres[first]
-    if len(distinct) == 1:
-        return np.asarray(centres[:, None] + [-unknown / 2, unknown / 2])
-    reach = np.pad(without_gaps(np.diff(distinct)) / 2, 1, "edge")
-    return np.stack([distinct - reach[:-1], distinct + reach[1:]], axis=-1)[position]
-
-
-def _halfway_round(lon: Array, unknown: float) -> Array:
-    """Return intervals of longitude. On a global grid, the last meets the first."""
-    eastward = unbroken(lon)
-    columns = _halfway(eastward, unknown)
-    last_step = 360 - np.ptp(eastward)
-    if np.ptp(columns) < 360 - SAME_PLACE and last_step < SLACK * np.diff(columns).max():
-        columns[eastward == eastward.min(), 0] = eastward.min() - last_step / 2
-        columns[eastward == eastward.max(), 1] = eastward.max() + last_step / 2
-    return columns
+def lattice_boxes(grid: Grid) -> Boxes | None:
+    """Return the footprints of a list, if it holds adjoining cells of a regular grid."""
+    lattice = lattice_of(grid.lat, grid.lon)
+    if lattice is None or not lattice.is_dense:
+        return None
+    return _around(grid.lat, grid.lon, lattice.height, lattice.width)
 
 
 def _sound_bounds(grid: Grid, name: str) -> Array | None:
@@ -448,7 +442,7 @@ def _is_thinned(grid: Grid, name: str) -> bool:
         return False
     centres = grid.coords[name].values
     is_longitude = name == grid.lon_name
-    spacing = _spacing(unbroken(centres) if is_longitude else centres.astype("f8"))
+    spacing = widths_around(unbroken(centres) if is_longitude else centres.astype("f8"))
     widths = np.degrees(_widths(bounds))
     return bool((spacing > 1.5 * widths).all() and spacing.max() < 1.5 * spacing.min())
 
@@ -462,131 +456,6 @@ def _eastward(bounds: Array, centres: Array) -> Array:
 
 def _near_greenwich(columns: Array) -> Array:
     return np.asarray(columns - 360 * np.round(columns.mean(axis=1, keepdims=True) / 360))
-
-
-# Curvilinear grids
-
-
-def _has_rows_and_columns(grid: Grid) -> bool:
-    return len(grid.shape) == 2 and min(grid.shape) > 1
-
-
-def _kept_of_steps(vectors: Array, axis: int) -> Array:
-    """Return the part of each step along an axis of (rows, columns, 3) that is no gap."""
-    steps = np.median(np.linalg.norm(np.diff(vectors, axis=axis), axis=-1), axis=1 - axis)
-    kept = np.ones(len(steps))
-    moves = steps > 1e-9  # some ocean grids repeat a row
-    if moves.any():
-        kept[moves] = without_gaps(steps[moves]) / steps[moves]
-    return kept
-
-
-def _corners_between_centres(grid: Grid) -> Array:
-    """Put each corner in the middle of the four centres around it. A gap is an edge."""
-    centres = unit_vectors(grid.at_points(grid.lat_name), grid.at_points(grid.lon_name))
-    corners = np.empty((*grid.shape, 4, 3))
-    for block in _blocks(centres):
-        beyond = np.pad(centres[block], [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
-        nodes = beyond[:-1, :-1] + beyond[:-1, 1:] + beyond[1:, 1:] + beyond[1:, :-1]
-        nodes /= np.linalg.norm(nodes, axis=-1, keepdims=True)
-        around = [nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]]
-        corners[block] = np.stack(around, axis=2)
-    return corners.reshape(-1, 4, 3)[grid.index]
-
-
-def _blocks(vectors: Array) -> Iterable[tuple[slice, ...]]:
-    """Split (rows, columns, 3) at its gaps, but leave no row or column without a neighbour."""
-    stretches = []
-    for axis, length in enumerate(vectors.shape[:2]):
-        ends = [0]
-        for end in np.flatnonzero(_kept_of_steps(vectors, axis) < 1) + 1:
-            if ends[-1] + 1 < end < length - 1:
-                ends.append(int(end))
-        stretches.append([slice(*pair) for pair in pairwise([*ends, length])])
-    return product(*stretches)
-
-
-# Lists of points
-
-FEWEST_ON_LATTICE = 12  # fewer places at round coordinates are likelier stations than cells
-FEWEST_ON_MESH = 100
-
-
-class Lattice(NamedTuple):
-    """The regular grid from which a list of places was picked."""
-
-    height: float
-    width: float
-    # Whether most have a neighbour to the east. Otherwise the steps are good enough for weights,
-    # but may be multiples of the true ones, and so give no footprints.
-    is_dense: bool
-
-
-def lattice_boxes(grid: Grid) -> Boxes | None:
-    """Return the footprints of a list, if it holds adjoining cells of a regular grid."""
-    lattice = _lattice(grid.lat, grid.lon)
-    if lattice is None or not lattice.is_dense:
-        return None
-    return _around(grid.lat, grid.lon, lattice.height, lattice.width)
-
-
-def _lattice(lat: Array, lon: Array) -> Lattice | None:
-    lon = unbroken(lon)
-    lon = lon - lon.min()
-    height = _even_step(lat)
-    width = _even_step(lon)
-    if height is None or width is None:
-        return None
-    row = np.rint((lat - lat.min()) / height)
-    column = np.rint(lon / width)
-    place = row * (column.max() + 2) + column  # a spare column keeps the rows apart
-    is_dense = len(lat) >= FEWEST_ON_LATTICE and np.isin(place + 1, place).mean() >= 0.5
-    have_repeats = max(len(np.unique(row)), len(np.unique(column))) < len(lat)
-    is_lattice = is_dense or (have_repeats and min(height, width) > ROUNDED / 2)
-    return Lattice(height, width, bool(is_dense)) if is_lattice else None
-
-
-def _even_step(values: Array) -> float | None:
-    """Return the step of an even axis from which these values were picked, if there is one."""
-    steps = np.diff(np.unique(values.round(4)))
-    if not len(steps):
-        return None
-    multiples = steps / steps.min()
-    if np.abs(multiples / multiples.round() - 1).max() > 0.02:
-        return None
-    return float(steps.sum() / multiples.round().sum())
-
-
-def _global_mesh(grid: Grid) -> Any:
-    """Return the Voronoi cells of all points, if those cover the globe without holes."""
-    from scipy.spatial import SphericalVoronoi
-
-    if np.prod(grid.shape) < FEWEST_ON_MESH:
-        return None
-    try:
-        mesh = SphericalVoronoi(unit_vectors(*grid.points()))
-        areas = mesh.calculate_areas()  # this also puts each cell's corners in order
-    except (ValueError, RuntimeError):  # repeated points, or all on one circle
-        return None
-    return mesh if areas.max() < 4 * np.median(areas) else None
-
-
-def mesh_spacing(grid: Grid) -> float | None:
-    """Return the degrees between the points of a mesh, or None if they are spaced like stations."""
-    distances = distances_to_next(grid)
-    if len(distances) < FEWEST_ON_MESH:
-        return None
-    near, far = np.quantile(distances, [0.1, 0.9])
-    return float(far) if far <= 3 * near else None
-
-
-def distances_to_next(grid: Grid) -> Array:
-    """Return the degrees from each distinct place to the next. A lone place has none."""
-    from scipy.spatial import KDTree
-
-    places = np.unique(unit_vectors(grid.lat, grid.lon).round(9), axis=0)
-    chords, _ = KDTree(places).query(places, [2])
-    return arc(chords[np.isfinite(chords)])
 
 
 def _listed_boxes(rows: Array, columns: Array) -> Boxes:

@@ -148,9 +148,8 @@ class Grid:
             )
         lat = self.at_points(self.lat_name)
         lon = self.at_points(self.lon_name)
-        width = 360 if east - west >= 360 else (east - west) % 360
         slack = SAME_PLACE / 10
-        between = (lon - west + slack) % 360 <= width + 2 * slack
+        between = (lon - west + slack) % 360 <= box_width(west, east) + 2 * slack
         return np.asarray(between & (lat >= south - slack) & (lat <= north + slack))
 
     def crop(self, points: Array) -> tuple[Array, "Grid"]:
@@ -217,6 +216,11 @@ def within_180(degrees: Degrees) -> Degrees:
     """Bring longitudes, or their differences, between -180 and 180."""
     wrapped: Degrees = (degrees + 180) % 360 - 180
     return wrapped
+
+
+def box_width(west: float, east: float) -> float:
+    """Return the degrees that a box spans, going eastward."""
+    return 360 if east - west >= 360 else (east - west) % 360
 
 
 def unbroken(lon: Array) -> Array:

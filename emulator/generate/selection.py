@@ -10,6 +10,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, checksum
 from emulator.core.calendars import step_days
+from emulator.core.geometry import cropped
 from emulator.core.grid import Grid, Regions, continuous
 from emulator.core.messages import EmulatorError, counted, listing, option, switch
 from emulator.core.samples import Variable
@@ -20,7 +21,7 @@ from emulator.generate.request import OutputField, Stage
 from emulator.model.header import Header
 from emulator.places.cells import locate
 from emulator.places.masks import is_box, region_points
-from emulator.places.regions import is_shapes, read_regions, report_empty
+from emulator.places.regions import check_within_domain, is_shapes, read_regions, report_empty
 
 LAYOUTS = ("grid", "cells", "mean")
 LONGITUDES = ("model", "continuous")
@@ -79,6 +80,8 @@ def choose_places(grid: Grid, call: Call) -> Where:
         where = Where(found, listed, layout or "cells")
     else:
         where = _in_region(grid, region, layout or "grid")
+        if region is not None and layout == "mean":
+            check_within_domain(grid, region, call.accepted)
     if call.longitudes == "continuous":
         return _with_continuous_longitudes(where, region[2] if is_box(region, grid) else None)
     return where
@@ -86,7 +89,7 @@ def choose_places(grid: Grid, call: Call) -> Where:
 
 def _in_region(grid: Grid, region: Any, layout: str) -> Where:
     try:
-        inside, cropped = choose_region(grid, region)
+        inside, smaller = choose_region(grid, region)
     except EmulatorError as error:
         if not is_shapes(region):
             raise
@@ -95,18 +98,18 @@ def _in_region(grid: Grid, region: Any, layout: str) -> Where:
             "over each."
         ) from error
     if layout == "grid":
-        return Where(inside, cropped, layout)
-    return Where(inside, cropped.listed(np.arange(cropped.size)), layout)
+        return Where(inside, smaller, layout)
+    return Where(inside, smaller.listed(np.arange(smaller.size)), layout)
 
 
 def _means_of_regions(grid: Grid, regions: Regions, limit: Any) -> Where:
     """Keep the cells that some region needs, of those in the box or mask `limit`."""
     needed = np.unique(regions.cell)
-    allowed, cropped = choose_region(grid, limit)
+    allowed, smaller = choose_region(grid, limit)
     if allowed is not None:
         needed = np.intersect1d(needed, allowed)
     regions = regions.on_cells(needed)
-    report_empty(regions, cropped)
+    report_empty(regions, smaller)
     cells = None if len(needed) == grid.size else needed
     return Where(cells, grid.listed(needed), "regions", regions)
 
@@ -142,6 +145,14 @@ def choose_region(grid: Grid, region: Any) -> tuple[Array | None, Grid]:
     if region is None:
         return None, grid
     return grid.crop(region_points(grid, region))
+
+
+def cut_out(grid: Grid, region: Any) -> tuple[Array | None, Grid]:
+    """Choose a region for a smaller model or weather, whose cells must keep their size."""
+    if region is None:
+        return None, grid
+    points = region_points(grid, region)
+    return grid.crop(points)[0], cropped(grid, points)
 
 
 def choose_variables(header: Header, names: str | Sequence[str] | None) -> list[int]:

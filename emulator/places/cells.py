@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,9 @@ from emulator.core.geometry import (
     radii,
     same_cells,
 )
-from emulator.core.grid import SAME_PLACE, Coordinate, Grid, nearest_places
+from emulator.core.grid import SAME_PLACE, Coordinate, Grid, arc, nearest_places, unit_vectors
 from emulator.core.messages import EmulatorError, listing, log, option, switch
+from emulator.core.spacing import distances_to_next
 from emulator.io.cf.coordinates import LAT, LON, Axis
 from emulator.io.degrees import read_degrees
 from emulator.io.files import local_file
@@ -28,6 +30,7 @@ from emulator.io.rows import number, split_unit
 from emulator.io.tables import Table, frame_table, read_table
 
 NEARBY = 1.0  # degrees: so little outside a model's domain is still at its edge
+MOST_PAIRS = 2_000_000
 FLOAT32_ERROR = 2e-5  # degrees, at a longitude of 360
 _IDS = ("id", r"\w+_id|(cell|grid|station)_?(id|code)", "cell|station|site|name")  # best first
 # 7, 7.0 or 7.0e+00, in up to nine digits. An id such as 007 stays text.
@@ -51,16 +54,15 @@ def locate(
     lat, lon = read_degrees(table, columns.lat, columns.lon)
     found = _match(grid, lat, lon)
     lost = np.flatnonzero(found < 0)
-    summary = f"{table.name}: {len(lost)} of {len(lat)} places have no cell with data"
+    summary = f"{table.name}: {len(lost)} of {len(lat)} places match no cell with data"
     if lost.size and not nearest:
         places = (f"({lat[k]:g}, {lon[k]:g}) in {table.row_word} {table.lines[k]}" for k in lost)
         raise EmulatorError(
             f"{summary}. As (lat, lon), they are {listing(places)}. Correct them, or pass "
-            f"{switch('nearest')} to take the nearest cells that have data."
+            f"{switch('nearest')} to take the cell that holds each, or else the nearest with data."
         )
     if lost.size:
-        _refuse_outside_domain(table.name, grid, lat[lost], lon[lost], accepted or Accepted())
-        found[lost], arcs = nearest_places(grid.lat, grid.lon, lat[lost], lon[lost])
+        found[lost], arcs = _moved(table.name, grid, lat[lost], lon[lost], accepted or Accepted())
         log.warning(f"{summary}, and moved up to {arcs.max() * KM_PER_DEGREE:,.0f} km to one.")
     listed = grid.listed(found)
     ids = {} if columns.id is None else {"id": _ids(table.columns[columns.id])}
@@ -80,7 +82,10 @@ def _cell_table(cells: Any) -> Table:
         return read_table(local_file(cells))
     if hasattr(cells, "columns") and len(cells):
         return frame_table(cells, "The DataFrame of cells")
-    pairs = np.array(list(cells) if np.iterable(cells) else [], object)
+    given = list(islice(cells, MOST_PAIRS + 1)) if np.iterable(cells) else []  # they may never end
+    if len(given) > MOST_PAIRS:
+        raise EmulatorError(f"{option('cells')} takes up to {MOST_PAIRS:,} pairs. Give a mask.")
+    pairs = np.array(given, object)
     if pairs.ndim != 2 or pairs.shape[1] != 2:
         raise EmulatorError(f"{option('cells')} takes a file, a DataFrame or (lat, lon) pairs.")
     return Table(
@@ -145,17 +150,24 @@ def _has_indices_of_xanthos(values: Array) -> bool:
     return np.array_equal([column, row], np.ceil([2 * (lon + 180), 2 * (lat + 90)]))
 
 
-def _refuse_outside_domain(
+def _moved(
     source: str, grid: Grid, lat: Array, lon: Array, accepted: Accepted
-) -> None:
-    """The nearest cell may stand in for an island or a coast, but not for another continent."""
-    whole = domain(grid)
-    if whole is None:
-        return
-    inside = cells_holding(whole, footprints(whole), lat, lon) >= 0
-    cell, distance = nearest_places(grid.lat, grid.lon, lat, lon)
-    reach = np.maximum(NEXT_CELL * radii(grid, footprints(grid))[cell], NEARBY)
-    far = np.flatnonzero(~inside & (distance > reach))
+) -> tuple[Array, Array]:
+    """Return the cell that holds each place, or else the nearest, and the degrees to its centre.
+
+    The nearest cell may stand in for an island or a coast, but not for another continent.
+    """
+    ground = footprints(grid)
+    holding = cells_holding(grid, ground, lat, lon)
+    cell = np.where(holding >= 0, holding, nearest_places(grid.lat, grid.lon, lat, lon)[0])
+    chords = unit_vectors(lat, lon) - unit_vectors(grid.lat[cell], grid.lon[cell])
+    distance = arc(np.linalg.norm(chords, axis=-1))
+    reach = np.maximum(NEXT_CELL * radii(grid, ground)[cell], NEARBY)
+    if whole := domain(grid):
+        reach[cells_holding(whole, footprints(whole), lat, lon) >= 0] = np.inf
+    elif len(steps := distances_to_next(grid)):  # a station may stand for the way to the next
+        reach = np.maximum(reach, np.median(steps))
+    far = np.flatnonzero(distance > reach)
     if far.size:
         places = (f"({lat[k]:g}, {lon[k]:g})" for k in far)
         accepted.refuse_unless(
@@ -164,6 +176,7 @@ def _refuse_outside_domain(
             f"{distance[far].max() * KM_PER_DEGREE:,.0f} km from the nearest cell, outside the "
             f"emulator's {grid.extent()}. Correct them, or leave them out.",
         )
+    return cell, distance
 
 
 def _match(grid: Grid, lat: Array, lon: Array) -> Array:

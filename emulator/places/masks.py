@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,22 +20,26 @@ from scipy import sparse
 from emulator.core.arrays import Array, divide
 from emulator.core.geometry import (
     POINT,
-    ROUNDED,
     Boxes,
     cells_holding,
     footprints,
     neighbours,
+    radii,
     same_places,
 )
-from emulator.core.grid import Grid, Regions, within_180
-from emulator.core.messages import EmulatorError, listing, log, option
+from emulator.core.grid import Grid, Regions, box_width, nearest_places, within_180
+from emulator.core.messages import EmulatorError, listing, log, option, switch
+from emulator.core.spacing import ROUNDED
+from emulator.core.threads import check_memory
 from emulator.io.cf.coordinates import BOUNDS_NAME, LAT, LON, find_axis
 from emulator.io.cf.grids import grid_of
 from emulator.io.cf.view import label_text
+from emulator.io.codes import CODES
 from emulator.io.files import local_file
 from emulator.io.netcdf import open_netcdf
 
 REGRID = "regrid it, as with `cdo remapnn,TRAINING_FILE`"
+POINT_BYTES = 60  # of memory that each point of a mask takes while it is read
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +69,7 @@ def _mask(source: str, grid: Grid, given: Any) -> Mask:
         is_own_name = given.name is not None and given.name not in given.coords
         given = given.to_dataset(name=given.name if is_own_name else "mask")
 
+    _check_size(source, max((one.size for one in given.variables.values()), default=0))
     has_places = find_axis(given.variables, LAT) and find_axis(given.variables, LON)
     fits = all(given.sizes.get(dim) == n for dim, n in zip(grid.dims, grid.shape, strict=True))
     own = None if fits and not has_places else grid_of(given, source)
@@ -80,6 +86,10 @@ def _mask(source: str, grid: Grid, given: Any) -> Mask:
     return Mask(source, dataset, own, dims, fields)
 
 
+def _check_size(source: str, values: int) -> None:
+    check_memory(POINT_BYTES * values, source, f"Cut it to the regions, or {REGRID}.")
+
+
 def _is_bare(grid: Grid, given: xr.Dataset | xr.DataArray) -> bool:
     """Tell whether a DataArray says no more of its places than its values alone would."""
     is_array = isinstance(given, xr.DataArray)
@@ -87,6 +97,7 @@ def _is_bare(grid: Grid, given: xr.Dataset | xr.DataArray) -> bool:
 
 
 def _labelled_like(grid: Grid, given: Any) -> xr.DataArray:
+    _check_size("The mask", getattr(given, "size", 0))
     try:
         values = np.ma.asarray(getattr(given, "values", given))
     except (TypeError, ValueError):
@@ -131,6 +142,8 @@ def _fits(grid: Grid, found: Array, marked: Array) -> bool:
 
 # One region of whole cells
 
+PLACES_ACROSS = 50  # a box, to measure it
+
 
 def region_points(grid: Grid, region: Any) -> Array:
     """Mark the grid's points in a box (south, north, west, east) or a mask."""
@@ -143,9 +156,32 @@ def region_points(grid: Grid, region: Any) -> Array:
     if not points.ravel()[grid.index].any():
         raise EmulatorError(
             f"The region holds no cell with data. The emulator spans {grid.extent()}; "
-            "a box is given as south, north, west, east."
+            "a box is given as south, north, west, east. It takes cells by their centres, so widen "
+            f"a small one, or give its place in {option('cells')} with {switch('nearest')}."
         )
     return points
+
+
+def _places_in(box: Any) -> tuple[Array, Array]:
+    """Return the latitudes and longitudes of places that each stand for an equal part of a box."""
+    south, north, west, east = box
+    parts = (np.arange(PLACES_ACROSS) + 0.5) / PLACES_ACROSS
+    sines = np.interp(parts, [0, 1], np.sin(np.radians([south, north])))
+    lat, lon = np.meshgrid(np.degrees(np.arcsin(sines)), west + parts * box_width(west, east))
+    return lat.ravel(), lon.ravel()
+
+
+def part_of_region_within(grid: Grid, domain: Grid, region: Any) -> float:
+    """Return the part of the area of a box or mask that lies in the `domain` of `grid`."""
+    if is_box(region, grid):
+        lat, lon = _places_in(region)
+        # A box takes cells by their centres, so it may reach nearly to those of the next ones.
+        cell, distance = nearest_places(grid.lat, grid.lon, lat, lon)
+        is_near = distance < 2 * radii(grid, footprints(grid))[cell]
+        return float(np.mean(is_near | (cells_holding(domain, footprints(domain), lat, lon) >= 0)))
+    with open_mask(grid, region) as mask:
+        marked = _marked(mask.source, _only_field(mask)).reshape(-1, 1)
+    return float(parts_within(domain, mask, Marks([""], sparse.csr_array(marked * 1.0)))[0])
 
 
 def is_box(region: Any, grid: Grid) -> bool:
@@ -254,7 +290,7 @@ def read_marks(mask: Mask) -> Marks:
     if field.ndim == len(dims) + 1:
         names = _names_along(source, mask.dataset, field.dims[0])
         return _of_fractions(source, dict(zip(names, field, strict=True)), dims)
-    if field.ndim == len(dims) and _holds_labels(source, field):
+    if field.ndim == len(dims) and not _is_percent(field) and _holds_labels(source, field):
         return _of_labels(source, field)
     return _of_fractions(source, {name: field}, dims)
 
@@ -275,7 +311,7 @@ def _of_fractions(source: str, fields: dict[str, xr.DataArray], dims: tuple[Any,
     for name, field in fields.items():
         if field.size != np.prod([field.sizes[dim] for dim in dims]):
             raise EmulatorError(f"{source}: {name} holds several masks. Select one.")
-        values = field.values.ravel()
+        values = field.values.ravel() / 100 if _is_percent(field) else field.values.ravel()
         if values.dtype.kind not in "biuf" or np.any(
             (values < -ROUNDING) | (values > 1 + ROUNDING)
         ):
@@ -286,6 +322,10 @@ def _of_fractions(source: str, fields: dict[str, xr.DataArray], dims: tuple[Any,
         shares = np.nan_to_num(values.astype("f8")).clip(0, 1)
         columns.append(sparse.csc_array(shares[:, None]))
     return Marks(list(fields), sparse.hstack(columns).tocsr())
+
+
+def _is_percent(field: xr.DataArray) -> bool:
+    return field.attrs.get("units") in ("%", "percent")
 
 
 def _holds_labels(source: str, field: xr.DataArray) -> bool:
@@ -318,7 +358,10 @@ def _of_labels(source: str, field: xr.DataArray) -> Marks:
         outside = _outside(labels, codes, bool(is_missing.any()))
         meanings = {label: label for label in labels if label not in outside}
     if outside:
-        log.warning(f"{source}: {listing(map(repr, outside))} was taken as outside all regions.")
+        log.warning(
+            f"{source}: {listing(map(repr, outside))} was taken as outside all regions. To keep a "
+            "label, name it in the attributes flag_values and flag_meanings."
+        )
     names = list(dict.fromkeys(meanings.values()))
     if not names:
         raise EmulatorError(f"{source} marks no region.")
@@ -331,11 +374,14 @@ def _of_labels(source: str, field: xr.DataArray) -> Marks:
 
 
 def _outside(labels: list[str], codes: Array, has_missing: bool) -> list[str]:
-    """Tell the labels that mark no region. Zero does, unless negative or missing values do."""
+    """Tell the labels that mark no region. Zero does, unless fills or missing values do."""
     if codes.dtype.kind not in "iuf":
         return [label for label in labels if not label]
-    negative = [label for label, code in zip(labels, codes, strict=True) if code < 0]
-    return negative if negative or has_missing else [label for label in labels if label == "0"]
+    is_fill = codes < 0
+    if len(codes) > 1 and codes[-2] < codes[-1] / 2:  # as a byte's 255, far above the labels
+        is_fill[-1] |= codes[-1] == 255 or codes[-1] > 1e19 or np.float32(codes[-1]) in CODES
+    fills = list(compress(labels, is_fill))
+    return fills if fills or has_missing else [label for label in labels if label == "0"]
 
 
 def _meanings(source: str, field: xr.DataArray) -> dict[str, str]:
@@ -354,7 +400,9 @@ def _meanings(source: str, field: xr.DataArray) -> dict[str, str]:
 
 
 def _text(label: Any) -> str:
-    return label_text(label) if isinstance(label, bytes | str) else str(label).removesuffix(".0")
+    if isinstance(label, np.floating) and label.is_integer():  # float32 would print 2.04e+07
+        return f"{label:.15g}"
+    return label_text(label) if isinstance(label, bytes | str) else str(label)
 
 
 # Named regions, on the model's cells

@@ -1,7 +1,7 @@
 """Read named regions, from shapes or masks, as the share that each one has of each cell."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import compress
@@ -11,7 +11,7 @@ import numpy as np
 
 from emulator.core.arrays import Array
 from emulator.core.doubts import Accepted
-from emulator.core.geometry import SPHERE, domain, footprints
+from emulator.core.geometry import SPHERE, cropped, domain, footprints
 from emulator.core.grid import Grid, Regions
 from emulator.core.messages import EmulatorError, counted, listing, option, require, warn
 from emulator.io.files import local_file
@@ -19,6 +19,7 @@ from emulator.io.netcdf import is_netcdf
 from emulator.places import masks
 
 LEAST_WITHIN = 0.5  # of a region's area, that must lie in the model's domain
+LEAST_LAND = 0.25  # of the globe, that the rows and columns of a model of all land would cover
 
 
 def read_regions(
@@ -35,9 +36,7 @@ def read_regions(
         return regions
     accepted = accepted or Accepted()
     parts = (f"{regions.names[k]} ({100 * within[k]:.2g}%)" for k in np.flatnonzero(is_partial))
-    cause = (
-        f"The emulator's domain, around {grid.extent()}, holds less than half of {listing(parts)}."
-    )
+    cause = _holds_too_little(grid, parts)
     if "outside-domain" in accepted.keys or (is_partial | regions.without_data()).all():
         accepted.refuse_unless("outside-domain", f"{cause} Draw the regions within it.")
         return regions
@@ -48,6 +47,21 @@ def read_regions(
     kept = ~is_partial[regions.region]
     overlaps = regions.region[kept], regions.cell[kept], regions.share[kept]
     return Regions(regions.names, *overlaps, outside=tuple(compress(regions.names, is_partial)))
+
+
+def check_within_domain(grid: Grid, region: Any, accepted: Accepted) -> None:
+    """Refuse to give the mean of a small part of a box or mask as that of the whole."""
+    whole = _limited_domain(grid)
+    within = masks.part_of_region_within(grid, whole, region) if whole else 1
+    if within < LEAST_WITHIN - 1e-6:
+        cause = _holds_too_little(grid, [f"the region ({100 * within:.2g}%)"])
+        accepted.refuse_unless("outside-domain", f"{cause} Draw the region within it.")
+
+
+def _holds_too_little(grid: Grid, parts: Iterable[str]) -> str:
+    return (
+        f"The emulator's domain, around {grid.extent()}, holds less than half of {listing(parts)}."
+    )
 
 
 def _of_shapes(grid: Grid, source: Any, names: str | None) -> tuple[Regions, Array]:
@@ -78,7 +92,12 @@ def _of_mask(grid: Grid, source: Any, names: str | None) -> tuple[Regions, Array
 def _limited_domain(grid: Grid) -> Grid | None:
     """Return the model's domain, unless it has none or nothing can lie outside it."""
     whole = domain(grid)
-    return whole if whole and footprints(whole).areas.sum() < 0.999 * SPHERE else None
+    if whole is None or footprints(whole).areas.sum() < 0.999 * SPHERE:
+        return whole
+    # A global grid with data in one corner was masked to a region. The rest of it is no sea.
+    has_data = (grid.cell_at() >= 0).reshape(grid.shape)
+    touched = domain(cropped(grid, has_data)) if grid.is_regular else None
+    return touched if touched and footprints(touched).areas.sum() < LEAST_LAND * SPHERE else None
 
 
 def is_shapes(source: Any) -> bool:

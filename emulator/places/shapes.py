@@ -20,8 +20,8 @@ import shapely.geometry
 from shapely.errors import ShapelyError
 
 from emulator.core.arrays import Array
-from emulator.core.grid import SAME_PLACE
-from emulator.core.messages import EmulatorError, listing, log, option, require
+from emulator.core.grid import SAME_PLACE, box_width
+from emulator.core.messages import EmulatorError, choice, listing, log, option, require
 from emulator.io.files import local_file
 from emulator.io.rows import read_text
 from emulator.places.outlines import (
@@ -145,10 +145,11 @@ class _Unprojection:
         if jumping is None:
             edge = int(np.argmax(lengths))
             west, east = sorted(lon[edge : edge + 2])
+            new, old = (west + 360, west) if west <= 0 else (east - 360, east)
             raise EmulatorError(
                 f"{self.source}: {label} has an edge from {west:g} to {east:g}, which could run "
                 "either way round the globe. If it spans the map, add a point in the middle of "
-                f"each such edge. If it crosses the date line, write {west + 360:g} for {west:g}."
+                f"each such edge. If it crosses the date line, write {new:g} for {old:g}."
             )
         if np.any(jumping & (lengths < FULL_WIDTH)):
             self.jumped.append(label)
@@ -198,13 +199,14 @@ def _shape(name: str, shape: Any) -> Any:
         return shape
     edges = list(shape) if np.iterable(shape) else []
     is_box = len(edges) == 4 and all(isinstance(edge, Real) for edge in edges)
-    if not (is_box and -90 <= edges[0] < edges[1] <= 90 and np.all(np.abs(edges) <= 360)):
+    is_box = is_box and -90 <= edges[0] < edges[1] <= 90 and bool(np.all(np.abs(edges) <= 360))
+    if not (is_box and box_width(*edges[2:])):
         raise EmulatorError(
             f"The region {name} must be a shapely polygon, or a box (south, north, west, east) in "
-            f"degrees with south < north, not {shape!r:.80}."
+            f"degrees with south < north and some width, not {shape!r:.80}."
         )
     south, north, west, east = edges
-    width = 360 if east - west >= 360 else (east - west) % 360
+    width = box_width(west, east)
     west = west % 360 - 360
     return shapely.segmentize(shapely.box(west, south, west + width, north), 90)
 
@@ -262,7 +264,7 @@ def _of_geojson(name: str, text: str | bytes) -> Layer:
             "whose features each have a geometry."
         ) from error
     ids = [feature.get("id") for feature in features]
-    if all(isinstance(each, str) for each in ids):
+    if all(isinstance(each, str) for each in ids) and not _only_count(ids):
         columns.setdefault("id", ids)
     crs = None if str(crs).endswith("CRS84") else crs
     return Layer(name, shapely.force_2d(np.array(geometries, object)), columns, crs, ids)
@@ -332,6 +334,7 @@ _TITLES = (
     r"acronym|abbrevs?|code|iso.*",
     r"id|.*_id",
 )
+_OF_CODES = re.compile(r"(id|code|number)$|^(fips|huc)", re.I)  # the last resort
 
 
 def choose_names(layer: Layer, wanted: str | None) -> list[str]:
@@ -340,6 +343,7 @@ def choose_names(layer: Layer, wanted: str | None) -> list[str]:
     count = len(layer.geometries)
     texts = {title: [_text(value) for value in values] for title, values in layer.columns.items()}
     ids = [_text(value) for value in layer.ids or [None]]
+    only_counts = _only_count(ids)
     if wanted is not None:
         return _stated(source, {"id": ids} | texts if any(ids) else texts, wanted)
     ranked = sorted(texts, key=_rank)
@@ -352,13 +356,34 @@ def choose_names(layer: Layer, wanted: str | None) -> list[str]:
         return texts[distinct[0]]
     if usable and _rank(usable[0]) < len(_TITLES):
         return _shared_names(source, texts, usable[0])
-    if all(ids):
-        return ids
-    if any(ids):
-        raise EmulatorError(f"{source}: shape {ids.index('') + 1} has no id. Give each a name.")
-    if count > 1:
+    if any(ids) and not only_counts:
+        return _of_ids(source, ids)
+    if ranked and _rank(ranked[0]) < len(_TITLES) and any(texts[ranked[0]]):
+        return _stated(source, texts, ranked[0])  # which names a shape that lacks one
+    # Numbers from 0 would pass for the values of such a column, and a join would be wrong.
+    for title in sorted(ranked, key=lambda title: not _OF_CODES.search(title)):
+        if len(set(texts[title])) == count > 1 and all(map(str.isdecimal, texts[title])):
+            log.warning(f"{source}: regions are named by the column {title}. {_choice(texts)}")
+            return texts[title]
+    if count > 1 and not only_counts:
         log.warning(f"{source} has no column of names, so its regions are numbered from 0.")
     return [str(number) for number in range(count)]
+
+
+def _only_count(ids: list[Any]) -> bool:
+    """Tell the ids that GeoPandas gives to any table: the numbers of its rows."""
+    return ids == [str(row) for row in range(len(ids))]
+
+
+def _of_ids(source: str, ids: list[str]) -> list[str]:
+    if not all(ids):
+        raise EmulatorError(f"{source}: shape {ids.index('') + 1} has no id. Give each a name.")
+    if repeated := [one for one, times in Counter(ids).items() if times > 1]:
+        raise EmulatorError(
+            f"{source}: several shapes have the id {listing(repeated)}. Give each a name or, to "
+            f"join them, pass {choice('region_names', 'id')}."
+        )
+    return ids
 
 
 def _shared_names(source: str, texts: Mapping[str, list[str]], title: str) -> list[str]:
@@ -369,7 +394,7 @@ def _shared_names(source: str, texts: Mapping[str, list[str]], title: str) -> li
         raise EmulatorError(
             f"{source}: several shapes have the {title} {listing(unlike)}, but differ in other "
             "columns. Add a column of names that tells them apart or, to join them, pass "
-            f"{option('region_names', title, repr(title))}."
+            f"{choice('region_names', title)}."
         )
     repeated = [name for name, times in Counter(names).items() if times > 1]
     log.warning(f"{source}: shapes that share a {title} were joined: {listing(repeated)}.")
@@ -405,7 +430,8 @@ def _can_name(title: str, texts: list[str]) -> bool:
 
 def _text(value: Any) -> str:
     """Write a value as a name, which is empty for a missing one."""
-    text = str(value).strip()
+    # netCDF would end a name at a null, and no file can hold half of a surrogate pair.
+    text = str(value).replace("\0", " ").encode(errors="replace").decode().strip()
     if isinstance(value, str):
         return text
     return "" if text in ("None", "nan", "<NA>", "NaT") else text.removesuffix(".0")

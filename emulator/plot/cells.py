@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from emulator.core import geometry
+from emulator.core import geometry, spacing
 from emulator.core.arrays import Array
 from emulator.core.grid import Coordinate, Grid, nearest_places, unbroken
 from emulator.plot.frames import Frame, Pixels, frame_around, frame_of_places
@@ -32,7 +32,7 @@ class DrawnCells:
     @cached_property
     def spacing(self) -> float:
         """The degrees between neighbours, where they are rather far apart."""
-        distances = geometry.distances_to_next(self.grid)
+        distances = spacing.distances_to_next(self.grid)
         return float(np.quantile(distances, 0.9)) if distances.size else LONE_CELL
 
     def frame(self) -> Frame:
@@ -64,7 +64,7 @@ def are_stations(data: xr.DataArray, grid: Grid) -> bool:
     along = [coord for coord in data.coords.values() if coord.dims == grid.dims]
     if not grid.dims or any(coord.dtype.kind in "UO" for coord in along):  # they have names
         return True
-    return not (geometry.lattice_boxes(grid) or geometry.mesh_spacing(grid))
+    return not (geometry.lattice_boxes(grid) or spacing.mesh_spacing(grid))
 
 
 def _regular_if_possible(grid: Grid) -> Grid:
