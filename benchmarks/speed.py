@@ -245,7 +245,8 @@ def validation(bench):
 
 def html_report(bench):
     """Run it with xclim too: that brings numbagg, which makes some calls of xarray compile."""
-    arguments = ["validate", bench.model("coarse"), *held_out_run(bench, "coarse"), "-o"]
+    files = held_out_run(bench, "coarse")
+    arguments = ["validate", bench.model("coarse"), *files, "--threads", 1, "-o"]
     page, alone = bench.best(
         lambda: measure.command(*arguments, bench.folder / "report.html"),
         lambda: measure.command(*arguments, bench.folder / "report.json"),

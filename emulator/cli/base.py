@@ -291,7 +291,9 @@ OTHER_ARRAYS = ("cupy", "dask", "distributed", "pint", "sparse")
 
 
 def prepare_process(arguments: Sequence[str]) -> None:
-    # Python's last search for garbage would walk all that the libraries loaded, to no purpose.
+    # A full search for garbage walks all that the libraries loaded, to little purpose. So make
+    # those rarer, and skip the last.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
     uses_cluster = any(argument.partition("=")[0] == "--scheduler" for argument in arguments)
     if not uses_cluster and "xarray" not in sys.modules:

@@ -1,6 +1,8 @@
 """Maps of a field on any grid, of values at stations, and of a value for each region."""
 
+import pickle
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -169,14 +171,21 @@ def _dotted(stipple: xr.DataArray | None, data: xr.DataArray, grid: Grid) -> Arr
 def _draw_cells(
     ax: Axes, grid: Grid, values: Array, dotted: Array, style: dict[str, Any]
 ) -> tuple[Frame, ScalarMappable]:
-    cells = DrawnCells(grid)
-    frame = cells.frame()
-    pixels = frame.pixels(ROWS if len(values) < MANY_CELLS else FINE_ROWS)
-    shown = cells.shown_by(pixels)
+    frame, pixels, shown = _lay_out(pickle.dumps(grid))
     drawn = _paint(ax, frame, values, shown, style)
     if dotted.any():
         _draw_dots(ax, pixels, (dotted & np.isfinite(values))[shown] & (shown != NOTHING))
     return frame, drawn
+
+
+@lru_cache(maxsize=1)  # maps of one grid come in series. Its pickle serves as a key.
+def _lay_out(pickled_grid: bytes) -> tuple[Frame, Pixels, Array]:
+    """Return a grid's frame, the frame's pixels, and the cell that each of those shows."""
+    grid = pickle.loads(pickled_grid)
+    cells = DrawnCells(grid)
+    frame = cells.frame()
+    pixels = frame.pixels(ROWS if grid.size < MANY_CELLS else FINE_ROWS)
+    return frame, pixels, cells.shown_by(pixels)
 
 
 def _paint(

@@ -56,7 +56,8 @@ FLOORS_IN_SCALE = 4  # a colour scale spans at least this many, so that noise st
 Panel = Callable[[Axes], None]
 
 
-@rc_context({"axes.titley": 1})  # as finding room for each title is slow
+# Finding room for each title is slow, and so is drawing coasts to a tenth of a pixel.
+@rc_context({"axes.titley": 1, "path.simplify_threshold": 0.5})
 def validation(
     result: xr.Dataset, subject: str | None = None, figure: Figure | None = None
 ) -> Figure:
@@ -206,9 +207,11 @@ def _seasons(curves: xr.Dataset, ax: Axes) -> None:
 
 
 def _logarithmic_x(ax: Axes) -> None:
-    """Label it with plain numbers: 1, 3, 10."""
+    """Label it with plain numbers: 1, 3, 10, or where those would touch, 100, 1000, 10000."""
     ax.set_xscale("log")
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    least, greatest = ax.get_xlim()
+    is_crowded = greatest > max(1000, 50 * least)
+    ax.xaxis.set_major_locator(LogLocator(subs=(1,) if is_crowded else (1, 3)))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     ax.xaxis.set_minor_locator(NullLocator())
 
