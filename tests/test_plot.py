@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 from climates import RAIN_SLOPE, climate, pattern
 from commands import run
 from pictures import close_figures, collisions, shown_at  # noqa: F401
@@ -15,6 +16,11 @@ def test_the_warming_pattern_is_the_known_one():
     figure = plot.warming_pattern(emu, "pr")
     assert figure.axes[0].images[0].get_array().mean() == pytest.approx(100 * RAIN_SLOPE, abs=1)
     assert figure.axes[1].get_xlabel() == "% per K"
+
+
+@pytest.mark.parametrize("limit", [{"vmin": -20}, {"vmax": 20}])
+def test_no_change_is_white_whichever_limit_is_given(annual, limit):
+    assert plot.warming_pattern(annual, "pr", **limit).axes[0].images[0].get_clim() == (-20, 20)
 
 
 def test_a_fan_shows_the_ensemble_and_the_run_in_one_unit(annual):
@@ -91,6 +97,10 @@ def test_what_cannot_be_drawn_is_refused(annual):
         plot.field(annual.residuals((2015, 2016), seed=1).tas)
     with pytest.raises(EmulatorError, match="latitude, longitude"):
         plot.table(annual, (120, 10))
+    with pytest.raises(EmulatorError, match=r"no month 7\. It is annual"):
+        plot.table(annual, (5, 5), month=7)
+    with pytest.raises(EmulatorError, match="Dataset that holds tas"):
+        plot.fan(annual, annual.runs["low"], xr.Dataset(), members=1)
 
 
 def test_the_demo_ends_with_reports_a_figure_and_a_crop_models_files(tmp_path):

@@ -26,6 +26,7 @@ def names(count, stem="Region"):
 def test_each_line_is_the_share_of_steps_in_order_of_warming():
     found = events(region=["Sahel", "_$north^$"])
     found = found.where(found.time > found.member % 3)
+    found.warming.attrs["long_name"] = "$warming^$"
     figure = plot.probability(found.T)
     ax = figure.axes[0]
     for line, region in zip(ax.lines, found.region.values, strict=True):

@@ -21,6 +21,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from emulator.core.arrays import Array
 from emulator.core.grid import Grid, within_180
+from emulator.core.messages import EmulatorError
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -36,6 +37,10 @@ def plain(text: object) -> str:
 
 def with_units(name: object, units: object) -> str:
     return plain(f"{name} ({units})" if units else name)
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def canvas(ax: Axes | None) -> tuple[Figure, Axes]:
@@ -78,8 +83,9 @@ def set_title(ax: Axes, *lines: str) -> None:
     ax.set_title(wrapped("\n".join(lines), room(ax), rcParams["axes.titlesize"]))
 
 
-def legend_below(ax: Axes, handles: Sequence[Artist]) -> None:
+def legend_below(ax: Axes, handles: Sequence[Artist] = ()) -> None:
     """Put the legend under the x axis and its label, where it can hide no data."""
+    handles = handles or ax.get_legend_handles_labels()[0]
     size = FontProperties(size=rcParams["legend.fontsize"]).get_size_in_points()
     key_and_gaps = 4.5 * size
     labels = [wrapped(str(each.get_label()), room(ax) - key_and_gaps, size) for each in handles]
@@ -208,22 +214,32 @@ POINTED_ENDS = {
 }
 
 
-def colour_scale(values: Array, style: dict[str, Any]) -> dict[str, Any]:
+def colour_scale(values: Array, style: dict[str, Any], name: str) -> dict[str, Any]:
     """Complete the user's `style`. The scale leaves out 1% of the values at each end."""
+    known = values[np.isfinite(values)]
+    if not known.size:
+        raise EmulatorError(f"{name} has no values to map.")
+    style = {key: style[key] for key in style if style[key] is not None}
     if "norm" in style:
         return style
-    style = {key: style[key] for key in style if style[key] is not None}
-    known = values[np.isfinite(values)]
     low, high = np.quantile(known, [0.01, 0.99])
     if low == high:  # a field that is nearly all zero would otherwise lose its few events
         low = known.min()
         high = known.max()
     scale: dict[str, Any] = {"cmap": "viridis", "vmin": low, "vmax": high} | style
     if scale["vmin"] < 0 < scale["vmax"]:
-        given = [abs(style[end]) for end in ("vmin", "vmax") if end in style]
-        reach = max(given or [-low, high])  # the same on both sides, so that zero is white
-        return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} | style
+        return about_zero(max(-low, high), "RdBu_r", style)
     return scale
+
+
+def about_zero(reach: float, cmap: str, style: dict[str, Any]) -> dict[str, Any]:
+    """Complete `style` to reach as far below zero as above it, so that zero is white."""
+    style = {key: style[key] for key in style if style[key] is not None}
+    if "norm" in style:
+        return {"cmap": cmap} | style
+    given = max(-style.get("vmin", 0), style.get("vmax", 0))
+    reach = given if given > 0 else reach or 1
+    return {"cmap": cmap, "vmin": -reach, "vmax": reach} | style
 
 
 def colour_bar(ax: Axes, drawn: ScalarMappable, values: Array, label: str) -> None:

@@ -1,6 +1,5 @@
 """Pictures of an emulator: its parts, its response, its members through time, its adjustment."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from emulator.core.messages import EmulatorError, byte_size, listing
 from emulator.core.samples import Variable
 from emulator.core.units import conversion, is_difference
 from emulator.core.variables import RATIO
+from emulator.core.years import is_whole
 from emulator.generate.selection import choose_region, choose_variables
 from emulator.interp.tables import plotting_positions
 from emulator.io.cf.coordinates import points_of
@@ -29,7 +29,7 @@ from emulator.plot.base import EMULATED, ESM, canvas, legend_below, set_title, w
 from emulator.plot.maps import field
 
 Place = tuple[float, float]  # latitude, longitude
-WIDEST_PERCENT = 100.0  # of an adjustment's colour scale: a desert's thousands would hide all else
+WIDEST_PERCENT = 100.0  # of a change's colour scale: a desert's thousands would hide all else
 
 
 def table(
@@ -44,9 +44,8 @@ def table(
     header = emu._store.header
     chosen = _variable(emu, variable)
     grid = header.grid
-    if month not in range(1, header.months + 1):
-        raise EmulatorError(f"month runs from 1 to {header.months} here, and {month!r} was given.")
-    cell = nearest_cell(grid, place)
+    when = _month_words(emu, month)
+    cell = _nearest_cell(grid, place)
     position = np.unravel_index(grid.index[cell[0]], grid.shape)
 
     def in_the_month(data: xr.DataArray) -> Array:
@@ -69,16 +68,9 @@ def table(
 
     units = "factor" if chosen.kind == RATIO else quantiles.attrs.get("units")
     ax.set(xlabel="Normal score", ylabel=with_units(f"Residual of {chosen.name}", units))
-    when = f" in {base.label('month', month)}" if header.months > 1 else ""
     set_title(ax, f"Residuals of {chosen.name}{when}", base.cell(grid.listed(cell)))
-    legend_below(ax, ax.get_legend_handles_labels()[0])
+    legend_below(ax)
     return figure
-
-
-def _variable(emu: Emulator, name: str | None) -> Variable:
-    """Return the variable of that name, or the first."""
-    header = emu._store.header
-    return header.variables[choose_variables(header, name)[0]]
 
 
 def sizes(emu: Emulator, ax: Axes | None = None) -> Figure:
@@ -97,15 +89,6 @@ def sizes(emu: Emulator, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def nearest_cell(grid: Grid, place: Place) -> Array:
-    """Return the number of the cell nearest a place, as an array of one."""
-    if np.shape(place) != (2,) or not (abs(place[0]) <= 90 and abs(place[1]) <= 360):
-        raise EmulatorError(f"A place is (latitude, longitude) in degrees, not {place!r}.")
-    lat, lon = place
-    cell, _ = nearest_places(grid.lat, grid.lon, np.array([lat]), np.array([lon]))
-    return cell
-
-
 def warming_pattern(
     emu: Emulator, variable: str | None = None, ax: Axes | None = None, **style: Any
 ) -> Figure:
@@ -113,19 +96,16 @@ def warming_pattern(
 
     Months are averaged. `style` takes the keywords of `field`.
     """
-    header = emu._store.header
     chosen = _variable(emu, variable)
     change = _change_per_kelvin(emu, chosen)
     known = change.values[np.isfinite(change.values)]
-    defaults: dict[str, Any] = {"cmap": "BrBG" if chosen.kind == RATIO else "RdBu_r"}
     if chosen.kind != RATIO and known.size and (known > 0).mean() > 0.99:
-        defaults = {"cmap": "OrRd"}
-    elif known.size and "norm" not in style:
-        reach = abs(style.get("vmax") or np.quantile(np.abs(known), 0.98))
-        defaults |= {"vmin": -reach, "vmax": reach}
-    predictor = "global" if header.true_global_mean else "area"
-    defaults["title"] = f"Response of {chosen.name} to {predictor} warming"
-    return field(change, ax, **(defaults | style))
+        style = {"cmap": "OrRd"} | style
+    else:
+        style = _diverging(change, chosen, style)
+    predictor = "global" if emu._store.header.true_global_mean else "area"
+    style.setdefault("title", f"Response of {chosen.name} to {predictor} warming")
+    return field(change, ax, **style)
 
 
 def _change_per_kelvin(emu: Emulator, variable: Variable) -> xr.DataArray:
@@ -171,7 +151,7 @@ def fan(
         options["region"] = region
         grid, where = _area(header.grid, options)
     elif region is None:
-        grid = header.grid.listed(nearest_cell(header.grid, place))
+        grid = header.grid.listed(_nearest_cell(header.grid, place))
         where = base.cell(grid)
         options["cells"] = [(grid.lat[0], grid.lon[0])]
     else:
@@ -188,11 +168,11 @@ def fan(
         ax.fill_between(years, *band, color=EMULATED, alpha=shade, lw=0, label=f"{low}-{high}%")
     ax.plot(years, np.median(values, axis=0), color=EMULATED, label=f"median of {len(values)}")
     if esm is not None:
-        run = _area_mean(esm[name] if isinstance(esm, xr.Dataset) else esm, grid)
+        run = _area_mean(esm, name, grid)
         ax.plot(*_annual_means(run, chosen, units), color=ESM, lw=1, label="climate model")
     ax.set(xlabel="Year", ylabel=with_units(name, units))
     set_title(ax, f"Annual mean of {name}", where)
-    legend_below(ax, ax.get_legend_handles_labels()[0])
+    legend_below(ax)
     return figure
 
 
@@ -227,8 +207,11 @@ def _area(whole: Grid, options: dict[str, Any]) -> tuple[Grid, str]:
     return grid, f"over {grid.size:,} cells, {box}"
 
 
-def _area_mean(run: xr.DataArray, grid: Grid) -> xr.DataArray:
+def _area_mean(esm: xr.Dataset | xr.DataArray, name: str, grid: Grid) -> xr.DataArray:
     """Average a run over the emulator's own cells, with the emulator's weights."""
+    run = esm.get(name) if isinstance(esm, xr.Dataset) else esm
+    if not isinstance(run, xr.DataArray):
+        raise EmulatorError(f"esm must be a Dataset that holds {name}, or a DataArray of it.")
     points = points_of(run, "esm")
     found = same_places(points.lat, points.lon, grid.lat, grid.lon)
     if (found < 0).any() or set(run.dims) != {"time", *points.dims}:
@@ -269,7 +252,10 @@ def adjustment(
 
     month: from 1 to 12. By default months are averaged. `style` takes the keywords of `field`.
     """
-    sizes = _during(emu.adjustment(), month)
+    sizes = emu.adjustment()
+    when = "" if month is None else _month_words(emu, month)
+    if "month" in sizes.dims:
+        sizes = sizes.mean("month") if month is None else sizes.sel(month=month, drop=True)
     header = emu._store.header
     adjusted = [one.name for one in header.variables if f"{one.name}_after" in sizes]
     chosen = _variable(emu, variable or adjusted[0])
@@ -278,28 +264,42 @@ def adjustment(
 
     before = sizes[f"{chosen.name}_before"]
     change = (sizes[f"{chosen.name}_after"] - before).assign_attrs(units=chosen.units)
-    defaults: dict[str, Any] = {"cmap": "RdBu_r"}
-    widest = np.inf
     if chosen.kind == RATIO:
         # Rain where the ESM has none is off any scale, and is shown at its wet end.
         percent = (100 * change / before.where(before > 0)).fillna(1e6 * np.sign(change))
         change = percent.assign_attrs(units="%")
-        defaults = {"cmap": "BrBG"}
-        widest = WIDEST_PERCENT
-    if "norm" not in style:
-        usual = min(float(np.nanquantile(np.abs(change), 0.98)), widest)
-        reach = abs(style.get("vmax") or usual or 1)
-        defaults |= {"vmin": -reach, "vmax": reach}
-    when = "" if month is None else f" in {base.label('month', month)}"
-    defaults["title"] = f"Adjustment of {chosen.name}{when}: observed minus emulated"
-    return field(change, ax, **(defaults | style))
+    style.setdefault("title", f"Adjustment of {chosen.name}{when}: observed minus emulated")
+    return field(change, ax, **_diverging(change, chosen, style))
 
 
-def _during(sizes: xr.Dataset, month: int | None) -> xr.Dataset:
-    if month is None:
-        return sizes.mean("month") if "month" in sizes.dims else sizes
-    if "month" not in sizes.dims:
-        raise EmulatorError("The emulator is annual. Drop month=.")
-    if not (isinstance(month, Integral) and 1 <= month <= 12):
-        raise EmulatorError(f"month= takes a number from 1 to 12, not {month!r}.")
-    return sizes.sel(month=month, drop=True)
+def _diverging(change: xr.DataArray, variable: Variable, style: dict[str, Any]) -> dict[str, Any]:
+    """Complete the colour scale of a change, which for a ratio variable is in %."""
+    known = np.abs(change.values[np.isfinite(change.values)])
+    usual = float(np.quantile(known, 0.98)) if known.size else 0
+    if variable.kind == RATIO:
+        return base.about_zero(min(usual, WIDEST_PERCENT), "BrBG", style)
+    return base.about_zero(usual, "RdBu_r", style)
+
+
+def _variable(emu: Emulator, name: str | None) -> Variable:
+    """Return the variable of that name, or the first."""
+    header = emu._store.header
+    return header.variables[choose_variables(header, name)[0]]
+
+
+def _nearest_cell(grid: Grid, place: Place) -> Array:
+    """Return the number of the cell nearest a place, as an array of one."""
+    if np.shape(place) != (2,) or not (abs(place[0]) <= 90 and abs(place[1]) <= 360):
+        raise EmulatorError(f"A place is (latitude, longitude) in degrees, not {place!r}.")
+    lat, lon = place
+    cell, _ = nearest_places(grid.lat, grid.lon, np.array([lat]), np.array([lon]))
+    return cell
+
+
+def _month_words(emu: Emulator, month: int) -> str:
+    """Check a month, and word it for a title. An annual emulator has only one, with no name."""
+    months = emu._store.header.months
+    if not (is_whole(month) and 1 <= month <= months):
+        advice = "Give one from 1 to 12." if months > 1 else "It is annual: drop month=."
+        raise EmulatorError(f"The emulator has no month {month!r}. {advice}")
+    return f" in {base.label('month', month)}" if months > 1 else ""

@@ -21,7 +21,7 @@ from emulator.plot.base import canvas, colour_bar, colour_scale, room, set_title
 from emulator.plot.cells import NOTHING, DrawnCells, are_stations
 from emulator.plot.coasts import draw_coasts
 from emulator.plot.frames import Frame, Pixels, frame_of_places
-from emulator.plot.outlines import borders, draw_mask, draw_shapes, named_shapes, shape_shown_by
+from emulator.plot.outlines import borders, draw_outlines, draw_shapes, named_shapes, shape_shown_by
 
 POINTS_BETWEEN_DOTS = 3
 ROWS = 360  # of pixels
@@ -55,18 +55,17 @@ def field(
     grid = grid_of(data, name)
     values = _along(data, grid.dims, name)[grid.index]
     dotted = _dotted(stipple, data, grid)
-    if not np.isfinite(values).any():
-        raise EmulatorError(f"{name} has no values to map.")
+    style = colour_scale(values, style, name)
     if markers is None:
         markers = are_stations(data, grid)
 
     figure, ax = canvas(ax)
     draw = _draw_markers if markers else _draw_cells
-    frame, drawn = draw(ax, grid, values, dotted, colour_scale(values, style))
+    frame, drawn = draw(ax, grid, values, dotted, style)
     if coastlines:
         draw_coasts(ax, frame)
     if outlines is not None:
-        _draw_outlines(ax, frame, outlines, grid)
+        draw_outlines(ax, frame, outlines, grid)
     frame.dress(ax)
     _caption(ax, drawn, data, title, label)
     return figure
@@ -96,14 +95,13 @@ def by_region(
     shapes = _shapes_named(
         [str(each) for each in data["region"].values.flat], regions, region_names
     )
-    if not np.isfinite(values).any():
-        raise EmulatorError(f"{name} has no values to map.")
+    style = colour_scale(values, style, name)
 
     lon, lat = borders(shapes).T
     frame = frame_of_places(lat[np.isfinite(lat)], lon[np.isfinite(lat)])
     shown = shape_shown_by(frame.pixels(FINE_ROWS), shapes)
     figure, ax = canvas(ax)
-    drawn = _paint(ax, frame, values, shown, colour_scale(values, style))
+    drawn = _paint(ax, frame, values, shown, style)
     if coastlines:
         draw_coasts(ax, frame)
     draw_shapes(ax, frame, shapes)
@@ -122,13 +120,6 @@ def _shapes_named(wanted: list[str], regions: Any, region_names: str | None) -> 
             "Pick the column that holds these names with region_names=."
         )
     return [shapes[name] for name in wanted]
-
-
-def _draw_outlines(ax: Axes, frame: Frame, regions: Any, grid: Grid) -> None:
-    if is_shapes(regions):
-        draw_shapes(ax, frame, list(named_shapes(regions).values()))
-    else:
-        draw_mask(ax, frame, regions, grid)
 
 
 def _caption(

@@ -9,6 +9,7 @@ from emulator.core.arrays import Array
 from emulator.core.grid import Grid, within_180
 from emulator.core.messages import require
 from emulator.places.masks import open_mask, read_marks, shares_of_marks
+from emulator.places.regions import is_shapes
 from emulator.plot.cells import NOTHING, DrawnCells
 from emulator.plot.frames import HALO, PEN_UP, Frame, Pixels, draw_lines
 
@@ -24,6 +25,13 @@ def named_shapes(source: Any, names: str | None = None) -> dict[str, Any]:
 
     shapes = read_shapes(source, names)
     return dict(zip(shapes.names, shapes.outlines, strict=True))
+
+
+def draw_outlines(ax: Axes, frame: Frame, regions: Any, grid: Grid) -> None:
+    if is_shapes(regions):
+        draw_shapes(ax, frame, list(named_shapes(regions).values()))
+    else:
+        _draw_mask(ax, frame, regions, grid)
 
 
 def draw_shapes(ax: Axes, frame: Frame, shapes: list[Any]) -> None:
@@ -59,7 +67,7 @@ def shape_shown_by(pixels: Pixels, shapes: list[Any]) -> Array:
     return np.where(pixels.on_map, shown, NOTHING)
 
 
-def draw_mask(ax: Axes, frame: Frame, given: Any, grid: Grid) -> None:
+def _draw_mask(ax: Axes, frame: Frame, given: Any, grid: Grid) -> None:
     """Outline the cells of `grid` that lie in each region of a mask.
 
     Of a fractional mask, those cells count that have at least half of the region's largest share.

@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from emulator.core.arrays import Array
 from emulator.core.messages import EmulatorError, listing
-from emulator.plot.base import EMULATED, ESM, with_units
+from emulator.plot.base import EMULATED, ESM, canvas, capitalised, with_units
 from emulator.plot.maps import field
 
 # The first MOST_MAPS of these that a subject has are mapped. None stands for the line's own units.
@@ -38,6 +38,7 @@ MAPPED = {
     "daily correlation": "correlation",
     "monthly correlation": "correlation",
     "monthly correlation of sites": "correlation",
+    **{f"monthly correlation in {season}": "Fisher's z" for season in ("DJF", "MAM", "JJA", "SON")},
 }
 MOST_MAPS = 6  # of the pooled runs, and again of single runs' biases
 MAPS_IN_A_ROW = 3
@@ -93,7 +94,8 @@ def validation(
     for strip, (panels, across, margins) in zip(strips, rows, strict=True):
         places = strip.add_gridspec(1, across, **margins)
         for position, draw in enumerate(panels):
-            draw(strip.add_subplot(places[position]))
+            _, ax = canvas(strip.add_subplot(places[position]))
+            draw(ax)
     if is_daily:
         figure.axes[0].legend(frameon=False, fontsize="small")
     return figure
@@ -138,7 +140,7 @@ def _map(line: xr.Dataset, ax: Axes) -> None:
     size = abs(difference)
     marked = size > line["sampling"]
     reach = max(FLOORS_IN_SCALE * line["floor"].item(), np.nanquantile(size.values, 0.98), 1e-30)
-    title = f"{score.capitalize()} in {run}" if run else score.capitalize()
+    title = capitalised(f"{score} in {run}" if run else score)
     share = marked.sum().item() / difference.count().item()
     real = "record" if line.attrs["frequency"] == "daily" else "held-out"
     field(
@@ -192,7 +194,7 @@ def _return_levels(curves: xr.Dataset, ax: Axes) -> None:
     pooled = curves["pooled_return_level"].values
     _against_members(ax, periods, np.array([record, low, pooled, high]), ".", OF_DAYS_POOLED)
     name = curves["extreme_subject"].item()
-    title = curves["extreme"].item().removeprefix(name).strip().capitalize()
+    title = capitalised(curves["extreme"].item().removeprefix(f"{name} "))
     if curves.attrs["cells"] > 1:
         title += ", area mean"
     ax.set(title=title, xlabel="Return period (years)")
@@ -203,7 +205,7 @@ def _return_levels(curves: xr.Dataset, ax: Axes) -> None:
 def _seasons(curves: xr.Dataset, ax: Axes) -> None:
     _against_members(ax, curves["season"].values, curves["by_season"].values, ".-", OF_DAYS)
     name = with_units(curves["subject"].item(), curves["units"].item())
-    ax.set(title=curves["score"].item().capitalize(), ylabel=name)
+    ax.set(title=capitalised(curves["score"].item()), ylabel=name)
 
 
 def _logarithmic_x(ax: Axes) -> None:
@@ -223,4 +225,3 @@ def _against_members(
     ax.fill_between(x, low, high, color=EMULATED, alpha=0.25, lw=0, label="members, 5-95%")
     ax.plot(x, middle, color=EMULATED, lw=1.2, label=labels[0])
     ax.plot(x, held_out, style, color=ESM, lw=1, label=labels[1])
-    ax.spines[["top", "right"]].set_visible(False)

@@ -7,7 +7,6 @@ band. It stays between 0 and 1, and is not empty where the event never occurred.
 """
 
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -36,14 +35,6 @@ PANELS_IN_ONE_ROW = 3
 MARKERS = "osD^vPX*"  # so that the lines can be told apart in grey too
 
 
-class Chance(NamedTuple):
-    """Probabilities from 0 to 1, over `warming` and whatever else tells the lines apart."""
-
-    best: xr.DataArray
-    low: xr.DataArray  # NaN where there are fewer than two members
-    high: xr.DataArray
-
-
 def probability(
     events: xr.DataArray,
     ax: Axes | None = None,
@@ -64,6 +55,7 @@ def probability(
         # A threshold that came from .quantile leaves that coordinate behind on the events.
         picked = base.selection(events.drop_vars("quantile", errors="ignore"))
         title = f"Chance of the event at each warming level\n{picked}"
+    xlabel = base.capitalised(f"{events['warming'].attrs.get('long_name', 'global warming')} (K)")
     ylabel = "Probability (%)"
     if chance.low.notnull().any():
         ylabel += f"\nand its {100 * confidence:g}% sampling band"
@@ -71,7 +63,7 @@ def probability(
     if panels is None:
         figure, ax = canvas(ax)
         drawn = _draw(ax, chance, lines)
-        ax.set(xlabel=_warming_label(events), ylabel=ylabel)
+        ax.set(xlabel=base.plain(xlabel), ylabel=ylabel)
         set_title(ax, title)
         if lines is not None:
             legend_below(ax, drawn)
@@ -81,17 +73,17 @@ def probability(
             f"These events need a panel for each {panels}, which one `ax` cannot hold. "
             f"Select one with .sel({panels}=...), or leave out `ax`."
         )
-    figure = _draw_panels(chance, panels, lines, _warming_label(events))
+    figure = _draw_panels(chance, panels, lines, xlabel)
     width = figure.get_figwidth() * POINTS_PER_INCH
     figure.suptitle(wrapped(title, 0.9 * width, "large"))
     figure.supylabel(ylabel, size="medium", multialignment="center")
     return figure
 
 
-def chance_of(events: xr.DataArray, confidence: float) -> Chance:
-    """Return the share of steps with an event, and Wilson's interval around it.
+def chance_of(events: xr.DataArray, confidence: float) -> xr.Dataset:
+    """Return the `best` share of steps with an event, and its band from `low` to `high`.
 
-    Events may last for years, so the scatter between members says how many trials are independent.
+    The band is NaN where there are fewer than two members.
     """
     if not 0 < confidence < 1:
         raise EmulatorError(f"confidence lies between 0 and 1, such as 0.9, not {confidence!r}.")
@@ -113,7 +105,8 @@ def chance_of(events: xr.DataArray, confidence: float) -> Chance:
     pull = stdtrit(members - 1, (1 + confidence) / 2) ** 2 / independent
     centre = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Chance(share, (centre - reach).clip(min=0), (centre + reach).clip(max=1))
+    low, high = (centre - reach).clip(min=0), (centre + reach).clip(max=1)
+    return xr.Dataset({"best": share, "low": low, "high": high})
 
 
 def _checked(events: xr.DataArray) -> xr.DataArray:
@@ -149,19 +142,20 @@ def _arrangement(chance: xr.DataArray) -> tuple[str | None, str | None]:
     return panels, lines
 
 
-def _draw(ax: Axes, chance: Chance, lines: str | None) -> list[Line2D]:
+def _draw(ax: Axes, chance: xr.Dataset, lines: str | None) -> list[Line2D]:
     drawn = []
-    count = 1 if lines is None else chance.best.sizes[lines]
+    count = 1 if lines is None else chance.sizes[lines]
     for number in range(count):
-        line = {} if lines is None else {lines: number}
-        best, low, high = (100 * part.isel(line).sortby("warming") for part in chance)
-        levels = best["warming"].values
+        line = 100 * (chance if lines is None else chance.isel({lines: number})).sortby("warming")
+        levels = line["warming"].values
         colour = PALETTE[number % len(PALETTE)]
-        ax.fill_between(levels, low, high, color=colour, alpha=0.2, linewidth=0)
-        ax.vlines(levels, low, high, color=colour, linewidth=0.8)  # seen even at a lone level
+        ax.fill_between(levels, line.low, line.high, color=colour, alpha=0.2, linewidth=0)
+        ax.vlines(
+            levels, line.low, line.high, color=colour, linewidth=0.8
+        )  # seen even at a lone level
         drawn += ax.plot(
             levels,
-            best,
+            line.best,
             color=colour,
             marker=MARKERS[number % len(MARKERS)],
             markersize=4,
@@ -174,15 +168,15 @@ def _draw(ax: Axes, chance: Chance, lines: str | None) -> list[Line2D]:
     return drawn
 
 
-def _draw_panels(chance: Chance, panels: str, lines: str | None, xlabel: str) -> Figure:
-    count = chance.best.sizes[panels]
+def _draw_panels(chance: xr.Dataset, panels: str, lines: str | None, xlabel: str) -> Figure:
+    count = chance.sizes[panels]
     columns = count if count <= PANELS_IN_ONE_ROW else ceil(count**0.5)
     rows = ceil(count / columns)
     size = (max(6.4, 2.5 * columns), 2.1 * rows + 1.6)
     figure = pyplot.figure(figsize=size, layout="constrained")
     for number in range(count):
         _, ax = canvas(figure.add_subplot(rows, columns, number + 1))
-        drawn = _draw(ax, Chance(*(part.isel({panels: number}) for part in chance)), lines)
+        drawn = _draw(ax, chance.isel({panels: number}), lines)
         set_title(ax, _name(chance, panels, number))
         if number >= count - columns:  # no panel lies below it
             ax.set_xlabel(wrapped(xlabel, room(ax), "medium"))
@@ -195,10 +189,5 @@ def _draw_panels(chance: Chance, panels: str, lines: str | None, xlabel: str) ->
     return figure
 
 
-def _name(chance: Chance, dim: str, number: int) -> str:
-    return base.label(dim, chance.best[dim].values[number])
-
-
-def _warming_label(events: xr.DataArray) -> str:
-    name = str(events["warming"].attrs.get("long_name", "global warming"))
-    return f"{name[:1].upper()}{name[1:]} (K)"
+def _name(chance: xr.Dataset, dim: str, number: int) -> str:
+    return base.label(dim, chance[dim].values[number])
