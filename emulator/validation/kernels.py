@@ -11,6 +11,7 @@ from emulator.validation.verdicts import JURY
 
 TRENDS = 3  # the polynomials 1, g and g²
 AT_ONCE = 8  # jurors that a value meets while it stays in a register. It divides JURY.
+RANKED_COLUMNS = 192  # steps times cells at a time. Shorter loops spend half their time starting.
 
 
 @kernel
@@ -21,6 +22,8 @@ def remove_trends(
     anomaly: Array,  # filled: (runs, years, columns)
     coefficients: Array,  # added to: (runs, TRENDS, columns)
     squares: Array,  # added to: (runs, columns), the sum of the squared anomalies
+    lowest: Array,  # lowered to: (runs, columns), the least anomaly
+    highest: Array,  # raised to the greatest
 ) -> None:
     """Subtract the forced response, and then each run's own fit to the trends."""
     runs, years, columns = values.shape
@@ -43,11 +46,15 @@ def remove_trends(
                 row[c] -= level * fitted[0, c] + slope * fitted[1, c] + curve * fitted[2, c]
             for c in range(columns):
                 squares[run, c] += row[c] * row[c]
+            for c in range(columns):
+                lowest[run, c] = row[c] if row[c] < lowest[run, c] else lowest[run, c]
+            for c in range(columns):
+                highest[run, c] = row[c] if row[c] > highest[run, c] else highest[run, c]
 
 
 @kernel
 def rank_among_jury(
-    values: Array,  # (runs, steps, cells)
+    values: Array,  # (runs, steps, cells), contiguous
     chance: Array,  # (steps,) float32 from 0 to below 1: where among its ties a value goes
     has_ties: bool,  # False saves looking for them
     rank: Array,  # filled: (runs, steps, cells) uint8, from 0 to JURY - 1
@@ -55,27 +62,38 @@ def rank_among_jury(
 ) -> None:
     """Set each value against all jurors but one: a juror omits itself, any other run the first."""
     runs, steps, cells = values.shape
-    jurors = np.empty((JURY, cells), np.float32)
-    below = np.empty(cells, np.int32)
-    tied = np.zeros(cells, np.int32)
-    apart = np.empty(cells, np.float32)
-    for step in range(steps):
+    together = max(1, RANKED_COLUMNS // cells)
+    jurors = np.empty((JURY, together * cells), np.float32)
+    below = np.empty(together * cells, np.int32)
+    tied = np.zeros(together * cells, np.int32)
+    apart = np.empty(together * cells, np.float32)
+    place = np.empty(together * cells, np.float32)
+    flat_values = values.reshape(runs, -1)
+    flat_rank = rank.reshape(runs, -1)
+    for first in range(0, steps, together):
+        count = min(together, steps - first)
+        span = slice(first * cells, (first + count) * cells)
         for juror in range(JURY):
-            for c in range(cells):
-                jurors[juror, c] = values[1 + juror, step, c]
-        place = chance[step]
+            own = flat_values[1 + juror, span]
+            for c in range(len(own)):
+                jurors[juror, c] = own[c]
+        for step in range(count):
+            place[step * cells : (step + 1) * cells] = chance[first + step]
         for run in range(runs):
-            own = values[run, step]
+            own = flat_values[run, span]
             omitted = run - 1 if 1 <= run <= JURY else 0
             _meet_jurors(own, jurors, omitted, below, apart)
             if has_ties:
                 _count_ties(own, jurors, omitted, tied)
+                for c in range(len(own)):
+                    below[c] += np.int32(place[c] * np.float32(tied[c] + 1))
+            own_rank = flat_rank[run, span]
+            for c in range(len(own)):
+                own_rank[c] = below[c]
+            for step in range(count):
+                in_step = apart[step * cells :]
                 for c in range(cells):
-                    below[c] += np.int32(place * np.float32(tied[c] + 1))
-            for c in range(cells):
-                rank[run, step, c] = below[c]
-            for c in range(cells):
-                distance[run, c] += apart[c]
+                    distance[run, c] += in_step[c]
 
 
 @kernel

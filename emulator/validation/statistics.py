@@ -33,7 +33,7 @@ class Timeline:
         self.years = len(global_mean)
         self.trends = _polynomials(global_mean)
         self.has_trend = bool(self.trends[:, 1].any())
-        self.periods = np.repeat(_periods(lengths), months, axis=1) / np.float32(months)
+        self.periods = _periods(lengths)
         # One number for each step breaks its ties. It is coarse, so that it never rounds up to 1.
         random = np.random.default_rng(seed)
         self.chance = (random.integers(0, 1024, self.years * months) / 1024).astype("f4")
@@ -76,7 +76,7 @@ class Ranking(NamedTuple):
         rank = np.empty(values.shape, "u1")
         distance = np.zeros((runs, cells), "f4")
         counts = np.zeros((runs, JURY, cells), "f4")
-        kernels.rank_among_jury(values, chance, has_ties, rank, distance)
+        kernels.rank_among_jury(np.ascontiguousarray(values), chance, has_ties, rank, distance)
         kernels.count_ranks(rank, counts)
         return cls(rank, counts / steps, distance / (steps * (JURY - 1)))
 
@@ -99,6 +99,8 @@ class Runs:
         self.anomaly: Array = np.empty(values.shape, "f4")
         coefficients = np.zeros((runs, kernels.TRENDS, months, cells), "f4")
         squares = np.zeros((runs, months, cells), "f4")
+        self.lowest_anomaly = np.full((runs, months, cells), np.inf, "f4")
+        self.highest_anomaly = -self.lowest_anomaly
         kernels.remove_trends(
             self.values.reshape(runs, years, -1),
             np.ascontiguousarray(forced).reshape(years, -1),
@@ -106,6 +108,8 @@ class Runs:
             self.anomaly.reshape(runs, years, -1),
             coefficients.reshape(runs, kernels.TRENDS, -1),
             squares.reshape(runs, -1),
+            self.lowest_anomaly.reshape(runs, -1),
+            self.highest_anomaly.reshape(runs, -1),
         )
         coefficients /= np.sqrt(years)
         # These are (runs, months, cells).
@@ -136,8 +140,12 @@ class Runs:
         return np.asarray(self.values.max((1, 2, 3)))
 
     @cached_property
-    def annual_anomaly(self) -> Array:
+    def annual(self) -> Array:
         """(runs, years, cells)"""
+        return annual_means(self.values)
+
+    @cached_property
+    def annual_anomaly(self) -> Array:
         return annual_means(self.anomaly)
 
     @cached_property
@@ -153,7 +161,9 @@ def by_step(field: Array) -> Array:
 
 def annual_means(field: Array) -> Array:
     """Average (runs, years, months, cells) over the months."""
-    return field[:, :, 0] if field.shape[2] == 1 else np.asarray(field.mean(2))
+    months = field.shape[2]
+    # `mean` would add the same numbers in thrice the time.
+    return field[:, :, 0] if months == 1 else np.asarray(np.einsum("rymc->ryc", field) / months)
 
 
 # Statistics of one cell.
@@ -172,7 +182,7 @@ def of_single_run(runs: Runs) -> Statistics:
     if timeline.has_trend:
         measured["trend"] = runs.slope / runs.scale
     if len(timeline.periods):
-        means = timeline.periods @ by_step(runs.values)
+        means = timeline.periods @ runs.annual
         ranking = Ranking.of(means, timeline.chance[: len(timeline.periods)])
         measured["20-year means"] = ranking.below(0.05) + (1 - ranking.below(0.95))
     return measured
@@ -189,8 +199,8 @@ def of_distribution(runs: Runs) -> Statistics:
         "median": ranking.below(0.5),
         "high tail": 1 - ranking.below(0.95),
         "rank histogram": from_middle @ ranking.shares,
-        "record low": (runs.anomaly.min(1) / runs.unit).min(1),
-        "record high": (runs.anomaly.max(1) / runs.unit).max(1),
+        "record low": (runs.lowest_anomaly / runs.unit).min(1),
+        "record high": (runs.highest_anomaly / runs.unit).max(1),
     }
     if runs.timeline.warms:
         least = 0.1 * runs.scale

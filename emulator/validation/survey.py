@@ -58,16 +58,17 @@ class Totals:
 
     series: Array  # (runs, years): annual values
     ranks: Array  # (runs, bins)
-    regions: Array  # (runs, steps, regions): anomalies
+    regions: dict[int, Array]  # anomalies (runs, steps), of those regions that the cells lie in
     region_areas: Array  # (regions,): of the cells that vary
     lowest: float  # of all members' values
     highest: float
 
     def __add__(self, other: "Totals") -> "Totals":
+        added = {region: self.regions.get(region, 0) + own for region, own in other.regions.items()}
         return Totals(
             series=self.series + other.series,
             ranks=self.ranks + other.ranks,
-            regions=self.regions + other.regions,
+            regions=self.regions | added,
             region_areas=self.region_areas + other.region_areas,
             lowest=min(self.lowest, other.lowest),
             highest=max(self.highest, other.highest),
@@ -243,10 +244,12 @@ class Survey:
         area = self.area[tile]
         weights = (area * runs.varies).astype("f4")
         in_region = np.eye(self.region.max() + 1, dtype="f4")[self.region[tile]] * weights[:, None]
+        regions = np.unique(self.region[tile]).tolist()
+        anomalies = np.moveaxis(by_step(runs.anomaly) @ in_region[:, regions], -1, 0)
         return Totals(
-            series=(annual_means(runs.values) @ area.astype("f4")).astype("f8"),
+            series=(runs.annual @ area.astype("f4")).astype("f8"),
             ranks=statistics.rank_histogram(runs) @ weights,
-            regions=by_step(runs.anomaly) @ in_region,
+            regions=dict(zip(regions, anomalies, strict=True)),
             region_areas=in_region.sum(0),
             lowest=float(runs.lowest[JURORS].min()),
             highest=float(runs.highest[JURORS].max()),
@@ -324,9 +327,11 @@ def _of_pair(pair: dict[Variable, Runs], area: Array, measured: Measurements) ->
 
 
 def _of_regions(name: str, totals: Totals) -> dict[Key, Tally]:
-    has_cells = totals.region_areas > 0
-    areas = totals.region_areas[has_cells]
-    means = totals.regions[..., has_cells] / areas
+    regions = sorted(totals.regions)
+    areas = totals.region_areas[regions]
+    means = np.stack([totals.regions[region] for region in regions], -1)[..., areas > 0]
+    areas = areas[areas > 0]
+    means /= areas
     spread = np.log(np.maximum(statistics.rms(means), 1e-30))
     first, second = np.triu_indices(len(areas), 1)
     linked = statistics.correlations(means)[:, first, second]
