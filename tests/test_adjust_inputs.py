@@ -184,7 +184,7 @@ def test_one_mislabelled_station_among_many_is_refused(esm, observed):
         lat=stations.lat + off_the_grid[0], lon=stations.lon + off_the_grid[1]
     )
     esm.adjust(stations)
-    stations["pr"][{"station": 3}] *= 25.4
+    stations["pr"][{"station": 3}] *= 20
     with pytest.raises(EmulatorError, match=r"pr averages.* at .*--accept large-bias"):
         esm.adjust(stations)
 

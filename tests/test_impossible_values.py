@@ -60,6 +60,9 @@ def esm():
         ("tg", slice(180, 200), 0),
         ("tg", slice(380, 420), 1.3),  # a sensor that is stuck
         ("tx", 2000, 113),
+        ("tx", NOW_AND_THEN, -88.8),  # no usual code, but often the same and far from all else
+        ("hurs", NOW_AND_THEN, -9),
+        ("sfcWind", NOW_AND_THEN, 88),
         ("tn", NOW_AND_THEN, 999.9),
         ("rr", NOW_AND_THEN, -99.9),
         ("rr", NOW_AND_THEN, 999.9),
@@ -113,6 +116,15 @@ DOUBTFUL = {
     "tx is 51 degC .* 1992-01-10.*typing": lambda: spoilt("tx", 374, 51),
     "tn is -19 degC .* 1991-07-20.*typing": lambda: spoilt("tn", 200, -19),
     "rr is 812 mm.*typing": lambda: spoilt("rr", 200, 812),
+    "sfcWind is 74 m s-1.*typing": lambda: spoilt("sfcWind", 200, 74),
+    "rr seems to be a running total.*every few days": lambda: station(
+        {"rr": (np.resize(np.resize(RAIN, (627, 7)).cumsum(1), len(DAYS)), "mm/day")}
+    ),
+    "tdew lies above tg": lambda: station({"tg": CLEAN["tg"], "tdew": CLEAN["tx"]}),
+    "rmin lies above rmax": lambda: station(
+        {"rmin": CLEAN["hurs"], "rmax": (CLEAN["hurs"][0] - 20, "%")}
+    ),
+    "huss .*does not fit": lambda: station({"huss": (CLEAN["hurs"][0] / 1e4, "g/kg")}),
     "rr stays at 0 from 1992": lambda: spoilt("rr", slice(400, 765), 0),
     "rr averages .* in 1991, 1992, but": lambda: spoilt("rr", slice(731), 10 * RAIN[:731]),
     "tn averages .* in 2002, but": lambda: spoilt(
@@ -157,6 +169,61 @@ def test_hourly_extremes_are_not_averaged_as_if_they_were_the_days():
     hours = station({"mx2t": (np.repeat(WARMTH, 8), "degC")}, time)
     with pytest.raises(EmulatorError, match=r"mx2t holds the extremes of every 3 hours.*daymax"):
         emulator.train(hours, global_mean=dict.fromkeys(range(1991, 2003), 287.0))
+
+
+def network(name=None, days=slice(0), value=0):
+    """Three stations whose climates lie 14 K apart. The coldest may have some values changed."""
+    columns = {}
+    for one in ("tn", "tx", "rr"):
+        values, units = CLEAN[one]
+        shifts = [(365 * k, 0 if one == "rr" else 14 * k - 9) for k in range(3)]
+        values = np.stack([np.roll(values, later) + warmer for later, warmer in shifts], 1)
+        if one == name:
+            values[days, 0] = value
+        columns[one] = ("time", "site"), values, {"units": units}
+    places = {"lat": ("site", [50.0, 45, 40]), "lon": ("site", [60.0, 61, 62])}
+    return xr.Dataset(columns, {"time": DAYS} | places)
+
+
+@pytest.mark.parametrize("learn", [emulator.train_weather, lambda record: esm().adjust(record)])
+def test_each_station_is_judged_as_if_it_were_alone(learn):
+    assert "missing" not in repr(learn(network()))
+    doubtful = {
+        "tx is 33 degC in 1992-01-10.*typing": network("tx", 374, 33),
+        "rr stays at 0 from 1992": network("rr", slice(400, 765), 0),
+        "rr averages .* in 1991, 1992, but": network("rr", slice(731), 10 * RAIN[:731]),
+        "tn lies above tx in 2": network("tn", slice(1000), WARMTH[:1000]),
+    }
+    for message, record in doubtful.items():
+        with pytest.raises(EmulatorError, match=f"at latitude 50, longitude 60: {message}"):
+            learn(record)
+    for days, value in [(slice(500, 560), 20.5), (NOW_AND_THEN, -9.99)]:
+        assert learn(network("tx", days, value)).hash == learn(network("tx", days, np.nan)).hash
+
+
+def test_a_typing_error_is_found_in_one_cell_of_a_grid():
+    def grid(record):
+        return record.drop_vars("lon").swap_dims(site="lat").expand_dims(lon=[60.0])
+
+    assert not notes(emulator.train_weather(grid(network())))
+    with pytest.raises(EmulatorError, match="at latitude 50, longitude 60: tx is 33 degC"):
+        emulator.train_weather(grid(network("tx", 374, 33)))
+
+
+def test_the_parts_of_a_made_variable_are_screened():
+    def extremes(days, value, both=False):
+        return spoilt("tn", days, value).merge(spoilt("tx", days if both else slice(0), value))
+
+    for fault in [(NOW_AND_THEN, -9.99), (slice(380, 420), -7.35), (slice(365, 375), 0, True)]:
+        days, _, *both = fault
+        assert (
+            esm().adjust(extremes(*fault)).hash == esm().adjust(extremes(days, np.nan, *both)).hash
+        )
+    with pytest.raises(EmulatorError, match=r"tn is -19 degC.*typing"):
+        esm().adjust(extremes(200, -19))
+    bare = station({name: (CLEAN[name][0], "") for name in ("tn", "tx")})
+    with pytest.raises(EmulatorError, match="--units tn=UNITS"):
+        esm().adjust(bare)
 
 
 def test_the_earths_real_extremes_pass():
@@ -267,7 +334,7 @@ def test_a_predictor_is_not_taken_from_a_column_of_another_forcing(tmp_path):
 
 
 @pytest.mark.parametrize("has_mean", [True, False])
-@pytest.mark.parametrize("name", ["d2m", "vp"])
+@pytest.mark.parametrize("name", ["d2m", "vp", "Qair"])
 def test_humidity_is_adjusted_to_a_dew_point_or_a_vapour_pressure(name, has_mean):
     run = make_run(step="month", years=range(1981, 2011))
     run["hurs"] = (
@@ -279,13 +346,15 @@ def test_humidity_is_adjusted_to_a_dew_point_or_a_vapour_pressure(name, has_mean
     pascals = relative * 6.112 * np.exp(17.62 * WARMTH / (243.12 + WARMTH))  # the WMO's formula
     exponent = np.log(pascals / 611.2)
     vapour = {"vp": (pascals, "Pa"), "d2m": (273.15 + 243.12 * exponent / (17.62 - exponent), "K")}
+    vapour["Qair"] = 0.622 * pascals / (85_000 - 0.378 * pascals), "kg/kg"
     air = {"tn": (WARMTH - 4, "degC"), "tx": (WARMTH + 4, "degC")}
     air = {"t2m": (WARMTH + 273.15, "K")} if has_mean else air
+    air["PSurf"] = 85_000 + WARMTH, "Pa"
     emu = emulator.train(run)
     adjusted = emu.adjust(station(air | {name: vapour[name]}))
     made = adjusted.generate(run=next(iter(emu.runs)), members=20, seed=1, years=(1991, 2002))
     assert float(made.hurs.mean()) == pytest.approx(relative.mean(), abs=0.5)
-    with pytest.raises(EmulatorError, match=f"{name} says nothing of saturation.*Add tas"):
+    with pytest.raises(EmulatorError, match=f"{name} says nothing of saturation.*Add (tas|ps)"):
         emu.adjust(station({name: vapour[name]}))
 
 

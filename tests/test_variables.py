@@ -133,6 +133,9 @@ DAYMET = {"srad": (SUN * 86_400 / LENGTH, "W/m2"), "dayl": (LENGTH, "s")}
         ("pr", {"rain": (WET, "mm")}),
         ("pr", RAIN),
         ("pr", {"Rainf": RAIN["rain"], "Snowf": (RAIN["snow"][0] / 86_400, "kg m-2 s-1")}),
+        ("pr", {"cp": (WET / 4000, "m"), "lsp": (0.75 * WET / 1000, "m")}),
+        ("rsds", {"surface_solar_radiation_downwards_sum": (SUN * 86_400, "J/m^2")}),
+        ("rsds", {"Solar_Radiation_Flux": (SUN * 86_400, "J m-2 day-1")}),
         ("rsds", {"ssrd": (SUN * 86_400, "J m**-2")}),
         ("rsds", {"radn": (SUN * 0.0864, "MJ/m^2")}),
         ("rsds", DAYMET),
@@ -167,6 +170,9 @@ def test_parts_may_lie_in_files_that_are_cut_at_other_dates(emu, tmp_path):
         ({"rain": RAIN["rain"], "snow": (RAIN["snow"][0], "cm")}, "snow a depth of snow"),
         ({"srad": (SUN, "W/m2", {"long_name": "daylight average radiation"})}, "Add dayl"),
         ({"lluvia": (WET, "mm")}, "--columns lluvia=pr"),
+        ({"lluvia": (WET, "")}, "lluvia may be the emulator's"),
+        ({"tas_anomaly": (WARM - 8, "K")}, "holds anomalies"),
+        ({"temperature": (WARM - 8, "degC", {"long_name": "Temperature Anomaly"})}, "anomalies"),
         (
             {"tp": (WET / 24e3, "m", {"GRIB_stepType": "accum", "cell_methods": "time: mean"})},
             "m/hour",
@@ -178,6 +184,20 @@ def test_what_was_meant_for_a_variable_is_never_left_out(emu, fields, message):
     with pytest.raises(EmulatorError, match=message):
         emu.adjust(record)
     emu.adjust(record, variables="wind")  # the remedy works
+
+
+def test_a_wind_is_not_left_unadjusted_beside_its_components(emu):
+    record = station(pr=SAME_AS["pr"], u10=(BREEZE, "m/s"), v10=(-BREEZE, "m/s"))
+    with pytest.raises(EmulatorError, match=r"u10 is only one component.*Add sfcWind"):
+        emu.adjust(record)
+
+
+def test_a_mean_and_a_range_give_the_extremes(run):
+    emu = trained(run[["tas", "tasmin", "tasmax"]])
+    found = emu.adjust(station(tmp=(WARM + 273.15, "K"), dtr=(np.full(len(DAYS), 14.4), "degF")))
+    expected = emu.adjust(station(**EXTREMES))
+    for name in ("tasmin", "tasmax"):
+        np.testing.assert_allclose(climate(found, name), climate(expected, name), atol=2e-3)
 
 
 def test_a_lone_station_loses_no_variable_for_lack_of_units(emu):
@@ -221,7 +241,7 @@ def test_gridmet_has_two_extremes_under_one_name(run, tmp_path):
 def test_the_mean_of_hourly_maxima_is_no_daily_maximum(run):
     hours = xr.date_range("1991-01-01", "2002-12-31 18:00", freq="6h")
     record = station(hours, mx2t=(np.repeat(WARM, 4), "degC"))
-    with pytest.raises(EmulatorError, match="Take each day's maximum first"):
+    with pytest.raises(EmulatorError, match="Take each day's extreme first"):
         trained(run[["tas", "tasmax"]]).adjust(record)
 
 
@@ -319,20 +339,26 @@ def test_cmip7_names_give_the_model_and_join_a_scenario_to_its_history(tmp_path)
         ("d2m", {}),
         ("tw", {"long_name": "Wet-bulb temperature"}),
         ("tos", {}),
+        *[(name, {}) for name in ("wbgt", "TSOI", "tas_p95", "hottest")],
+        ("TEMP", {"long_name": "Potential Temperature"}),
     ],
 )
 def test_only_a_mean_gives_the_global_mean(name, attrs):
-    other = globe(shift=9, **attrs).rename(tas=name)
+    other = globe(shift=-9 if name == "d2m" else 9, **attrs).rename(tas=name)
     with pytest.raises(EmulatorError, match="no one air temperature"):
         emulator.train(other)
     emu = emulator.train([other, globe().rename(tas="TREFHT")])
     assert next(iter(emu.runs.values())).mean() == pytest.approx(287, abs=0.1)
 
 
-def test_the_air_aloft_gives_no_global_mean():
+@pytest.mark.parametrize(
+    "level",
+    [{"lev": ((), 500.0, {"units": "hPa"})}, {"z": ((), 5.0, {"positive": "down"})}, {"depth": 5}],
+)
+def test_a_level_aloft_or_below_gives_no_global_mean(level):
     aloft = globe(shift=-30, standard_name="air_temperature").rename(tas="ta")
     with pytest.raises(EmulatorError, match="no one air temperature"):
-        emulator.train(aloft.assign_coords(plev=((), 50_000.0, {"units": "Pa"})))
+        emulator.train(aloft.assign_coords(level))
 
 
 def test_a_mean_may_keep_the_attributes_of_the_maximum_that_it_came_from():

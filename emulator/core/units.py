@@ -32,12 +32,12 @@ _TO_KELVIN = {"K": (1.0, 0.0), "degC": (1.0, 273.15), "degF": (5 / 9, 273.15 - 3
 # The amounts of each dimension, in its first. A kilogram of water on a square metre is 1 mm deep.
 _AMOUNTS = {
     "length": {
-        **{"mm": 1.0, "kg m-2": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4},
+        **{"mm": 1.0, "kg m-2": 1.0, "l m-2": 1.0, "cm": 10.0, "m": 1000.0, "inch": 25.4},
         **{"km": 1e6, "mile": 1_609_344.0, "nmile": 1_852_000.0},
     },
     "energy": {
         **{"J m-2": 1.0, "kJ m-2": 1e3, "MJ m-2": 1e6, "J cm-2": 1e4},
-        **{"Wh m-2": 3600.0, "kWh m-2": 3.6e6, "langley": 41_840.0},
+        **{"Wh m-2": 3600.0, "kWh m-2": 3.6e6, "langley": 41_840.0, "cal cm-2": 41_840.0},
     },
     "pressure": {"Pa": 1.0, "hPa": 100.0, "mbar": 100.0, "kPa": 1000.0},
     "share": {"%": 1.0, "1": 100.0, "kg kg-1": 100.0, "g g-1": 100.0, "g kg-1": 0.1, "okta": 12.5},
@@ -67,7 +67,7 @@ _RATES = {
 }
 _UDUNITS_WORDS = {*_PERIODS, "kg", "mm", "cm", "m", "inch", "sec", "h", "hr", "d", "yr", "km"}
 _UDUNITS_WORDS |= {"W", "J", "kJ", "MJ", "mph", "knot", "knots"}
-_FRACTIONS = {"tenths?": 0.1, "hundredths?": 0.01}
+_FRACTIONS = {"tenths?|1/10": 0.1, "hundredths?|1/100": 0.01}
 
 
 class _Unit(NamedTuple):
@@ -275,16 +275,19 @@ def _parse(units: str) -> _Unit | None:
 
 
 def _factor(units: str) -> tuple[float, str]:
-    """Split '0.1 mm', 'tenths of degrees C' or 'mm/3h' into a number and the rest."""
+    """Split '0.1 mm', 'tenths of degrees C', 'mm/10' or 'mm/3h' into a number and the rest."""
     units = units.strip()
     for word, factor in _FRACTIONS.items():
-        if found := re.fullmatch(rf"{word}[\s_]+(?:of[\s_]+)?(?:an?[\s_]+)?(.+)", units, re.I):
+        if found := re.fullmatch(rf"(?:{word})[\s_]+(?:of[\s_]+)?(?:an?[\s_]+)?(.+)", units, re.I):
             return factor, found[1]
     if found := re.fullmatch(
         r"(.+?)\s*(?:/|\sper\s)\s*\(?([1-9]\d?)[ -]?(?:h|hrs?|hours?)\)?", units
     ):
         factor, amount = _factor(found[1])
         return factor / int(found[2]), f"{amount}/hour"
+    # Either sign is written for tenths, and no record counts in tens of degrees or millimetres.
+    if found := re.fullmatch(r"(.+?)\s*[/*x×]\s*(100?)", units):
+        return 1 / int(found[2]), found[1]
     found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?)(?:[\s*]*)([^\d\s*./-].*)", units)
     return (float(found[1]), found[2]) if found and float(found[1]) else (1.0, units)
 

@@ -91,6 +91,7 @@ MEAN = "tas"
 MINIMUM = "tasmin"
 MAXIMUM = "tasmax"
 TEMPERATURES = (MEAN, MINIMUM, MAXIMUM)
+DAILY_RANGE = "dtr"
 RAIN = "pr"  # all precipitation, frozen or not
 RAINFALL = "prra"  # its liquid part
 SNOWFALL = "prsn"  # as water
@@ -140,22 +141,25 @@ QUANTITIES = (
     # Temperatures.
     Quantity(
         MEAN, "K", ADDITIVE, AIR,
-        names="tas trefht t2 t_2m 2t tsa tair t_mean t_avg t_ave tmed mean_t tg te?mp2",
+        names="tas trefht t2 t_2m 2t tsa tair t(2m)?_mean t_avg t_ave tmed tg tmk te?mp_2m? "
+        "(mean|avg)_t(emp)?",
         loose_names="te?mp temperature air air_temp(erature)? temperature_air",
         standard_names="air_temperature",
     ),
     Quantity(
         MINIMUM, "K", ADDITIVE, AIR,
-        names="(tas|t|t2m?|te?mp|air)_min min_t(emp)? tn tmn tmmn mn2t(24)? trefhtmn trefmnav",
+        names="(tas|t|t2m?|te?mp|air)_min min_t(emp)? tnk? tmm?n mn2t(3|6|24)? "
+        "trefhtmn trefmnav",
         standard_names="air_temperature",
     ),
     Quantity(
         MAXIMUM, "K", ADDITIVE, AIR,
-        names="(tas|t|t2m?|te?mp|air)_max max_t(emp)? tx tmx tmmx mx2t(24)? trefhtmx trefmxav",
+        names="(tas|t|t2m?|te?mp|air)_max max_t(emp)? txk? tmm?x mx2t(3|6|24)? "
+        "trefhtmx trefmxav",
         standard_names="air_temperature",
     ),
     Quantity(
-        "dtr", "K", RATIO, (0.0, 100.0),
+        DAILY_RANGE, "K", RATIO, (0.0, 100.0),
         names="dtr (tas|t|t2m)_range (diurnal_)?temperature_range",
     ),
     Quantity(
@@ -175,7 +179,8 @@ QUANTITIES = (
     Quantity(
         RAIN, WATER, RATIO, WET,
         names="pr prect? precip(itation)? pr?cp pre ppt prate tp rr tot_prec prectot(corr)? "
-        "prectotcorr_sum mtpr tprate rain(fall)?",
+        "prectotcorr_sum mtpr tprate rain(fall)? rsk apcp precipitation_cal "
+        "mean_total_precipitation_rate",
         standard_names="precipitation_flux precipitation_amount "
         "lwe_thickness_of_precipitation_amount",
         by_depth="lwe_precipitation_rate",
@@ -190,7 +195,7 @@ QUANTITIES = (
     ),
     Quantity(
         SNOWFALL, WATER, FROM_ZERO, WET,
-        names="prsn snow_f(all)? sf precsno solid_precipitation",
+        names="prsn snow_f(all)? sf msr tsrwe precsno(land)? solid_precipitation",
         loose_names="snow",
         standard_names="snowfall_flux (lwe_thickness_of_)?snowfall_amount",
         by_depth="lwe_snowfall_rate",
@@ -198,12 +203,13 @@ QUANTITIES = (
     ),
     Quantity(FRESH_SNOW, "mm/day", FROM_ZERO, (0.0, 3000.0), "(fresh|new)_snow"),
     Quantity(
-        "prc", WATER, RATIO, WET, "prc precc", "convective_precipitation_flux",
+        "prc", WATER, RATIO, WET, "prc precc rainc", "convective_precipitation_flux",
+        loose_names="cp",
         by_depth="lwe_convective_precipitation_rate",
         is_precipitation=True,
     ),
     Quantity(
-        "precl", WATER, RATIO, WET, "precl", "stratiform_precipitation_flux",
+        "precl", WATER, RATIO, WET, "precl lsp rainnc", "stratiform_precipitation_flux",
         by_depth="lwe_stratiform_precipitation_rate",
         is_precipitation=True,
     ),
@@ -214,7 +220,7 @@ QUANTITIES = (
     Quantity(  # dew makes it negative in some models
         EVAPORATIVE_DEMAND, WATER, RATIO, (-20.0, 100.0),
         names="evspsblpot et_[0o] pet pot_evap ref(erence)?_et et_short_crop "
-        "(potential|reference)_evapo(transpi)?ration",
+        "(potential|reference|et0_fao)_evapo(transpi)?ration",
         standard_names="water_potential_evaporation_flux",
     ),
     Quantity("evspsbl", WATER, RATIO, (-100.0, 100.0), "evspsbl", "water_evapotranspiration_flux"),
@@ -223,11 +229,13 @@ QUANTITIES = (
     # Humidity.
     Quantity(
         HUMIDITY, "%", PER_CENT, SUPERSATURATED,
-        names="hurs? rhs? rh_2m rhum relhum rhrefht reh r2 hu rhav",
+        names="hurs? rhs? rh_2m rhum relhum rhrefht reh r2 hu rh_(av|mean) upm",
         standard_names="relative_humidity",
     ),
-    Quantity("hursmin", "%", PER_CENT, SUPERSATURATED, "(hurs?|rh?)_min", "relative_humidity"),
-    Quantity("hursmax", "%", PER_CENT, SUPERSATURATED, "(hurs?|rh?)_max", "relative_humidity"),
+    Quantity("hursmin", "%", PER_CENT, SUPERSATURATED, "(hurs?|rh?)_min rhmn min_rh",
+             "relative_humidity"),
+    Quantity("hursmax", "%", PER_CENT, SUPERSATURATED, "(hurs?|rh?)_max rhmx max_rh",
+             "relative_humidity"),
     Quantity(
         SPECIFIC_HUMIDITY, "kg kg-1", RATIO, (0.0, 0.1),
         names="huss qair q2m? qv_2m qrefht sph shum sh2",
@@ -243,7 +251,8 @@ QUANTITIES = (
     Quantity(
         SUNLIGHT, "W m-2", RATIO, (0.0, 600.0),  # the top of the atmosphere gets up to 560
         names="rsds fsds sw_down qq ssrd msdwswrf sdswrf dswrf allsky_sfc_sw_dwn srad radn irrad "
-        "(solar_|global_|shortwave_)?radiation",
+        "swg?dn ghi solar_rad (solar_|global_|shortwave_)?radiation(_flux)? "
+        "surface_solar_radiation_downwards",
         standard_names="surface_downwelling_shortwave_flux_in_air "
         "(integral_wrt_time_of_)?surface_downwelling_shortwave_flux(_in_air)?",
     ),
@@ -251,12 +260,13 @@ QUANTITIES = (
     Quantity(DAY_LENGTH, "s", FROM_ZERO, (0.0, 86_400.0), "dayl day_length"),
     Quantity(
         "rlds", "W m-2", ADDITIVE, (10.0, 800.0),
-        names="rlds flds lw_down strd msdwlwrf sdlwrf dlwrf allsky_sfc_lw_dwn",
+        names="rlds flds lw_down strd msdwlwrf sdlwrf dlwrf allsky_sfc_lw_dwn "
+        "surface_thermal_radiation_downwards",
         standard_names="surface_downwelling_longwave_flux_in_air",
     ),
     Quantity(
         WIND, "m s-1", RATIO, (0.0, 100.0),
-        names="sfc_wind wind wind_speed wspd si10 10si fg ws vs awnd (ws|wind)_(2|10|50)m?",
+        names="sfc_wind wind wind_(speed|run) wspd si10 10si fg ws vs awnd (ws|wind)_(2|10|50)m?",
         standard_names="wind_speed",
     ),
     Quantity("sfcwindmax", "m s-1", RATIO, (0.0, 150.0), "(sfc_)?wind_max", "wind_speed"),
@@ -270,7 +280,7 @@ QUANTITIES = (
     ),
     Quantity(
         "psl", "hPa", ADDITIVE, (800.0, 1200.0),
-        names="psl msl m?slp prmsl aslp sea_level_pressure",
+        names="psl msl m?slp prmsl aslp sea_level_pressure pressure_msl",
         standard_names="air_pressure_at_mean_sea_level air_pressure_at_sea_level",
     ),
 
@@ -304,7 +314,7 @@ EXTREMES = {
 }
 # A word of the long name that turns one quantity into another, whatever the name.
 _QUALIFIED = {SUNLIGHT: ("daylight", DAYLIGHT), SNOWFALL: ("depth", FRESH_SNOW)}
-ALOFT = "(aloft)"  # ends the long name of a temperature on a pressure level
+ON_A_LEVEL = "(not at the surface)"  # ends the long name of a temperature aloft, or at some depth
 # The names of a minimum, mean and maximum that belong together, where data holds several sets.
 FAMILIES = (
     ("tasmin", "tas", "tasmax"),
@@ -324,7 +334,9 @@ BY_ROLE = {quantity.role: quantity for quantity in QUANTITIES if quantity.role}
 _FILLER = (
     r"daily|day|24 ?h|mean|average|avg|total|sum|amount|rate|accumulated|observed|obs|corrected"
     r"|(bias )?adjust(ed)?|near surface|surface(?= air| wind)|(at )?(2|10) ?(m|met(er|re)s?)"
+    r"|since previous post processing"
 )
+_NOT_AIR = r"potential|soil|wet.?bulb|dew|index|sea.water|ocean.temp"  # in a description
 _EXTREME = r"\b(min|max)(?:imum)?\b"
 # A difference of temperatures has the units of a temperature, but converts without their offset.
 DIFFERENCE = "(a temperature difference)"  # ends the long name of one that nothing else gives away
@@ -349,7 +361,7 @@ def quantity_of(
     found = _exactly(name) or _by_description(name, standard_name, long_name)
     if not found or (found.kind == ADDITIVE and names_a_difference(name, long_name)):
         return None
-    if found.role == MEAN and long_name.endswith(ALOFT):
+    if found.role == MEAN and long_name.endswith(ON_A_LEVEL):
         return replace(found, role="")
     word, other = _QUALIFIED.get(found.role, ("", ""))
     if word and word in long_name.lower() and "water" not in long_name.lower():
@@ -396,8 +408,10 @@ def time_methods(cell_methods: str) -> list[str]:
 
 def may_be_surface_air(description: str) -> bool:
     """Say whether an unknown temperature's names leave it open that it is the air's mean."""
-    others = r"max|min|bulb|dew|index|potential|soil|sea_|sea |ocean|water|\bice|snow"
-    return not re.search(others, description, re.I)
+    extremes = r"max|min|hot|cold|heat|percentile|_p\d"
+    surfaces = r"sea[_ ]|ocean|water|\bice|snow"
+    names = r"\b(utci|wbgt|tw|tmrt|lst|tob|tsoi|stl\d)\b"
+    return not re.search("|".join([_NOT_AIR, extremes, surfaces, names]), description, re.I)
 
 
 def is_rain_by_name(name: str) -> bool:
@@ -492,6 +506,8 @@ def _by_description(name: str, standard_name: str, long_name: str) -> Quantity |
     if re.fullmatch(_DIFFERENCE_NAMES, name, re.I):  # it keeps the attributes of what it came from
         return None
     found = with_standard_name(standard_name) or _in_words(standard_name) or _in_words(long_name)
+    if not found and by_name and by_name.role == MEAN and re.search(_NOT_AIR, long_name, re.I):
+        return replace(by_name, role="")
     found = found or by_name
     if not found or not (found.role in EXTREMES or found.role == RAIN):
         return found

@@ -73,6 +73,11 @@ class TimeAxis:
     notes: tuple[str, ...] = ()  # what was guessed, dropped or mended
     season: Season = ()
 
+    def only(self, steps: Array | slice) -> "TimeAxis":
+        return replace(
+            self, position=self.position[steps], month=self.month[steps], day=self.day[steps]
+        )
+
 
 def time_signs(view: CFView, name: str) -> tuple[bool, ...]:
     """Say which signs of a time coordinate a variable has, the strongest first."""

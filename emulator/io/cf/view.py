@@ -45,6 +45,10 @@ class CFView:
         moved = variable.encoding.get(attribute, "") if attribute in LINKS else ""
         return str(variable.attrs.get(attribute, moved)).strip()
 
+    def description(self, name: str) -> list[str]:
+        """Return the attributes by which a variable is known, in the order of `quantity_of`."""
+        return [self.text(name, key) for key in ("standard_name", "long_name", "cell_methods")]
+
     def dims(self, name: str) -> tuple[str, ...]:
         return tuple(map(str, self.data.variables[name].dims))
 

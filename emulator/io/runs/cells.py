@@ -12,7 +12,7 @@ from emulator.io.cf.grids import FileGrid, decode_grid, misplaced, without_bound
 from emulator.io.runs.fields import Field, Order, area_variable, describe_grid, line_up
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
-from emulator.io.runs.survey import Possible, impossible_text
+from emulator.io.runs.survey import Possible, impossible_text, valid_range_text
 from emulator.io.runs.timeline import Timeline
 
 STATION_AREA = 1e-9  # steradians: no list of stations passes for the globe
@@ -53,7 +53,7 @@ def point_orders(fields: list[Field]) -> dict[Grid, Order]:
     first = fields[0]
     order: dict[Grid, Order] = {}
     layouts: dict[object, Order | None] = {}  # most files repeat one, and matching is slow
-    for field in fields:
+    for field in (stored for one in fields for stored in one.stored):
         grid = field.grid
         lat = grid.coords[grid.lat_name].values
         lon = grid.coords[grid.lon_name].values
@@ -107,6 +107,7 @@ def _first_mask(line: Timeline, order: dict[Grid, Order], reading: Reading) -> A
         when = f"at the start of {line.years[0]}"
         problem = (
             f"{field.name} is missing everywhere {when}. Cut the steps without data from the file."
+            f"{valid_range_text(field)}"
         )
         if impossible.any():
             problem = impossible_text(field, values[impossible][0], when)

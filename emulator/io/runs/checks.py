@@ -2,16 +2,19 @@
 
 Each check looks at a few numbers for every time step of one variable of one run, and yields the
 faults that it finds. It compares the values with each other, not with a climate that we expect, so
-that deserts, ice sheets, monsoons and the polar night pass.
+that deserts, ice sheets, monsoons and the polar night pass. A fault at one station may hide among
+the others, so each station of a record also goes through the checks as if it were alone.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, divide
+from emulator.core.grid import Grid
 from emulator.core.messages import listing, option
 from emulator.core.units import (
     ONE_YEAR,
@@ -26,21 +29,30 @@ from emulator.core.variables import (
     DEW_POINT,
     EVAPORATIVE_DEMAND,
     HUMIDITY,
+    MAXIMUM,
+    MEAN,
+    MINIMUM,
     PER_CENT,
     RAIN,
+    SNOWFALL,
+    SPECIFIC_HUMIDITY,
     SUNLIGHT,
     TEMPERATURES,
+    VAPOUR_PRESSURE,
     WIND,
+    Bounded,
+    daily_extreme,
 )
 from emulator.io.codes import CODES_IN_FIELDS, codes_beyond
-from emulator.io.runs.fields import Field, described
+from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline, date_text
-from emulator.io.runs.variables import is_precipitation, quantity, role
 
 ENOUGH_STEPS = 10
 MANY_CELLS = 20
 TYPING_ERROR = 15.0  # K between a month's extreme and its next; real heat waves stay under 10
-DELUGE = 300.0  # mm between the wettest day and the next, if that is far less too
+# The same between the greatest day of all and the next, in the units of the table of variables.
+DELUGE = 300.0
+GALE = 25.0
 YEARS_APART = 10.0  # K between the mean temperatures of some years and those of all others
 YEARS_UNLIKE = 5.0  # the same as a factor, for amounts such as rain
 # The least and the greatest mean of any climate, in the units of the table of variables.
@@ -48,15 +60,39 @@ CLIMATES = {
     RAIN: (0.0, 50.0),
     EVAPORATIVE_DEMAND: (-1.0, 25.0),
     HUMIDITY: (2.0, 200.0),
+    SPECIFIC_HUMIDITY: (2e-5, 0.04),
+    VAPOUR_PRESSURE: (0.3, 60.0),  # the heart of Antarctica alone is drier
     SUNLIGHT: (35.0, 450.0),
     WIND: (0.05, 30.0),
 }
 HOTTEST_SPELL = 333.0  # K, which the air may pass in a twentieth of the steps at most
 DRIEST_CLIMATE = 0.015  # mm/day: a thousandth of a rain forest's
 DRIEST_WET_STEP = 0.02  # mm/day: even a desert has a step above this
-CROSSED = 0.5  # K, by which rounding may lift a temperature above one that is higher
+# The pairs of roles of which the first should never lie above the second, the surest first.
+ORDERED = (
+    *((MINIMUM, MAXIMUM), ("hursmin", "hursmax")),
+    *((MINIMUM, MEAN), (MEAN, MAXIMUM), (DEW_POINT, MEAN), (DEW_POINT, MAXIMUM)),
+)
+CROSSED = 0.5  # K or %, by which rounding may lift a value above one that is higher
 MOST_DISORDER = 0.2  # the share of steps in which a mean temperature may pass an extreme
+STATION_DISORDER = 0.01  # the same for the extremes, which are often interpolated apart
 DECLARE = "If it marks missing data, declare it as the variable's _FillValue."
+
+
+class Fault(NamedTuple):
+    """Something that is wrong with values, unless the user vouches for them."""
+
+    place: str  # the files, and the station if it is one of several
+    fact: str
+    remedy: str
+    # If it can only mean that data is missing: where, and the value that marks it (None: any).
+    missing: tuple[Timeline, ...] = ()
+    fill: float | None = None
+    names: tuple[str, ...] = ()  # of the variables that it concerns
+    point: int | None = None  # if it concerns just one
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.fact} {self.remedy}"
 
 
 class Steps(NamedTuple):
@@ -67,13 +103,26 @@ class Steps(NamedTuple):
     least: Array
     greatest: Array
     mean: Array
+    # If these are the values of just one station among several, its point and its place in words.
+    point: int | None = None
+    station: str = ""
 
     @property
     def field(self) -> Field:
         return self.line.field_at(0)
 
-    def files(self, steps: Array | slice = slice(None)) -> str:
-        return described(self.line.fields[piece] for piece in np.unique(self.line.piece[steps]))
+    def at_station(self, grid: Grid, point: int, values: Array) -> "Steps":
+        """Return the steps of one station, whose values (steps,) may have gaps."""
+        kept = np.flatnonzero(~np.isnan(values))
+        own = values[kept].astype("f8")
+        return Steps(self.line.only(kept), self.day[kept], own, own, own, point, grid.place(point))
+
+    def fault(self, fact: str, remedy: str, steps: Array | slice = slice(None)) -> Fault:
+        """Say what the variable does in some steps, and in which files."""
+        files = described(self.line.fields[piece] for piece in np.unique(self.line.piece[steps]))
+        place = f"{files}, at {self.station}" if self.station else files
+        name = self.field.name
+        return Fault(place, f"{name} {fact}", remedy, names=(name,), point=self.point)
 
     def date(self, step: int) -> str:
         month = date_text(self.line.month[step], self.line.step)
@@ -89,16 +138,6 @@ class Steps(NamedTuple):
         return in_units(values, self.field.units, "K")
 
 
-class Fault(NamedTuple):
-    """Something that is wrong with values, unless the user vouches for them."""
-
-    fact: str  # names the file, the variable and what was found
-    remedy: str
-    # If it can only mean that data is missing: where, and the value that marks it (None: any).
-    missing: tuple[Timeline, ...] = ()
-    fill: float | None = None
-
-
 def faults_of(steps: Steps, lat: Array) -> Iterator[Fault]:
     """Yield the faults of one variable, the most telling first. `lat` is that of its cells."""
     if len(steps.mean) < ENOUGH_STEPS:
@@ -107,24 +146,24 @@ def faults_of(steps: Steps, lat: Array) -> Iterator[Fault]:
     yield from _steps_of_zeros(steps, len(lat))
     for sign in (-1, 1):
         yield from _fill_values(steps, sign)
-    for sign in (-1, 1):
-        yield from _typing_errors(steps, sign)
+    yield from typing_errors(steps)
     yield from _stuck_values(steps)
     yield from _changed_units(steps)
     yield from _wrong_units(steps)
-    yield from _anomalies(steps, lat)
+    if not steps.station:  # one island among others may well have no seasons
+        yield from _anomalies(steps, lat)
 
 
 def is_air_temperature(field: Field) -> bool:
-    return role(field) in TEMPERATURES and degrees_per_kelvin(field.units) > 0
+    return field.role in TEMPERATURES and degrees_per_kelvin(field.units) > 0
 
 
 def _running_totals(steps: Steps) -> Iterator[Fault]:
     """Look for amounts that only ever fall when a day, month or year begins."""
     field, line = steps.field, steps.line
-    is_water = is_precipitation(field) or is_water_flux(field.units)
+    is_water = field.is_precipitation or is_water_flux(field.units)
     # Sunlight has a rhythm of its own, in which it falls just once a day if the steps are long.
-    if not (is_water or (role(field) == SUNLIGHT and line.step <= 1 / 8)) or line.step == ANNUAL:
+    if not (is_water or (field.role == SUNLIGHT and line.step <= 1 / 8)) or line.step == ANNUAL:
         return
     change = np.diff(steps.mean)
     noise = 1e-6 * np.abs(steps.mean).max() + 2 * field.precision
@@ -141,15 +180,21 @@ def _running_totals(steps: Steps) -> Iterator[Fault]:
     ]
     rises = np.count_nonzero(change > noise)
     # A desert with a single wet month also has all its falls in one, but it has no more rises.
-    if rises > max(2 * ENOUGH_STEPS, 1.1 * len(falls)) and (periods or not len(falls)):
-        if periods[:1] == ["year"] and rises < 3 * len(falls):
-            return
-        restart = f"starts again each {periods[-1]}" if periods else "never falls"
-        yield Fault(
-            f"{steps.files()}: {field.name} seems to be a running total, which {restart}.",
-            "Turn the accumulation into each step's own amount first, by subtracting the step "
-            "before. For a day's total, its last value will do.",
-        )
+    if rises <= max(2 * ENOUGH_STEPS, 1.1 * len(falls)):
+        return
+    if periods[:1] == ["year"] and rises < 3 * len(falls):
+        return
+    if periods or not len(falls):
+        restart = f"starts again each {periods[0]}" if periods else "never falls"
+    elif line.step == 1 and rises > 1.5 * len(falls) + 5 * sqrt(rises):  # days have no rhythm
+        restart = "starts again every few days"
+    else:
+        return
+    yield steps.fault(
+        f"seems to be a running total, which {restart}.",
+        "Turn the accumulation into each step's own amount first, by subtracting the step before. "
+        "For a day's total, its last value will do.",
+    )
 
 
 def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
@@ -159,7 +204,7 @@ def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
     turns a faint sun or wind into 0, and leaves only a few other values.
     """
     field, month = steps.field, steps.line.month % 12
-    if cells < MANY_CELLS and role(field) not in BY_ROLE:  # a harvest may fail in a whole district
+    if cells < MANY_CELLS and field.role not in BY_ROLE:  # a harvest may fail in a whole district
         return
     is_zero = (steps.least == 0) & (steps.greatest == 0)
     suspect = np.zeros_like(is_zero)
@@ -173,14 +218,16 @@ def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
                 suspect |= (month == one) & is_zero
     # At a lone station, a day or two at 0 may be a late frost or a calm.
     if suspect.sum() > (2 if cells == 1 and steps.line.step < MONTHLY else 0):
-        found = np.flatnonzero(suspect)
-        dates = listing(map(steps.date, found.tolist()), 3)
-        yield Fault(
-            f"{steps.files(found)}: {field.name} is 0 everywhere in {dates}, unlike at "
-            "other times.",
-            "The file may be damaged or unfinished: fetch or write it again.",
-            missing=(steps.line.only(found),),
-        )
+        yield _unwritten(steps, np.flatnonzero(suspect), "unlike at other times")
+
+
+def _unwritten(steps: Steps, found: Array, sign: str) -> Fault:
+    dates = listing(map(steps.date, found.tolist()), 3)
+    return steps.fault(
+        f"is 0{'' if steps.station else ' everywhere'} in {dates}, {sign}.",
+        "The file may be damaged or unfinished: fetch or write it again.",
+        found,
+    )._replace(missing=(steps.line.only(found),))
 
 
 def _size(steps: Steps) -> Array:
@@ -188,16 +235,19 @@ def _size(steps: Steps) -> Array:
     return np.asarray(np.where(steps.least < 0, steps.greatest - steps.least, 0) + abs(steps.mean))
 
 
-def _where(steps: Steps, step: int, value: float) -> tuple[str, Array]:
-    """Say where and when a step has a value. Return all its values too."""
+def _map_of(steps: Steps, step: int) -> Array:
+    if steps.station:
+        return steps.mean[step : step + 1]
+    return steps.line.field_at(step).snapshot(steps.line.position[step])
+
+
+def _odd_value(steps: Steps, step: int, value: float, sign: str, remedy: str) -> Fault:
+    """Say where and when a step has a value, and by what sign that is odd."""
     field = steps.line.field_at(step)
-    snapshot = field.snapshot(steps.line.position[step])
-    place = field.grid.place(int(np.nanargmin(np.abs(snapshot - value))))
-    files = steps.files(np.flatnonzero((steps.least == value) | (steps.greatest == value)))
-    return (
-        f"{files}: {field.name} is {value:g} {field.units} at {place} in {steps.date(step)}",
-        snapshot,
-    )
+    point = int(np.nanargmin(np.abs(_map_of(steps, step) - value)))
+    place = "" if steps.station else f" at {field.grid.place(point)}"
+    fact = f"is {value:g} {field.units}{place} in {steps.date(step)}, {sign}."
+    return steps.fault(fact, remedy, (steps.least == value) | (steps.greatest == value))
 
 
 def _fill_values(steps: Steps, sign: int) -> Iterator[Fault]:
@@ -205,30 +255,33 @@ def _fill_values(steps: Steps, sign: int) -> Iterator[Fault]:
     ends = steps.greatest if sign > 0 else steps.least
     step = int(np.argmax(sign * ends))
     value = ends[step]
-    is_fill = np.float32(value) in CODES_IN_FIELDS
+    repeats = np.count_nonzero(ends == value)
+    is_fill = bool(np.float32(value) in CODES_IN_FIELDS)
+    if known := steps.field.quantity:  # any number may serve, but not a limit, where values rest
+        is_a_limit = value == 0 or (isinstance(known.kind, Bounded) and value > 0)
+        is_fill |= bool(repeats >= ENOUGH_STEPS and not is_a_limit)
 
     def lies_apart(others: Array) -> bool:
         others = others[sign * others < sign * value]
         if len(others) < ENOUGH_STEPS or not np.ptp(others) > 0:
             return False
         # A true maximum of 99.9 may well stand out from a skewed variable's other values.
-        ranges = 1000 if not is_fill else 0.25 if value < 0 or np.sum(ends == value) > 2 else 1
+        ranges = 1000 if not is_fill else 0.25 if value < 0 or repeats > 2 else 1
         return bool(np.abs(others - value).min() > ranges * np.ptp(others))
 
     extremes = np.r_[steps.least, steps.greatest]
     # A fill that every step has leaves no other ends, so only a map can show it to lie apart.
-    if lies_apart(extremes) or (is_fill and np.all(ends == value) and abs(value) > 100):
-        text, snapshot = _where(steps, step, value)
-        if lies_apart(np.r_[extremes, snapshot]):
-            missing = (steps.line,) if is_fill else ()
-            yield Fault(f"{text}, far from all its other values.", DECLARE, missing, value)
-            return
-    yield from _too_common(steps, ends)
+    is_suspect = lies_apart(extremes) or (is_fill and repeats == len(ends) and abs(value) > 100)
+    if is_suspect and lies_apart(np.r_[extremes, _map_of(steps, step)]):
+        fault = _odd_value(steps, step, value, "far from all its other values", DECLARE)
+        yield fault._replace(missing=(steps.line,) if is_fill else (), fill=value)
+    else:
+        yield from _too_common(steps, ends)
 
 
 def _too_common(steps: Steps, ends: Array) -> Iterator[Fault]:
     """Look for a usual fill value that lies among the sound ones, but is far more common."""
-    known = quantity(steps.field)
+    known = steps.field.quantity
     is_share = known is None or known.kind == PER_CENT  # which may well rest at 99%
     fills = codes_beyond(100 if is_share else 0)
     fills = fills[(fills >= np.float32(ends.min())) & (fills <= np.float32(ends.max()))]
@@ -239,68 +292,94 @@ def _too_common(steps: Steps, ends: Array) -> Iterator[Fault]:
         around = np.r_[counts[max(0, place - 12) : place], counts[place + 1 : place + 13]]
         if len(around) >= ENOUGH_STEPS and counts[place] > 5 * max(around.max(), 2):
             value = ends[first[place]]
-            text, _ = _where(steps, first[place], value)
-            often = (
+            sign = (
                 f"and in {counts[place] - 1:,} other steps, far more often than any value near it"
             )
-            yield Fault(f"{text}, {often}.", DECLARE, (steps.line,), value)
+            fault = _odd_value(steps, first[place], value, sign, DECLARE)
+            yield fault._replace(missing=(steps.line,), fill=value)
 
 
-def _typing_errors(steps: Steps, sign: int) -> Iterator[Fault]:
-    """Look for a few values beyond a wide gap: in each calendar month, or for rain in all."""
+def reach_before_gap(ordered: Array, strays: int, least_gap: float, times: float) -> Array:
+    """Return how far each row (..., values) of ascending values reaches before a wide gap, or NaN.
+
+    The gap must have at most so many `strays` beyond it, and be so many `times` as wide as the way
+    from the median to it.
+    """
+    top = ordered[..., -1 - strays :]
+    way = top[..., :-1] - ordered[..., ordered.shape[-1] // 2, None]
+    is_gap = np.diff(top) > np.maximum(least_gap, times * way)
+    return np.asarray(np.fmin.reduce(np.where(is_gap, top[..., :-1], np.nan), -1))
+
+
+def _typing_rule(steps: Steps) -> tuple[Array, float, float] | None:
+    """Return the group of each step, and the `least_gap` and `times` of `reach_before_gap`.
+
+    A temperature is compared within its calendar month, and rain or wind with all other steps.
+    """
     field, line = steps.field, steps.line
-    if role(field) in (*TEMPERATURES, DEW_POINT) and degrees_per_kelvin(field.units):
-        groups, least_gap, times = (
-            line.month % 12,
-            TYPING_ERROR * degrees_per_kelvin(field.units),
-            1.5,
-        )
-    elif is_precipitation(field) and steps.per("mm/day") and sign > 0 and line.step < ANNUAL:
-        groups, times = np.zeros_like(line.month), 3.0
-        least_gap = DELUGE / sqrt(line.step) / steps.per("mm/day")
-    else:
+    if field.role in (*TEMPERATURES, DEW_POINT) and (degrees := degrees_per_kelvin(field.units)):
+        return line.month % 12, TYPING_ERROR * degrees, 1.5
+    if field.is_precipitation and (factor := steps.per("mm/day")):
+        return np.zeros_like(line.month), DELUGE / sqrt(line.step) / factor, 3.0
+    if field.role == WIND and (factor := steps.per("m s-1")):
+        return np.zeros_like(line.month), GALE / factor, 3.0
+    return None
+
+
+def _typing_gaps(steps: Steps, least: Array, greatest: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Take (..., steps). For each group and side, yield the sign, its steps and their reach."""
+    if not (rule := _typing_rule(steps)):
         return
-    ends = steps.greatest if sign > 0 else steps.least
-    for group in np.unique(groups):
+    groups, least_gap, times = rule
+    for (sign, ends), group in product([(-1, least), (1, greatest)], np.unique(groups)):
         own = np.flatnonzero(groups == group)
-        ordered = np.sort(sign * ends[own])
-        top = ordered[-2 - len(own) // 50 :]
-        usual = ordered[len(own) // 2]
-        gaps = np.diff(top)
-        if len(own) >= ENOUGH_STEPS and np.any(
-            gaps > np.fmax(least_gap, times * (top[:-1] - usual))
-        ):
+        if len(own) >= ENOUGH_STEPS:
+            ordered = np.sort(sign * ends[..., own])
+            yield sign, own, sign * reach_before_gap(ordered, 1 + len(own) // 50, least_gap, times)
+
+
+def typing_errors(steps: Steps) -> Iterator[Fault]:
+    """Look for a few values beyond a wide gap."""
+    for sign, own, reach in _typing_gaps(steps, steps.least, steps.greatest):
+        if not np.isnan(reach):
+            ends = steps.greatest if sign > 0 else steps.least
             step = own[np.argmax(sign * ends[own])]
-            text, _ = _where(steps, step, ends[step])
-            yield Fault(
-                f"{text}, far beyond the {sign * top[gaps.argmax()]:.4g} that it otherwise "
-                "reaches.",
-                "If that is a typing error, correct it or mark it as missing.",
-            )
+            beyond = f"far beyond the {reach:.4g} that it otherwise reaches"
+            remedy = "If that is a typing error, correct it or mark it as missing."
+            yield _odd_value(steps, step, ends[step], beyond, remedy)
+
+
+def may_have_typing_errors(steps: Steps, values: Array) -> Array:
+    """Return the cells of values (cells, steps) that are worth a look by themselves."""
+    present = ~np.isnan(values)
+    means = divide(values.sum(1, where=present), present.sum(1)).astype("f4")
+    filled = np.where(present, values, means[:, None])
+    found = [~np.isnan(reach) for *_, reach in _typing_gaps(steps, filled, filled)]
+    return np.flatnonzero(np.any(found, 0))
 
 
 def _stuck_values(steps: Steps) -> Iterator[Fault]:
     """Look for a spell in which nothing changes, far longer than dry seasons or polar nights."""
     field = steps.field
-    if role(field) not in (*TEMPERATURES, *CLIMATES):
+    if field.role not in (*TEMPERATURES, *CLIMATES):
         return
     changes = (np.diff(steps.least) != 0) | (np.diff(steps.greatest) != 0)
     starts = np.r_[0, 1 + np.flatnonzero(changes)]
     lengths = np.diff(starts, append=len(steps.mean))
     longest = lengths.argmax()
-    fewest_days = 300 if role(field) == RAIN else 28
+    fewest_days = 300 if field.role == RAIN else 28
     if len(lengths) < 2 * ENOUGH_STEPS or lengths[longest] * steps.line.step < fewest_days:
         return
     if lengths[longest] >= 6 * np.partition(lengths, -5)[-5]:
         spell = starts[longest] + np.arange(lengths[longest])
         value = steps.greatest[spell[0]]
         state = f"stays at {value:g}" if value == steps.least[spell[0]] else "does not change"
-        yield Fault(
-            f"{steps.files(spell)}: {field.name} {state} from {steps.date(spell[0])} to "
-            f"{steps.date(spell[-1])}, unlike at other times.",
+        yield steps.fault(
+            f"{state} from {steps.date(spell[0])} to {steps.date(spell[-1])}, unlike at other "
+            "times.",
             "If no data was taken then, mark it as missing.",
-            missing=() if role(field) == RAIN else (steps.line.only(spell),),  # droughts are real
-        )
+            spell,
+        )._replace(missing=() if field.role == RAIN else (steps.line.only(spell),))  # a drought
 
 
 def _changed_units(steps: Steps) -> Iterator[Fault]:
@@ -313,7 +392,7 @@ def _changed_units(steps: Steps) -> Iterator[Fault]:
         return
     if is_air_temperature(field):
         sizes = steps.in_kelvin(means) / YEARS_APART
-    elif role(field) in CLIMATES and means.min() > 0:
+    elif field.role in CLIMATES and means.min() > 0:
         sizes = np.log(means) / np.log(YEARS_UNLIKE)
     else:
         return
@@ -323,11 +402,11 @@ def _changed_units(steps: Steps) -> Iterator[Fault]:
     # A desert's years are far apart too, but so are its ordinary ones, and El Niño comes and goes.
     is_one_spell = np.all(np.diff(np.flatnonzero(is_odd)) == 1)
     if gaps.max() > 1 and is_one_spell and np.ptp(sizes[~is_odd]) < gaps.max() / 1.5:
-        yield Fault(
-            f"{steps.files(np.isin(line.month // 12, years[is_odd]))}: {field.name} averages "
-            f"{means[is_odd].mean():.3g} {field.units} in {listing(years[is_odd], 3)}, but "
-            f"{means[~is_odd].mean():.3g} in its other years.",
+        yield steps.fault(
+            f"averages {means[is_odd].mean():.3g} {field.units} in {listing(years[is_odd], 3)}, "
+            f"but {means[~is_odd].mean():.3g} in its other years.",
             "If its units change, bring all years to the same ones.",
+            np.isin(line.month // 12, years[is_odd]),
         )
 
 
@@ -338,25 +417,25 @@ def _wrong_units(steps: Steps) -> Iterator[Fault]:
     fits = True
     if is_air_temperature(field):
         fits = np.quantile(steps.in_kelvin(steps.mean), 0.95) < HOTTEST_SPELL
-    elif is_precipitation(field) and (factor := steps.per("mm/day")):
+    elif field.is_precipitation and (factor := steps.per("mm/day")):
         wettest = steps.greatest.max() * factor
         # Deserts are as dry as this too, but not all the time. A part of the rain may be rare.
         is_a_thousandth = (
-            role(field) == RAIN
+            field.role == RAIN
             and steps.line.step < ANNUAL
             and mean * factor < DRIEST_CLIMATE
             and wettest < BY_ROLE[RAIN].possible[1] / sqrt(steps.line.step) / 1000
         )
         is_too_dry = wettest > 0 and (wettest < DRIEST_WET_STEP or is_a_thousandth)
+        is_too_dry &= field.role != SNOWFALL and not steps.station
         fits = mean * factor < CLIMATES[RAIN][1] and not is_too_dry
-    elif role(field) in CLIMATES and (factor := steps.per(BY_ROLE[role(field)].units)):
-        least, greatest = CLIMATES[role(field)]
+    elif field.role in CLIMATES and (factor := steps.per(BY_ROLE[field.role].units)):
+        least, greatest = CLIMATES[field.role]
         fits = least < mean * factor < greatest
     if not fits:
-        yield Fault(
-            f"{steps.files()}: {field.name} runs from {steps.least.min():.4g} to "
-            f"{steps.greatest.max():.4g} and averages about {mean:.3g}, which does not fit its "
-            f"units {field.units!r}.",
+        yield steps.fault(
+            f"runs from {steps.least.min():.4g} to {steps.greatest.max():.4g} and averages about "
+            f"{mean:.3g}, which does not fit its units {field.units!r}.",
             f"Give the true ones with {option('units', f'{field.name}=UNITS')}.",
         )
 
@@ -377,31 +456,49 @@ def _anomalies(steps: Steps, lat: Array) -> Iterator[Fault]:
         is_odd = has_tropics and steps.greatest[early].mean() < 15 * degrees
         sign = "is cold even in the tropics"
     if is_odd:
-        yield Fault(
-            f"{steps.files()}: {field.name} averages {steps.mean[early].mean():.2f} {field.units} "
-            f"and {sign}, so it seems to hold anomalies.",
+        yield steps.fault(
+            f"averages {steps.mean[early].mean():.2f} {field.units} and {sign}, so it seems to "
+            "hold anomalies.",
             "Add the climatology back first.",
         )
 
 
-def disorder(lower: Steps, upper: Steps, are_extremes: bool) -> Iterator[Fault]:
-    """Compare two temperatures of one run, of which `lower` should never lie above `upper`.
+def disorders(all_steps: Sequence[Steps]) -> Iterator[Fault]:
+    """Compare those variables of one run that have an order."""
+    by_role = grouped((one for one in all_steps if len(one.mean)), lambda one: one.field.role)
+    for roles in ORDERED:
+        lower, upper = (by_role.get(one, []) for one in roles)
+        if len(lower) == len(upper) == 1:  # else it is unclear which belong together
+            for fault in _disorder(lower[0], upper[0], all(map(daily_extreme, roles))):
+                yield fault._replace(names=(lower[0].field.name, upper[0].field.name))
 
-    A mean may pass an extreme now and then, as their days often begin at different hours.
-    """
-    if lower.line.step != upper.line.step:
+
+def _disorder(lower: Steps, upper: Steps, are_extremes: bool) -> Iterator[Fault]:
+    """A mean may pass an extreme now and then, as their days often begin at different hours."""
+    units = BY_ROLE[lower.field.role].units
+    step = lower.line.step
+    if step != upper.line.step or not (lower.per(units) and upper.per(units)):
         return
-    dates = [31 * one.line.month + one.day * (one.line.step < MONTHLY) for one in (lower, upper)]
-    _, ours, theirs = np.intersect1d(
-        *(np.floor(d / min(lower.line.step, 1)) for d in dates), return_indices=True
-    )
-    crossed = lower.in_kelvin(lower.mean[ours]) > upper.in_kelvin(upper.mean[theirs]) + CROSSED
-    if crossed.any() and (are_extremes or crossed.mean() > MOST_DISORDER):
-        ours, theirs, share = ours[crossed], theirs[crossed], crossed.mean()
-        yield Fault(
-            f"{lower.files(ours)}: {lower.field.name} lies above {upper.field.name} in "
-            f"{100 * share:.3g}% of the steps, first in {lower.date(ours[0])}.",
-            "Check that the minimum, mean and maximum are not swapped, and their "
-            f"{option('units')}.",
-            missing=(lower.line.only(ours), upper.line.only(theirs)) if share < 0.1 else (),
-        )
+    days = (31 * one.line.month + one.day * (step < MONTHLY) for one in (lower, upper))
+    our_keys, their_keys = (np.floor(day / min(step, 1)) for day in days)
+    _, ours, theirs = np.intersect1d(our_keys, their_keys, return_indices=True)
+    low = in_units(lower.mean[ours], lower.field.units, units)
+    high = in_units(upper.mean[theirs], upper.field.units, units)
+
+    def both(steps: Array) -> tuple[Timeline, Timeline]:
+        return lower.line.only(ours[steps]), upper.line.only(theirs[steps])
+
+    are_zero = (lower.mean[ours] == 0) & (upper.mean[theirs] == 0)
+    # In whole degrees, the extremes of a dull day may well be equal, but not only at 0.
+    if are_extremes and are_zero.sum() > np.count_nonzero((high - low < 1.5) & ~are_zero):
+        fault = _unwritten(lower, ours[are_zero], f"and so is {upper.field.name}")
+        yield fault._replace(missing=both(are_zero))
+    crossed = low > high + CROSSED
+    usual = MOST_DISORDER if not are_extremes else STATION_DISORDER if lower.station else 0
+    if crossed.sum() > usual * len(crossed):
+        yield lower.fault(
+            f"lies above {upper.field.name} in {100 * crossed.mean():.3g}% of the steps, first in "
+            f"{lower.date(ours[crossed][0])}.",
+            f"Check that they are not swapped, and their {option('units')}.",
+            ours[crossed],
+        )._replace(missing=both(crossed) if crossed.mean() < 0.1 else ())

@@ -18,8 +18,8 @@ from emulator.core.arrays import Array, slice_if_possible, tiles
 from emulator.core.geometry import same_places
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
-from emulator.core.units import cf_units
-from emulator.core.variables import quantity_of
+from emulator.core.units import cf_units, is_temperature
+from emulator.core.variables import RATIO, Quantity, names_a_difference, quantity_of
 from emulator.io.cf.grids import FileGrid, decode_grid
 from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import Packing, label_text
@@ -29,8 +29,11 @@ from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 
 K = TypeVar("K")
+T = TypeVar("T")
 BLOCK_VALUES = 2**22  # read at a time
 LARGEST_BLOCK = 2**25  # where a chunk spans many steps, each smaller block would inflate it anew
+
+NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
 
 Box = tuple[slice, ...]  # a part of a file's grid, along its dimensions; empty for all of it
 
@@ -49,6 +52,46 @@ class Field:
     time: TimeAxis
     selection: dict[str, int]  # the place along each dimension that is neither time nor space
     part: str  # what sets it apart from the file's other members
+
+    def text(self, attribute: str) -> str:
+        return self.source.text(self.name, attribute)
+
+    @property
+    def description(self) -> list[str]:
+        return self.source.description(self.name)
+
+    @cached_property
+    def holds_differences(self) -> bool:
+        """Whether it is known to be a difference of temperatures, as a daily range is."""
+        is_stated = "difference" in self.text("units_metadata")
+        return is_stated or names_a_difference(self.name, self.text("long_name"))
+
+    @cached_property
+    def quantity(self) -> Quantity | None:
+        """What it holds, by all that its file says."""
+        found = quantity_of(self.name, *self.description)
+        if not found or not is_temperature(found.units) or found.kind == RATIO:
+            return found
+        if self.holds_differences:
+            return None
+        # A spread or a range keeps the attributes of the temperature that it was computed from.
+        if quantity_of(self.name) is None and self.units == "K":
+            return found if np.any(self.snapshot(self.time.position[0]) > NEVER_ABSOLUTE) else None
+        return found
+
+    @property
+    def role(self) -> str:
+        """The CMIP name of its quantity, or '' if it has none."""
+        return self.quantity.role if self.quantity else ""
+
+    @property
+    def is_precipitation(self) -> bool:
+        return bool(self.quantity and self.quantity.is_precipitation)
+
+    @property
+    def stored(self) -> list["Field"]:
+        """The fields that hold its values: itself, unless it is made from others."""
+        return [self]
 
     @cached_property
     def packing(self) -> Packing:
@@ -178,10 +221,10 @@ class Field:
         return np.asarray(self.values(np.array([position]))[0])
 
 
-def grouped(fields: Iterable[Field], key: Callable[[Field], K]) -> dict[K, list[Field]]:
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
-    for field in fields:
-        groups[key(field)].append(field)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 

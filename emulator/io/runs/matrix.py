@@ -99,7 +99,7 @@ def read_values(
         runs.append(Run(name, np.array(line.years, "i8"), samples, mean))
     is_global = bool(grid.area.sum() > WHOLE_GLOBE * SPHERE)
     for fault in faults_in(overview, matrix, grid, plan, runs, is_global):
-        reading.accepted.refuse_unless(ODD_VALUES, f"{fault.fact} {fault.remedy}")
+        reading.accepted.refuse_unless(ODD_VALUES, str(fault))
     own_holes = reader.incomplete.get(plan.temperature or "")
     lost_cells = own_holes is not None and (
         np.count_nonzero(~own_holes[plan.cells.grid.index]) > grid.size

@@ -17,11 +17,16 @@ from emulator.core.samples import Run
 from emulator.core.scratch import ScratchArray
 from emulator.core.units import converts, degrees_per_kelvin, in_units
 from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN
-from emulator.io.runs.checks import CROSSED, TYPING_ERROR, Fault, is_air_temperature
+from emulator.io.runs.checks import (
+    CROSSED,
+    TYPING_ERROR,
+    Fault,
+    is_air_temperature,
+    reach_before_gap,
+)
 from emulator.io.runs.fields import described
 from emulator.io.runs.plan import Plan
 from emulator.io.runs.timeline import date_text
-from emulator.io.runs.variables import role
 
 GROUP_BYTES = 2**24  # of the years that are handled together
 PROBED_CELLS = 256
@@ -91,9 +96,9 @@ def faults_in(
     for variable, line in enumerate(plan.lines):
         field = line.fields[0]
         if is_air_temperature(field):
-            temperatures[role(field)].append(variable)
+            temperatures[field.role].append(variable)
             yield from _strays(overview, values, variable, grid, plan, runs)
-        elif role(field) == RAIN and is_global:
+        elif field.role == RAIN and is_global:
             yield from _global_rain(overview, variable, grid, plan)
     for lower, upper in combinations(temperatures.values(), 2):
         if len(lower) == len(upper) == 1:  # else it is unclear which belong together
@@ -121,22 +126,20 @@ def _strays(
     if not len(cells):
         return
     cells = np.sort(cells[np.argsort(-lopsided[cells])[:SUSPECTS]])
-    columns = values.take(variable, cells)
+    columns = np.moveaxis(values.take(variable, cells), 0, -1)
     for sign in (-1, 1):
-        ordered = np.sort(sign * columns, axis=0)
-        top = ordered[-2 - len(ordered) // 8 :]
-        is_gap = np.diff(top, axis=0) > np.maximum(least_gap, 2 * (top[:-1] - ordered[0]))
-        for rank, month, cell in np.argwhere(is_gap)[:1]:
-            sample = np.argmax(sign * columns[:, month, cell])
+        reach = reach_before_gap(np.sort(sign * columns), 1 + len(values) // 8, least_gap, times=4)
+        for month, cell in np.argwhere(~np.isnan(reach))[:1]:
+            sample = np.argmax(sign * columns[month, cell])
             run = next(run for run in runs if sample in run.samples)
             year = int(run.years[run.samples == sample][0])
             line = plan.runs[run.name][variable].during(range(year, year + 1))
             yield Fault(
-                f"{line.field_at(0).source.name}: {name} averages "
-                f"{columns[sample, month, cell]:.4g} {units} at "
+                line.field_at(0).source.name,
+                f"{name} averages {columns[month, cell, sample]:.4g} {units} at "
                 f"{grid.place(grid.index[cells[cell]])} in "
                 f"{date_text(12 * year + month, 365 / plan.months)}, far beyond the "
-                f"{sign * top[rank, month, cell]:.4g} that it otherwise reaches there.",
+                f"{sign * reach[month, cell]:.4g} that it otherwise reaches there.",
                 "If that is an error, correct it, or mark it as missing and drop its cell with "
                 f"{option('drop_incomplete')}.",
             )
@@ -155,8 +158,9 @@ def _global_rain(overview: Overview, variable: int, grid: Grid, plan: Plan) -> I
     least, greatest = GLOBAL_RAIN
     if mean > greatest or (mean < least and grid.size >= FEWEST_FOR_DRYNESS):
         yield Fault(
-            f"{described(line.fields)}: by its units {plan.units[line.name]!r}, {line.name} "
-            f"averages {mean:.2g} mm/day over the globe, which gets about 3.",
+            described(line.fields),
+            f"by its units {plan.units[line.name]!r}, {line.name} averages {mean:.2g} mm/day over "
+            "the globe, which gets about 3.",
             f"Give the true ones with {option('units', f'{line.name}=UNITS')}.",
         )
 
@@ -170,9 +174,9 @@ def _crossed_climates(
     if len(cells):
         low, high = plan.lines[lower], plan.lines[upper]
         yield Fault(
-            f"{described([*low.fields, *high.fields])}: {low.name} lies above {high.name} year "
-            f"after year in {counted(len(cells), 'cell')}, such as that at "
-            f"{grid.place(grid.index[cells[0]])}, by up to {excess.max():.2g} K.",
+            described([*low.fields, *high.fields]),
+            f"{low.name} lies above {high.name} year after year in {counted(len(cells), 'cell')}, "
+            f"such as that at {grid.place(grid.index[cells[0]])}, by up to {excess.max():.2g} K.",
             "Check that they are of one run, with the same dates, and are not swapped. Or train "
             f"on them apart, with {option('variables')}.",
         )

@@ -16,10 +16,11 @@ from emulator.core.calendars import GREGORIAN
 from emulator.core.messages import EmulatorError, counted, listing, option, track
 from emulator.core.samples import FEWEST_SAMPLES, Variable
 from emulator.core.units import is_temperature
-from emulator.core.variables import EXTREMES
+from emulator.core.variables import daily_extreme
 from emulator.core.years import covers, span_text
 from emulator.io.runs.cells import Cells, find_cells, point_orders
 from emulator.io.runs.fields import Field, described, file_names, scan
+from emulator.io.runs.formulas import stored_lines
 from emulator.io.runs.matching import held_out_names, named_as
 from emulator.io.runs.observed import open_observed
 from emulator.io.runs.reading import Reading
@@ -31,7 +32,6 @@ from emulator.io.runs.variables import (
     check_can_be_averaged,
     common_units,
     find_temperature,
-    role,
     with_units,
 )
 
@@ -175,9 +175,8 @@ def check_enough(count: int, place: str) -> None:
 
 def _check_extremes(lines: list[Timeline]) -> None:
     """The mean of each hour's maximum is about the mean temperature, and not the day's maximum."""
-    extremes = {one for of_role in EXTREMES.values() for one in of_role.values()}
-    for line in lines:
-        if line.step < 1 and role(line.fields[0]) in extremes:
+    for line in stored_lines(lines):
+        if line.step < 1 and daily_extreme(line.fields[0].role):
             raise EmulatorError(
                 f"{described(line.fields)}: {line.name} holds the extremes of every "
                 f"{counted(round(24 * line.step), 'hour')}, whose mean is not that of the days' "
@@ -365,8 +364,7 @@ def _without_padding(field: Field, reading: Reading) -> Field | None:
         reading.note(field.source.name, f"{place} is left out, as it has no data.")
         return None
     stop = len(time.position) - _leading_empty(field, time.position[::-1])
-    kept = slice(start, stop)
-    time = replace(time, position=time.position[kept], month=time.month[kept], day=time.day[kept])
+    time = time.only(slice(start, stop))
     span = f"{time.month[0] // 12}-{time.month[-1] // 12}"
     reading.note(field.source.name, f"{place} has data only in {span}; the empty steps were cut.")
     return replace(field, time=time)

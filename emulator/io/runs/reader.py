@@ -6,6 +6,7 @@ a value is missing. They differ in how much may be missing, and tell it which ce
 
 import threading
 from collections.abc import Callable, Iterator
+from functools import reduce
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -17,11 +18,11 @@ from emulator.core.messages import EmulatorError, counted, option
 from emulator.core.threads import Pool, thread_count
 from emulator.core.units import conversion, is_water_flux
 from emulator.io.runs.fields import Box, Field, stored_at
+from emulator.io.runs.formulas import Made, parts_of
 from emulator.io.runs.plan import Plan
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.survey import Survey
 from emulator.io.runs.timeline import ANNUAL, Timeline
-from emulator.io.runs.variables import holds_differences
 
 READERS = 3  # threads. netCDF serves one at a time, and two more keep up with the arithmetic.
 
@@ -73,7 +74,7 @@ class Reader:
         self.plan = plan
         self.reading = reading
         self.grid = plan.cells.grid
-        self.survey = Survey(self.grid, reading)
+        self.survey = Survey(self.grid, reading, record=plan.lines if plan.years else ())
         # By variable, the points at which it lacks too much.
         self.incomplete = {name: np.zeros(prod(self.grid.shape), bool) for name in plan.units}
         self._lock = threading.Lock()
@@ -93,9 +94,26 @@ class Reader:
 
     def block(self, steps: Timeline, box: Box = ()) -> Block:
         """Return some steps of one file, in its own units."""
+        return self._screened(steps, box)
+
+    def _screened(self, steps: Timeline, box: Box) -> Block:
         field = steps.field_at(0)
+        if isinstance(field, Made):
+            parts = [self._screened(part, box) for part in parts_of(steps)]
+            points = reduce(np.intersect1d, (part.points for part in parts))
+            values = field.from_parts([part.at(points) for part in parts])
+            block = Block(points, values, all(part.is_whole for part in parts))
+        else:
+            block = self._stored(field, steps.position, box)
+        if not self.survey.screen(steps, block.points, block.values):
+            return block
+        missing = np.isnan(block.values)
+        kept = np.flatnonzero(~missing.all(0))
+        return Block(block.points[kept], block.values.take(kept, 1), not missing[:, kept].any())
+
+    def _stored(self, field: Field, positions: Array, box: Box) -> Block:
         order = self.plan.cells.order[field.grid]
-        stored = field.read(steps.position, box)
+        stored = field.read(positions, box)
         present = field.packing.present(stored)
         column_of = np.full(prod(field.grid.shape), -1)  # by the file's points
         with_data = np.flatnonzero(present.any(0))
@@ -106,14 +124,6 @@ class Reader:
         is_whole = np.count_nonzero(present) == values.size
         if not is_whole:
             values[~present.take(columns, 1)] = np.nan
-        if self.survey.screen(steps, points, values):
-            missing = np.isnan(values)
-            kept = np.flatnonzero(~missing.all(0))
-            points, values, is_whole = (
-                points[kept],
-                values.take(kept, 1),
-                not missing[:, kept].any(),
-            )
         return Block(points, values, is_whole)
 
     def converted(self, line: Timeline, steps: Array, box: Box = ()) -> Block:
@@ -192,7 +202,7 @@ class Reader:
             to_rate, offset = conversion(field.units, "mm/day", days)
             scale = to_rate * conversion("mm/day", units, target_days)[0]
         else:
-            is_difference = line.name in self.plan.differences or holds_differences(field)
+            is_difference = line.name in self.plan.differences or field.holds_differences
             scale, offset = conversion(field.units, units, days, is_difference)
         return (scale * days / target_days).ravel(), offset
 

@@ -10,9 +10,9 @@ import re
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.units import converts
 from emulator.core.variables import (
-    ALOFT,
     EXTREMES,
     MEAN,
+    ON_A_LEVEL,
     Quantity,
     daily_extreme,
     extremes_in,
@@ -57,7 +57,7 @@ def _relabelled(source: Source, reading: Reading) -> Source:
     for name in new_names:  # out of the way first, so that two may change places
         source = source.relabelled(name, f"{name} (before)")
     for name, new_name in new_names.items():
-        source = _as_told(source, f"{name} (before)", new_name)
+        source = _with_name(source, f"{name} (before)", new_name)
     for name in names:
         if name not in (*new_names, *new_names.values()):
             source = _as_extreme(_qualified(source, name, reading), name, reading)
@@ -67,7 +67,7 @@ def _relabelled(source: Source, reading: Reading) -> Source:
     return source
 
 
-def _as_told(source: Source, name: str, new_name: str) -> Source:
+def _with_name(source: Source, name: str, new_name: str) -> Source:
     """Give a variable the user's name, and drop the attributes that might say otherwise."""
     methods = source.text(name, "cell_methods")
     if quantity_of(new_name) is None:
@@ -85,11 +85,18 @@ def _qualified(source: Source, name: str, reading: Reading) -> Source:
         return source.relabelled(name, name, long_name="Sunlight, as a mean over the daylight")
     if role_of(name, source.text(name, "standard_name")) == MEAN and not is_sure_name(name):
         coordinates = source.data[name].coords.keys() | source.text(name, "coordinates").split()
-        if any(converts(source.text(n, "units"), "Pa") for n in source.names if n in coordinates):
-            return source.relabelled(name, name, long_name=f"{long_name or name} {ALOFT}")
+        if any(_is_level(source, other) for other in source.names if other in coordinates):
+            return source.relabelled(name, name, long_name=f"{long_name or name} {ON_A_LEVEL}")
     if is_depth_of_snow(name, described, units, source.names):
         return source.relabelled(name, name, long_name=f"{long_name or name} (as a depth)")
     return source
+
+
+def _is_level(source: Source, name: str) -> bool:
+    """Say whether a coordinate is a pressure or a depth. The height of the air's is neither."""
+    is_named = re.fullmatch(r"plev\d*|pressure(_level)?|(z_|o)?depth[a-z]?|z_t|olevel", name, re.I)
+    is_downward = source.text(name, "positive").lower() == "down"
+    return bool(is_named) or is_downward or converts(source.text(name, "units"), "Pa")
 
 
 def _as_extreme(source: Source, name: str, reading: Reading) -> Source:
@@ -106,7 +113,7 @@ def _as_extreme(source: Source, name: str, reading: Reading) -> Source:
     # A mean that was computed from the extremes keeps their attributes.
     is_stale = is_mean_by_name(name) or role in map(role_of, source.names)
     if (name == reading.temperature and not label) or (named and is_stale):
-        return _as_told(source, name, name)
+        return _with_name(source, name, name)
     if not role or not (is_daily or _has_days(source, name, reading)):
         return source.relabelled(name, name, cell_methods=f"time: {which}imum")
     new_name = name

@@ -8,10 +8,11 @@ is read. A fault that can only mean missing data is mended in a record, and any 
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import product
 from math import inf, isfinite, prod, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,23 +20,28 @@ from emulator.core.arrays import Array
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, option
 from emulator.core.units import is_temperature, possible_values
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, PER_CENT, RATIO
+from emulator.core.variables import PER_CENT, RATIO
 from emulator.io.codes import codes_beyond
 from emulator.io.runs.checks import (
     DECLARE,
     ENOUGH_STEPS,
+    MANY_CELLS,
     Fault,
     Steps,
-    disorder,
+    disorders,
     faults_of,
     is_air_temperature,
+    may_have_typing_errors,
+    typing_errors,
 )
 from emulator.io.runs.fields import Field, described, grouped
+from emulator.io.runs.formulas import Made, stored_lines
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.timeline import Timeline, date_text
-from emulator.io.runs.variables import PAST_A_BOUND, quantity, role
+from emulator.io.runs.variables import PAST_A_BOUND
 
 ODD_VALUES = "odd-values"
+MOST_KEPT = 2**24  # values of a variable: 1,500 stations in 30 years. A grid may have a quarter.
 THINNED_CELLS = 512  # enough for a mean that only has to be roughly right
 # How far below 0 regridding or a sensor may take a value, as a share of the greatest possible.
 BELOW_ZERO = 0.01
@@ -53,7 +59,7 @@ class Possible:
 
     @classmethod
     def of(cls, field: Field, reading: Reading) -> "Possible":
-        known = quantity(field)
+        known = field.quantity
         least, greatest = possible_values(known, field.units)
         if known is None or not isfinite(greatest):
             return cls(-inf, inf, starts_at_zero=False)
@@ -107,6 +113,24 @@ def impossible_text(field: Field, value: float, where: str) -> str:
     )
 
 
+def valid_range_text(field: Field) -> str:
+    """Return a sentence, with a blank before it, if a valid range may be why values are missing."""
+    if field.packing.valid == (-inf, inf):
+        return ""
+    return (
+        f" Values outside the valid_range of {field.name} count as missing. If its units or "
+        "packing were changed since that was set, remove it."
+    )
+
+
+class _Gap(NamedTuple):
+    """Values of a field that are missing, though its file does not say so."""
+
+    positions: Array
+    fill: float | None  # the value that marks them; None for any
+    point: int | None  # None for all
+
+
 class _Seen:
     """What was seen of one field. The arrays are by position in its file."""
 
@@ -117,20 +141,25 @@ class _Seen:
         self.total = np.zeros(length)  # of some of the cells
         self.count = np.zeros(length, "i4")
         self.stuck: list[tuple[Array, Array, int]] = []  # points, their fill, and how many steps
-        self.impossible: list[tuple[int, int, float, int]] = []  # month, point, value; how many
+        self.impossible: set[tuple[int, int, float, int]] = set()  # month, point, value; how many
         self.below_zero: list[tuple[float, float]] = []  # the least, and the sum of all
+        self.blocks: list[tuple[Array, Array, Array]] = []  # positions, points and their values
 
 
 class Survey:
     """What the values of each field were like. Several threads may add to it."""
 
-    def __init__(self, grid: Grid, reading: Reading) -> None:
+    def __init__(self, grid: Grid, reading: Reading, record: Sequence[Timeline] = ()) -> None:
+        """record: its timelines, if this is one. Its cells are then also judged one by one."""
         self.grid = grid
         self.reading = reading
+        points = prod(grid.shape)
+        self._are_stations = bool(record) and _are_stations(grid)
+        size = points * max((len(line.month) for line in record), default=0)
+        self._keeps_cells = points > 1 and 0 < size <= MOST_KEPT // (1 if self._are_stations else 4)
         self._seen: dict[Field, _Seen] = {}
-        self._has_data = defaultdict[str, Array](lambda: np.zeros(prod(grid.shape), bool))
-        # What is missing, though the file does not say so: its positions, and its value or None.
-        self._gaps = defaultdict[Field, list[tuple[Array, float | None]]](list)
+        self._has_data = defaultdict[str, Array](lambda: np.zeros(points, bool))
+        self._gaps = defaultdict[Field, list[_Gap]](list)
         self._lock = threading.Lock()
 
     def screen(self, steps: Timeline, points: Array, values: Array) -> bool:
@@ -144,9 +173,12 @@ class Survey:
         if not len(points):
             return False
         gaps = self._gaps.get(field, [])
-        for positions, fill in gaps:
-            rows = np.isin(steps.position, positions)[:, None]
-            values[rows & (np.ones_like(values, bool) if fill is None else values == fill)] = np.nan
+        for positions, fill, point in gaps:
+            columns = slice(None) if point is None else points == point
+            own = values[:, columns]
+            is_fill = fill is None or own.astype("f4") == np.float32(fill)
+            is_gap = np.isin(steps.position, positions)[:, None] & is_fill
+            values[:, columns] = np.where(is_gap, np.nan, own)
         possible = Possible.of(field, self.reading)
         least, greatest = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
         has_impossible = np.any((least < possible.least) | (greatest > possible.greatest))
@@ -154,7 +186,7 @@ class Survey:
             impossible = possible.excludes(field, values)
             step, column = np.unravel_index(impossible.argmax(), impossible.shape)
             first = steps.month[step], points[column], values[step, column]
-            seen.impossible.append((*first, int(impossible.sum())))
+            seen.impossible.add((*first, int(impossible.sum())))
             values[impossible] = np.nan
             least, greatest = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
         thinned = values[:, :: 1 + len(points) // THINNED_CELLS]
@@ -164,6 +196,8 @@ class Survey:
             least, greatest = least.clip(0), greatest.clip(0)
         if len(stuck := _at_one_fill(field, values)):
             seen.stuck.append((points[stuck], values[0, stuck], len(values)))
+        if self._judges_cells(field):
+            seen.blocks.append((steps.position, points, values.astype("f4")))
         present = ~np.isnan(thinned)
         total, count = thinned.sum(1, "f8", where=present), np.count_nonzero(present, 1)
         with self._lock:
@@ -174,6 +208,11 @@ class Survey:
             seen.count[at] += count
             self._has_data[field.name][points] = True
         return bool(has_impossible or gaps)
+
+    def _judges_cells(self, field: Field) -> bool:
+        """A grid's cells share their units, and in its deserts any storm would stand out."""
+        is_worth_it = self._are_stations or is_air_temperature(field)
+        return self._keeps_cells and is_worth_it and not isinstance(field, Made)
 
     def _fields(self, name: str) -> list[Field]:
         """List a variable's fields in an order that does not depend on which thread read first."""
@@ -189,18 +228,14 @@ class Survey:
 
     def why_missing(self, name: str) -> str:
         """Return a sentence, with a blank before it, if we took values of a variable as missing."""
-        for field in self._fields(name):
-            if self._seen[field].impossible:
+        fields = [stored for field in self._fields(name) for stored in field.stored]
+        for field in fields:
+            if field in self._seen and self._seen[field].impossible:
                 return f" In {field.source.name}, {impossible_text(field, *self._first(field))}"
-        for field in self._fields(name):
+        for field in fields:
             if field in self._gaps:
-                return f" Some values of {name} were taken as missing, as they seem to be fills."
-            if field.packing.valid != (-inf, inf):
-                return (
-                    f" Values outside the valid_range of {name} count as missing. If its units "
-                    "were changed since that was set, remove it."
-                )
-        return ""
+                return f" Some values of {field.name} were taken as missing, as they seem faulty."
+        return next(filter(None, map(valid_range_text, fields)), "")
 
     def _first(self, field: Field) -> tuple[float, str]:
         """Return a field's first impossible value, and where it is."""
@@ -212,46 +247,70 @@ class Survey:
 
         Return the variables that were so mended. They are forgotten, and must be read again.
         """
-        mended: set[str] = set()
+        may_mend = may_have_gaps and ODD_VALUES not in self.reading.accepted.keys
+        mended: set[tuple[str, int | None]] = set()
         for lines in runs:
-            for names, fault in self._faults(lines):
-                if names & mended:  # one fault has several symptoms
-                    continue
-                if may_have_gaps and fault.missing and ODD_VALUES not in self.reading.accepted.keys:
+            for fault in self._faults(lines):
+                if mended & set(product(fault.names, (None, fault.point))):
+                    continue  # one fault has several symptoms
+                if may_mend and fault.missing:
                     self._take_as_missing(fault)
-                    mended |= names
+                    mended.update(product(fault.names, [fault.point]))
                 else:
-                    self.reading.accepted.refuse_unless(ODD_VALUES, f"{fault.fact} {fault.remedy}")
-        self._seen = {field: seen for field, seen in self._seen.items() if field.name not in mended}
-        return mended
+                    self.reading.accepted.refuse_unless(ODD_VALUES, str(fault))
+        faulty = {name for name, _ in mended}
+        fields = (line.fields[0] for lines in runs for line in lines)
+        unread = [field for field in fields if faulty & {one.name for one in field.stored}]
+        names = {one.name for field in unread for one in (field, *field.stored)}
+        self._seen = {field: seen for field, seen in self._seen.items() if field.name not in names}
+        return {field.name for field in unread}
 
     def _take_as_missing(self, fault: Fault) -> None:
         for line in fault.missing:
             for piece in np.unique(line.piece):
                 positions = line.position[line.piece == piece]
-                self._gaps[line.fields[piece]].append((positions, fault.fill))
-        place, _, fact = fault.fact.partition(f": {fault.missing[0].name} ")
+                self._gaps[line.fields[piece]].append(_Gap(positions, fault.fill, fault.point))
         self.reading.note(
-            place,
-            f"{fault.missing[0].name} {fact} Such values were taken as missing. To use them, pass "
+            fault.place,
+            f"{fault.fact} Such values were taken as missing. To use them, pass "
             f"{option('accept', ODD_VALUES)}.",
         )
 
-    def _faults(self, lines: list[Timeline]) -> Iterator[tuple[set[str], Fault]]:
-        """Yield the faults of one run, each with the variables that it concerns."""
-        temperatures: dict[str, list[Steps]] = {MINIMUM: [], MEAN: [], MAXIMUM: []}
-        for line in lines:
-            lat = self.grid.points()[0][self._has_data[line.name]]
-            for steps in self._steps(line):
-                for fault in (*self._stuck_cells(steps), *faults_of(steps, lat)):
-                    yield {line.name}, fault
-                if is_air_temperature(steps.field):
-                    temperatures[role(steps.field)].append(steps)
-        for roles in sorted(combinations(temperatures, 2), key=lambda roles: MEAN in roles):
-            lower, upper = (temperatures[one] for one in roles)
-            if len(lower) == len(upper) == 1:  # else it is unclear which belong together
-                for fault in disorder(lower[0], upper[0], are_extremes=MEAN not in roles):
-                    yield {lower[0].field.name, upper[0].field.name}, fault
+    def _faults(self, lines: list[Timeline]) -> Iterator[Fault]:
+        """Yield the faults of one run: those of all its cells together, and then of each."""
+        by_length = sorted(stored_lines(lines), key=lambda line: len(line.month))
+        stored = {line.name: line for line in by_length}  # each once, though it is a part too
+        all_steps = [steps for line in stored.values() for steps in self._steps(line)]
+        lat = self.grid.points()[0]
+        for steps in all_steps:
+            yield from self._stuck_cells(steps)
+            yield from faults_of(steps, lat[self._has_data[steps.field.name]])
+        yield from disorders(all_steps)
+
+        by_cell = [(one, self._by_cell(one)) for one in all_steps if self._judges_cells(one.field)]
+        if not self._are_stations:
+            for steps, values in by_cell:
+                for point in may_have_typing_errors(steps, values):
+                    yield from typing_errors(steps.at_station(self.grid, point, values[point]))
+        elif by_cell:
+            for point in range(len(lat)):
+                own = [one.at_station(self.grid, point, values[point]) for one, values in by_cell]
+                for steps in own:
+                    yield from faults_of(steps, lat[[point]])
+                yield from disorders(own)
+
+    def _by_cell(self, steps: Steps) -> Array:
+        """Return the values (points, steps) that were kept."""
+        line = steps.line
+        values = np.full((prod(self.grid.shape), len(line.month)), np.nan, "f4")
+        for piece in np.unique(line.piece):
+            seen = self._seen[line.fields[piece]]
+            step_at = np.full(len(seen.count), -1)
+            step_at[line.position[line.piece == piece]] = np.flatnonzero(line.piece == piece)
+            for positions, points, block in seen.blocks:
+                kept = step_at[positions] >= 0
+                values[np.ix_(points, step_at[positions][kept])] = block[kept].T
+        return values
 
     def _steps(self, line: Timeline) -> Iterator[Steps]:
         """Yield what was seen of a timeline's steps, apart for each of its units."""
@@ -278,13 +337,11 @@ class Survey:
         cells = np.flatnonzero(np.bincount(points, lengths) >= len(steps.mean))
         if len(cells):
             field, value = steps.field, values[points == cells[0]][0]
-            yield Fault(
-                f"{steps.files()}: {field.name} is {value:g} {field.units} at all times in "
-                f"{counted(len(cells), 'cell')}, such as that at {self.grid.place(cells[0])}.",
+            yield steps.fault(
+                f"is {value:g} {field.units} at all times in {counted(len(cells), 'cell')}, such "
+                f"as that at {self.grid.place(cells[0])}.",
                 DECLARE if value else "If such cells have no data, set them to NaN.",
-                missing=(steps.line,) if value else (),
-                fill=value,
-            )
+            )._replace(missing=(steps.line,) if value else (), fill=value)
 
     def note_mended_values(self) -> None:
         """Say what was taken as missing or as 0. Refuse more below 0 than regridding explains."""
@@ -316,6 +373,13 @@ class Survey:
         self.reading.note(
             field.name, f"slightly negative values (down to {least:.2g}) were set to 0."
         )
+
+
+def _are_stations(grid: Grid) -> bool:
+    """Tell a list of stations from one of a grid's many cells, which share rows and columns."""
+    lat, lon = grid.points()
+    is_scattered = len(np.unique(lat)) + len(np.unique(lon)) > len(lat)
+    return len(grid.dims) == 1 and (is_scattered or len(lat) < MANY_CELLS)
 
 
 def _at_one_fill(field: Field, values: Array) -> Array:

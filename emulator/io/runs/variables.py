@@ -5,7 +5,6 @@ import shlex
 from dataclasses import replace
 from math import isfinite
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -35,7 +34,6 @@ from emulator.core.variables import (
     SUPERSATURATED,
     Bounded,
     Kind,
-    Quantity,
     daily_extreme,
     limits_of,
     may_be_surface_air,
@@ -45,60 +43,16 @@ from emulator.core.variables import (
     time_methods,
     whole_in,
 )
-from emulator.io.runs.fields import Field
+from emulator.io.runs.fields import NEVER_ABSOLUTE, Field
 from emulator.io.runs.reading import Reading
-from emulator.io.runs.sources import Source
-
-NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
-
-_ABSOLUTE: WeakKeyDictionary[Field, bool] = WeakKeyDictionary()  # so that a step is read just once
-
-
-def quantity(field: Field) -> Quantity | None:
-    """Return the quantity that a field holds, by all that its file says."""
-    found = quantity_of(field.name, *description(field.source, field.name))
-    if not found or not is_temperature(found.units) or found.kind == RATIO:
-        return found
-    if holds_differences(field):
-        return None
-    # A spread or a range keeps the attributes of the temperature that it was computed from.
-    if quantity_of(field.name) is None and field.units == "K":
-        return found if _is_absolute(field) else None
-    return found
-
-
-def description(source: Source, name: str) -> list[str]:
-    """Return the attributes by which a variable is known, in the order of `quantity_of`."""
-    keys = ("standard_name", "long_name", "cell_methods")
-    return [source.text(name, key) for key in keys]
 
 
 def as_stated(field: Field) -> Variable:
     """Return what a file says of a variable, before its values tell its kind."""
-    is_known = quantity(field) is not None
-    return Variable(
-        field.name,
-        field.units,
-        ADDITIVE,
-        *(description(field.source, field.name) if is_known else []),
-    )
-
-
-def _is_absolute(field: Field) -> bool:
-    if field not in _ABSOLUTE:
-        _ABSOLUTE[field] = bool(np.any(field.snapshot(field.time.position[0]) > NEVER_ABSOLUTE))
-    return _ABSOLUTE[field]
-
-
-def role(field: Field) -> str:
-    """Return the CMIP name of a field's quantity, or '' if it has none."""
-    found = quantity(field)
-    return found.role if found else ""
-
-
-def is_precipitation(field: Field) -> bool:
-    found = quantity(field)
-    return bool(found and found.is_precipitation)
+    if field.quantity:
+        return Variable(field.name, field.units, ADDITIVE, *field.description)
+    is_difference = is_temperature(field.units) and field.holds_differences
+    return Variable(field.name, field.units, ADDITIVE, long_name=DIFFERENCE * is_difference)
 
 
 def is_like_rain(variable: Variable) -> bool:
@@ -110,27 +64,20 @@ def is_like_rain(variable: Variable) -> bool:
     return is_water_flux(variable.units) and not (is_speed(variable.units) or is_demand)
 
 
-def holds_differences(field: Field) -> bool:
-    """Say whether a variable is known to be a difference of temperatures, as a daily range is."""
-    stated = field.source.text(field.name, "units_metadata")
-    long_name = field.source.text(field.name, "long_name")
-    return "difference" in stated or names_a_difference(field.name, long_name)
-
-
 def find_temperature(fields: list[Field], reading: Reading) -> str | None:
     """Name the variable whose area mean is the global mean temperature, if that is clear."""
     if reading.temperature:
         return reading.temperature
-    warm = [f for f in fields if is_temperature(f.units) and not holds_differences(f)]
+    warm = [f for f in fields if is_temperature(f.units) and not f.holds_differences]
     named = {field.name for field in warm if role_of(field.name) == MEAN}
-    known = {field.name for field in warm if role(field) == MEAN}
-    air = {field.name for field in warm if _standard_name(field) == "air_temperature"} & known
+    known = {field.name for field in warm if field.role == MEAN}
+    air = {field.name for field in warm if field.text("standard_name") == "air_temperature"} & known
     # The temperature of the surface will do, but no extreme, dew point or level aloft.
     others = {
         field.name
         for field in warm
-        if (quantity(field) is None or role(field) == "ts")
-        and may_be_surface_air(" ".join([field.name, *description(field.source, field.name)]))
+        if (field.quantity is None or field.role == "ts")
+        and may_be_surface_air(" ".join([field.name, *field.description]))
     }
     # From the surest sign to the weakest, take the first that points at just one variable.
     for names in (air & named, known & named, air, known, known | others):
@@ -143,7 +90,7 @@ def find_temperature(fields: list[Field], reading: Reading) -> str | None:
 
 def with_units(field: Field, reading: Reading) -> Field:
     """Supply the units that a file leaves out or leaves half said."""
-    if not field.units and (field.name == reading.temperature or role(field) == MEAN):
+    if not field.units and (field.name == reading.temperature or field.role == MEAN):
         return replace(field, units=_temperature_units(field, reading))
     if not lacks_period(field):
         return field
@@ -174,7 +121,7 @@ def _temperature_units(field: Field, reading: Reading) -> str:
 
 def lacks_period(field: Field) -> bool:
     """Say whether a flow of water or energy is given as a bare amount, such as mm or J m-2."""
-    known = quantity(field)
+    known = field.quantity
     is_flow = known and (known.role or known.is_precipitation)
     return bool(known and is_flow and converts(f"{field.units} day-1", known.units))
 
@@ -187,9 +134,9 @@ def _is_from_ecmwf(field: Field) -> bool:
 def _period(field: Field) -> str:
     """Return the ending that gives an amount its period, or '' if the file leaves that open."""
     spacing = field.time.spacing or 365
-    methods = time_methods(field.source.text(field.name, "cell_methods"))
+    methods = time_methods(field.text("cell_methods"))
     is_sum = methods[-1:] == ["sum"]
-    step_type = field.source.text(field.name, "GRIB_stepType")
+    step_type = field.text("GRIB_stepType")
     if abs(spacing - 1) < 0.01:
         # ERA5's amounts are those of an hour, and so is their mean over a day.
         is_mean = methods[-1:] == ["mean"] or "daily-mean" in field.source.file_name
@@ -252,10 +199,10 @@ def cell_methods(field: Field, months: int) -> str:
 
     It is empty for a mean. An amount for each day or month is a mean too, that of a rate.
     """
-    if which := daily_extreme(role(field)):
+    if which := daily_extreme(field.role):
         methods = [f"{which}imum within days", "mean over days"]
     else:
-        methods = time_methods(field.source.text(field.name, "cell_methods"))
+        methods = time_methods(field.text("cell_methods"))
     plain = ("mean", "point", "sum") if is_rate(field.units) else ("mean", "point")
     if all(method.split()[0] in plain for method in methods):
         return ""
@@ -268,12 +215,12 @@ def cell_methods(field: Field, months: int) -> str:
 
 def describe_variable(field: Field, units: str, kind: Kind, greatest: float) -> Variable:
     """Return what the emulator keeps of a variable whose greatest value is known."""
-    long_name = field.source.text(field.name, "long_name")
-    is_too_small = units == "K" and greatest < NEVER_ABSOLUTE and quantity(field) is None
-    is_difference = is_temperature(units) and (holds_differences(field) or is_too_small)
+    long_name = field.text("long_name")
+    is_too_small = units == "K" and greatest < NEVER_ABSOLUTE and field.quantity is None
+    is_difference = is_temperature(units) and (field.holds_differences or is_too_small)
     if is_difference and not names_a_difference(field.name, long_name):
         long_name = f"{long_name or field.name} {DIFFERENCE}"
-    stated = field.source.text(field.name, "standard_name")
+    stated = field.text("standard_name")
     variable = Variable(field.name, units, kind, stated, long_name)
     return replace(variable, standard_name=standard_name(variable, units))
 
@@ -302,10 +249,6 @@ class Extent(NamedTuple):
         return self.is_never_negative and self.greatest <= (1 + PAST_A_BOUND) * whole
 
 
-def _standard_name(field: Field) -> str:
-    return field.source.text(field.name, "standard_name")
-
-
 def _share(units: str, extent: Extent) -> Bounded | None:
     """Return the limits of a share. If it has no units, its size must tell per cent from parts."""
     stated = whole_in(units)
@@ -315,7 +258,7 @@ def _share(units: str, extent: Extent) -> Bounded | None:
 
 def _find_bounds(field: Field, units: str, extent: Extent, reading: Reading) -> Bounded:
     """Return the limits of a variable that the user only called "bounded"."""
-    if known := limits_of(quantity(field), units):
+    if known := limits_of(field.quantity, units):
         return known
     remedy = option("kinds", f"{field.name}=LOWEST:HIGHEST")
     if not extent.is_never_negative:
@@ -329,8 +272,8 @@ def _suggested(field: Field, units: str, extent: Extent) -> Kind:
     """Guess the kind of a variable that we do not know."""
     if not extent.is_never_negative:
         return ADDITIVE
-    named = f"{field.name} {_standard_name(field)}"
-    known = quantity(field)
+    named = f"{field.name} {field.text('standard_name')}"
+    known = field.quantity
     may_be_share = (
         (known and known.kind == PER_CENT)
         or re.fullmatch(MAYBE_A_SHARE, named.strip(), re.I)
@@ -348,7 +291,7 @@ def find_kind(field: Field, units: str, extent: Extent, reading: Reading) -> Kin
     """Return the kind that the user asked for, or that the variable is known or seems to be."""
     if field.name in reading.kinds:
         return reading.kinds[field.name] or _find_bounds(field, units, extent, reading)
-    known = quantity(field)
+    known = field.quantity
     if limits := limits_of(known, units):
         return limits
     if known and known.kind == RATIO:
@@ -372,7 +315,7 @@ def _allowance(field: Field, kind: Kind, extent: Extent) -> tuple[float, float]:
     width = kind.highest - kind.lowest
     if not isfinite(width):
         width = extent.greatest - extent.least
-    known = quantity(field)
+    known = field.quantity
     is_humidity = known and known.possible == SUPERSATURATED
     return PAST_A_BOUND * width, (1.0 if is_humidity else PAST_A_BOUND) * width
 
