@@ -131,6 +131,7 @@ def test_a_warning_is_one_plain_line():
         ("generate model.h5 --run high --variables huss -o out", "tas, pr"),
         ("generate model.h5 --run high --units tas=mm/day -o out", "mm/day"),
         ("generate model.h5 --run high --region 60,35,0,10 -o out", "south <= north"),
+        ("generate model.h5 --run high --region −10,−20,0,10 -o out", "(-10.0, -20.0, 0.0"),
         ("generate model.h5 --run high --region 1,2,3 -o out", "south, north, west, east"),
         ("generate model.h5 --run high --region nan,2,3,4 -o out", "no box"),
         ("generate model.h5 --run high --region 1,2,1,2 -o out", "no cell"),

@@ -52,6 +52,11 @@ def versions():
     return {str(path): (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 
 
+def test_a_billion_jobs_are_refused():
+    values = "".join(f"{name} = {list(range(1000))}\n" for name in "abc")
+    assert "b there are over 100,000 jobs" in create(ONE, f"[values]\n{values}", status=1)
+
+
 def test_jobs_are_the_product_less_the_exclusions():
     exclude = 'exclude = [{esm = "B", scenario = "low"}, {esm = ["A"], batch = "2-3"}]\n'
     create(BATCHES, exclude + FILES + '[values]\nbatch = ["0-1", "2-3"]')

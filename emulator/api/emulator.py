@@ -31,10 +31,9 @@ from emulator.io.files import check_not_learnt_from, check_target, user_path
 from emulator.io.runs.reading import TrainingReadingOptions
 from emulator.model import file as model_file
 from emulator.model import reducer
-from emulator.model.file import in_format_2_or_later
 from emulator.model.layout import arrays_read_by
 from emulator.model.settings import Settings
-from emulator.model.store import InMemory, Store
+from emulator.model.store import Store
 from emulator.model.training import train_store, with_preindustrial
 
 
@@ -164,7 +163,11 @@ class Emulator(Generating):
         `variables` and `region` change no value. Fewer `knots` and a coarser `tolerance` move
         the members by the tables' error and by at most 1.25 times that tolerance.
         """
-        cropped = _stripped(self._store, variables, region)
+        header = self._store.header
+        chosen = choose_variables(header, variables)
+        cropped = reducer.strip(self._store, chosen, *cut_out(header.grid, region))
+        if cropped.header.hidden and header.format.version == 1:  # which cannot hide any
+            cropped = model_file.in_format_2_or_later(cropped)
         return Emulator(reducer.coarsen(cropped, knots, tolerance))
 
     def with_preindustrial(self, kelvin: float) -> "Emulator":
@@ -257,15 +260,3 @@ def open(path: str | PathLike[str]) -> Iterator[Emulator]:
         yield Emulator(file)
     finally:
         file.close()
-
-
-def _stripped(
-    store: Store, variables: str | Sequence[str] | None = None, region: Any = None
-) -> InMemory:
-    """Return those variables in that region, without the training data."""
-    chosen = choose_variables(store.header, variables)
-    cells, grid = cut_out(store.header.grid, region)
-    smaller = reducer.strip(store, chosen, cells, grid)
-    if smaller.header.hidden and smaller.header.format.version == 1:  # which cannot hide any
-        return in_format_2_or_later(smaller)
-    return smaller

@@ -9,8 +9,6 @@ import numpy as np
 import xarray as xr
 
 from emulator.api import summary
-from emulator.core.arrays import Array
-from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, log
 from emulator.core.threads import thread_limit
 from emulator.core.years import Years, year_range
@@ -18,7 +16,6 @@ from emulator.days import daily
 from emulator.days import file as weather_file
 from emulator.days.record import learn_weather
 from emulator.days.weather import (
-    WeatherHeader,
     WeatherInScratch,
     WeatherStore,
     cropped_blocks,
@@ -87,7 +84,10 @@ class Weather:
         header = self._store.header
         cells, grid = cut_out(header.grid, region)
         cells = np.arange(grid.size) if cells is None else cells
-        return Weather(_cropped(self._store, _roles_named(header, variables), cells, grid))
+        roles = {variable.name: role for role, variable in header.offered.items()}
+        names = choose_names(list(roles), variables, "The weather has")
+        part = cropped_header(header, [roles[name] for name in names], grid)
+        return Weather(WeatherInScratch(part, cropped_blocks(self._store, part, cells)))
 
     def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a weather file."""
@@ -141,13 +141,3 @@ def store_of(weather: object) -> WeatherStore:
             "Learn one from daily data with emulator.train_weather."
         )
     return weather._store
-
-
-def _roles_named(header: WeatherHeader, names: str | Sequence[str] | None) -> list[str]:
-    roles = {variable.name: role for role, variable in header.offered.items()}
-    return [roles[name] for name in choose_names(list(roles), names, "The weather has")]
-
-
-def _cropped(store: WeatherStore, roles: Sequence[str], cells: Array, grid: Grid) -> WeatherStore:
-    part = cropped_header(store.header, roles, grid)
-    return WeatherInScratch(part, cropped_blocks(store, part, cells))

@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,15 +43,6 @@ def inputs_of(arguments: Mapping[str, Any]) -> list[Path | Pattern]:
     others = [value for name, value in arguments.items() if name != "output"]
     found = [value for value in _leaves(others) if isinstance(value, Path | Pattern)]
     return list(dict.fromkeys(found))
-
-
-def protect_inputs(arguments: Mapping[str, Any]) -> None:
-    """Refuse an output that would replace one of the command's inputs, or lie in one."""
-    outputs = outputs_of(arguments)
-    if outputs:
-        files = [file for source in inputs_of(arguments) for file in _files_in(source)]
-        for output in outputs:
-            check_apart(output, files)
 
 
 def _files_in(source: Path | Pattern) -> list[Path]:
@@ -113,7 +105,11 @@ class Command(click.Command):
             raise click.ClickException(f"Out of memory. {error} Ask for less at a time.") from error
 
     def check_files(self, arguments: dict[str, Any]) -> None:
-        protect_inputs(arguments)
+        """Refuse an output that would replace one of the command's inputs, or lie in one."""
+        if outputs := outputs_of(arguments):
+            files = [file for source in inputs_of(arguments) for file in _files_in(source)]
+            for output in outputs:
+                check_apart(output, files)
 
 
 def program() -> click.Group:
@@ -214,11 +210,14 @@ def _members(text: str) -> int | range | list[int]:
     return [member for span in spans for member in span[:LONGEST_SPAN]]
 
 
-def _region(text: str) -> Path | tuple[float, float, float, float]:
-    if Path(text).exists() or "," not in text:
-        return Path(text)
-    south, north, west, east = map(float, text.split(","))
-    return south, north, west, east
+def _degrees_or_file(count: int, text: str) -> Path | tuple[float, ...]:
+    """Read so many numbers between commas, unless the text names a file."""
+    if "," not in text or user_path(text).exists():
+        return user_path(text)
+    degrees = tuple(map(float, text.replace("−", "-").split(",")))
+    if len(degrees) != count:
+        raise ValueError(text)
+    return degrees
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -237,9 +236,15 @@ def _named_files(text: str) -> tuple[str, Pattern]:
 PATH = _PathFromHome(path_type=Path)
 FILES = Parsed(Pattern, "FILES", "a file, a folder or a glob")
 NAMED_FILES = Parsed(_named_files, "NAME=FILES", "NAME=FILES")
-REGION = Parsed(_region, "S,N,W,E|MASK", "35,60,-10,30 (south, north, west, east) or mask.nc")
+REGION = Parsed(
+    partial(_degrees_or_file, 4),
+    "S,N,W,E|MASK",
+    "35,60,-10,30 (south, north, west, east) or mask.nc",
+)
+PLACE = Parsed(
+    partial(_degrees_or_file, 2), "LAT,LON|FILE", "40.47,-101.75 (north, east) or stations.csv"
+)
 
-YEARS = Parsed(parse_span, "FIRST-LAST", "2015-2100")  # as a range
 PERIOD = Parsed(_period, "FIRST-LAST", "1850-1900")  # as (first, last)
 MEMBERS = Parsed(_members, "COUNT|FIRST-LAST", "100 (a count), 100-199 or 3,7 (ids)")
 PAIR = Parsed(_pair, "KEY=VALUE", "KEY=VALUE")
@@ -266,10 +271,10 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return add
 
 
-def pairs_option(flag: str, metavar: str, help: str, type: Parsed = PAIR) -> Callable[[F], F]:
+def pairs_option(flag: str, metavar: str, help: str) -> Callable[[F], F]:
     """A KEY=VALUE flag that may be repeated, and arrives as a dict or None."""
     return click.option(
-        flag, type=type, multiple=True, callback=_as_dict, metavar=metavar, help=help
+        flag, type=PAIR, multiple=True, callback=_as_dict, metavar=metavar, help=help
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -19,23 +19,12 @@ accept_option = click.option(
 )
 
 
-class _GlobalMean(NamedTuple):
-    run: str | None  # None where it serves all runs, or its file is named after one
-    file: Pattern
-
-
-def _global_mean(text: str) -> _GlobalMean:
+def _global_mean(text: str) -> tuple[str | None, Pattern]:
+    """The run is None where the file serves all runs, or is named after one."""
     if "=" not in text or Path(text).exists():
-        return _GlobalMean(None, Pattern(text))
+        return None, Pattern(text)
     run, file = text.split("=", 1)
-    return _GlobalMean(run, Pattern(file))
-
-
-def _place(text: str) -> Path | tuple[float, float]:
-    if Path(text).exists() or "," not in text:
-        return Path(text)
-    lat, lon = map(float, text.replace("−", "-").split(","))
-    return lat, lon
+    return run, Pattern(file)
 
 
 def overriding_options(
@@ -61,7 +50,7 @@ def overriding_options(
 site_options = base.together(
     click.option(
         "--place",
-        type=base.Parsed(_place, "LAT,LON|FILE", "40.47,-101.75 (north, east) or stations.csv"),
+        type=base.PLACE,
         help="Where a table was measured: 40.47,-101.75. Or a table of station, lat and lon.",
     ),
     click.option("--elevation", type=float, metavar="METRES", help="The station's elevation."),
@@ -148,19 +137,15 @@ def _with_choices(files: Sequence[Pattern], options: dict[str, Any]) -> Sequence
     return [model or text for model, text in zip(models, files, strict=True)]
 
 
-def _gather_global_means(means: tuple[_GlobalMean, ...]) -> Any:
+def _gather_global_means(means: Sequence[tuple[str | None, Pattern]]) -> Any:
     """Turn the repeats of --global-mean into what the keyword `global_mean` takes."""
-    by_run = {mean.run: mean.file for mean in means if mean.run is not None}
+    by_run = {run: file for run, file in means if run is not None}
     if by_run and len(by_run) < len(means):
         raise click.UsageError(
             "Give --global-mean as RUN=FILE once for each run, or as FILE alone."
         )
-    if by_run:
-        return by_run
-    files = [mean.file for mean in means]
-    if len(files) == 1:
-        return files[0]
-    return files or None
+    files = [file for _, file in means]
+    return by_run or (files[0] if len(files) == 1 else files) or None
 
 
 def _number_or_file(text: str) -> float | str:

@@ -1,6 +1,5 @@
 """Tell a sweep what a command would read and write, without running it."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import product
@@ -20,7 +19,9 @@ from emulator.generate.remake import place_of
 from emulator.generate.writers.finding import outputs_at
 from emulator.generate.writers.member_files import description_of
 from emulator.generate.writing import layout_asked, split_options
+from emulator.io import catalogue
 from emulator.io.downloads import is_url
+from emulator.io.stations import power
 from emulator.sweep.creation import Footprint
 
 
@@ -44,7 +45,8 @@ def inspect(program: click.Group, words: list[str], original: Callable[[Path], P
 
 def _is_remote(source: object) -> bool:
     """Tell a source that each job fetches for itself from one that the sweep must copy."""
-    return isinstance(source, str) and bool(is_url(source) or re.match("(?i)cmip6:|power:", source))
+    archives = (catalogue.PREFIX, power.PREFIX)
+    return isinstance(source, str) and (is_url(source) or source.lower().startswith(archives))
 
 
 def _parse(program: click.Group, words: list[str]) -> dict[str, Any]:

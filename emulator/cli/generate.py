@@ -12,6 +12,7 @@ from emulator.cli import base
 from emulator.cli.flags import accept_option, predictors_option
 from emulator.core.messages import counted, log
 from emulator.core.years import parse_span
+from emulator.io.files import user_path
 
 if TYPE_CHECKING:
     from emulator.api.generating import Generating
@@ -22,7 +23,7 @@ Models = Path | dict[str, Path]  # one, or several by name
 
 def _as_models(_: click.Context, __: click.Parameter, words: Sequence[str]) -> Models:
     if len(words) == 1:
-        return Path(words[0])
+        return user_path(words[0])
     models: dict[str, Path] = {}
     for word in words:
         name, _sign, file = word.partition("=")
@@ -31,12 +32,12 @@ def _as_models(_: click.Context, __: click.Parameter, words: Sequence[str]) -> M
             file = word
         if name in models:
             raise click.BadParameter(f"two models are named {name!r}. Name them as NAME=FILE.")
-        models[name] = Path(file)
+        models[name] = user_path(file)
     return models
 
 
 @contextmanager
-def opened(models: Models) -> Iterator["Generating"]:
+def _opened(models: Models) -> Iterator["Generating"]:
     """Hold one model file, or the combination of several."""
     with ExitStack() as stack:
         if isinstance(models, Path):
@@ -71,41 +72,6 @@ def _as_reference(
     return references.get("", references or None)
 
 
-models_argument = click.argument(
-    "models", metavar="MODEL...", nargs=-1, required=True, callback=_as_models
-)
-warming_option = click.option(
-    "--warming",
-    type=base.Parsed(_levels, "LEVELS", "1.5,2,3"),
-    help="Or hold the climate at each of these levels, in K above the baseline.",
-)
-years_option = click.option(
-    "--years",
-    type=base.Parsed(_years, "FIRST-LAST", "2015-2100"),
-    help="Default: all of the driver's. With --warming, a count; by default 30.",
-)
-reference_option = click.option(
-    "--reference",
-    type=base.Parsed(_reference, "[NAME=]K", "287.1, or CESM2=287.1 for one of several models"),
-    multiple=True,
-    callback=_as_reference,
-    help="The ESM's global mean at zero anomaly, in K.",
-)
-independent_option = click.option(
-    "--independent/--no-independent",
-    default=None,
-    help="Whether each pathway or level has its own variability, as by default.",
-)
-regions_option = click.option(
-    "--regions",
-    type=base.PATH,
-    help="Means over each region of a GeoJSON file, shapefile, GeoPackage or netCDF mask.",
-)
-region_names_option = click.option(
-    "--region-names", metavar="COLUMN", help="The column of the shapes that names the regions."
-)
-
-
 # The flags of `Running`, which change no byte of the output.
 running_options = base.together(
     click.option("--resume", is_flag=True, help="Skip finished members."),
@@ -116,7 +82,7 @@ running_options = base.together(
 
 
 @click.command(cls=base.Command)
-@models_argument
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, callback=_as_models)
 @click.option(
     "-o",
     "--output",
@@ -126,7 +92,11 @@ running_options = base.together(
 )
 @click.option("--driver", type=base.PATH, help="A file with a pathway of global mean temperature.")
 @click.option("--run", metavar="NAME", help="Drive with this training run instead.")
-@warming_option
+@click.option(
+    "--warming",
+    type=base.Parsed(_levels, "LEVELS", "1.5,2,3"),
+    help="Or hold the climate at each of these levels, in K above the baseline.",
+)
 @click.option(
     "--residuals",
     is_flag=True,
@@ -136,12 +106,26 @@ running_options = base.together(
     "--members", type=base.MEMBERS, default="1", show_default=True, help="A count, or ids."
 )
 @click.option("--seed", type=int, help="Default: one is drawn, reported and recorded.")
-@years_option
+@click.option(
+    "--years",
+    type=base.Parsed(_years, "FIRST-LAST", "2015-2100"),
+    help="Default: all of the driver's. With --warming, a count; by default 30.",
+)
 @click.option("--baseline", type=base.PERIOD, help="Align the driver with the ESM in these years.")
-@reference_option
+@click.option(
+    "--reference",
+    type=base.Parsed(_reference, "[NAME=]K", "287.1, or CESM2=287.1 for one of several models"),
+    multiple=True,
+    callback=_as_reference,
+    help="The ESM's global mean at zero anomaly, in K.",
+)
 @base.pairs_option("--select", "KEY=VALUE", "Pick one of the driver file's series: run_id=0.")
 @click.option("--each", metavar="KEY", help="Generate for every series, into OUTPUT/KEY=VALUE.")
-@independent_option
+@click.option(
+    "--independent/--no-independent",
+    default=None,
+    help="Whether each pathway or level has its own variability, as by default.",
+)
 @click.option("--smoothing", type=int, help="Smooth the driver over this many years.")
 @click.option("--first-year", type=int, help="For a driver file that has no years.")
 @predictors_option
@@ -160,8 +144,14 @@ running_options = base.together(
 @click.option("--calendar", help="Such as standard, for real dates. Default: the model's own.")
 @base.variables_option
 @base.region_option
-@regions_option
-@region_names_option
+@click.option(
+    "--regions",
+    type=base.PATH,
+    help="Means over each region of a GeoJSON file, shapefile, GeoPackage or netCDF mask.",
+)
+@click.option(
+    "--region-names", metavar="COLUMN", help="The column of the shapes that names the regions."
+)
 @click.option("--cells", type=base.PATH, help="A list of coordinates: these cells, in this order.")
 @click.option(
     "--nearest", is_flag=True, help="Move listed coordinates to the nearest cell with data."
@@ -211,11 +201,11 @@ def generate(models: Models, output: Path, **options: Any) -> None:
       emulator generate model.h5 --residuals --years 2015-2100 -o noise
     """
     check_source(options)
-    with opened(models) as emu:
-        report(emu.write(output, **options))
+    with _opened(models) as emu:
+        _report(emu.write(output, **options))
 
 
-def report(outputs: "list[Written]") -> None:
+def _report(outputs: "list[Written]") -> None:
     for path, members, seed in outputs:
         click.echo(f"Wrote {counted(members, 'member')} to {path} (seed {seed}).")
 
@@ -260,4 +250,4 @@ def remake(original: Path, models: tuple[Path, ...], output: Path, **options: An
         )
     with ExitStack() as open_files:
         emulators = [open_files.enter_context(emulator.open(model)) for model in models]
-        report(emulator.remake(original, emulators, output, **options))
+        _report(emulator.remake(original, emulators, output, **options))

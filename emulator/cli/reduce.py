@@ -1,7 +1,7 @@
 """The command that makes a model or a weather smaller."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -52,44 +52,35 @@ def reduce(
         raise click.UsageError("Name the new model file with -o, or ask for --dry-run.")
     else:
         check_target(output, overwrite)
+    small: emulator.Emulator | emulator.Weather
     if not is_weather_file(model):
-        reduced = _reduce_model(model, part, knots, tolerance)
+        small, sizes, errors = _reduce_model(model, part, knots, tolerance)
     elif knots is None and tolerance is None:
-        reduced = _reduce_weather(model, part)
+        full = emulator.load_weather(model)
+        small = full.reduce(**part)
+        sizes = {"days": (full.facts()["size"], small.facts()["size"])}
+        errors = "Error introduced: none. Every day keeps its bits."
     else:
         raise click.UsageError(
             f"{model} is a weather, which has no --knots or --tolerance. Crop it with --variables "
             "or --region."
         )
 
-    sizes = dict(reduced.sizes)
     if output:
         before = model.stat().st_size  # which saving in place would change
-        reduced.result.save(output, overwrite=overwrite)
+        small.save(output, overwrite=overwrite)
         sizes["file"] = (before, output.stat().st_size)
     click.echo(f"{'':<15}{'before':>12}{'after':>12}")
     for name, (old, new) in sizes.items():
         click.echo(f"{name:<15}{byte_size(old):>12}{byte_size(new):>12}")
-    click.echo("\n".join(reduced.errors))
+    click.echo(errors)
     click.echo(f"Wrote {output}." if output else "Wrote nothing.")
-
-
-class _Reduced(NamedTuple):
-    result: "emulator.Emulator | emulator.Weather"
-    sizes: dict[str, tuple[int, int]]  # the bytes of each component, before and after
-    errors: list[str]  # what reducing did to the values, in sentences
-
-
-def _reduce_weather(path: Path, part: dict[str, Any]) -> _Reduced:
-    full = emulator.load_weather(path)
-    small = full.reduce(**part)
-    sizes = {"days": (full.facts()["size"], small.facts()["size"])}
-    return _Reduced(small, sizes, ["Error introduced: none. Every day keeps its bits."])
 
 
 def _reduce_model(
     path: Path, part: dict[str, Any], knots: int | None, tolerance: float | None
-) -> _Reduced:
+) -> tuple["emulator.Emulator", dict[str, tuple[int, int]], str]:
+    """Return the smaller model, each component's bytes before and after, and how values moved."""
     from emulator.generate.residuals import introduced_error
 
     with emulator.open(path) as full:
@@ -100,9 +91,8 @@ def _reduce_model(
     sizes = {name: (size, after.get(name, 0)) for name, size in before.items()}
     sizes["in memory"] = (sum(before.values()), sum(after.values()))
     moved = {} if small.hash == cropped.hash else introduced_error(cropped._store, small._store)
-    errors = [
+    errors = "\n".join(
         f"Error introduced in {name}: {rms:.3f} sd rms, {worst:.3f} in the worst cell."
         for name, (rms, worst) in moved.items()
-    ]
-    unchanged = ["Error introduced: none. Every member keeps its bits."]
-    return _Reduced(small, sizes, errors or unchanged)
+    )
+    return small, sizes, errors or "Error introduced: none. Every member keeps its bits."

@@ -158,21 +158,18 @@ def _make_job(spec: Spec, row: Row, home: Path, inspect: Inspect) -> tuple[Job, 
     with chdir(home):  # some flags take a file if there is one, and text if not
         footprint = inspect(command, original)
     written_out = [_inside(path) for path in footprint.inputs if not _holder(path, originals)]
-    job = Job(_name(row), row, command, inputs=[*originals, *written_out])
-    return _with_outputs(job, footprint), originals
-
-
-def _with_outputs(job: Job, footprint: Footprint) -> Job:
-    if not footprint.outputs:
-        return job
     for path in footprint.outputs:
         check_name(path)
-    job = replace(job, outputs=[_inside(path) for path in footprint.outputs])
+    outputs = [_inside(path) for path in footprint.outputs]
+    job = Job(_name(row), row, command, [*originals, *written_out], outputs)
+    return _with_members(job, footprint), originals
+
+
+def _with_members(job: Job, footprint: Footprint) -> Job:
     members = footprint.members
-    if not members:
-        return job
-    job = replace(job, retry_flags=["--resume"])
-    if footprint.format == "zarr":
+    if members:
+        job = replace(job, retry_flags=["--resume"])
+    if not members or footprint.format == "zarr":
         return job
     # Jobs may share a folder, as each writes only its own members.
     if isinstance(members, range):
@@ -250,18 +247,16 @@ def _forget_displaced(sweep: Sweep, writers: dict[str, Job]) -> None:
 
 
 def _write_scripts(root: Path, spec: Spec, jobs: list[Job]) -> int:
-    scripts = {root / "jobs" / f"{job.name}.sh": _job_script(job) for job in jobs}
+    scripts = {}
+    for job in jobs:
+        comment = shlex.join(["emulator", *job.command]).replace("\n", "\n# ")
+        scripts[root / "jobs" / f"{job.name}.sh"] = JOB.format(command=comment, name=job.name)
     ours = f"*-{'[0-9a-f]' * 10}.sh"  # a job's name ends in ten digits of a hash
     for path in (root / "jobs").glob(ours):
         if path not in scripts:
             path.unlink()
     scripts[root / "array.sh"] = _array_script(jobs, spec.header, spec.tasks)
     return sum(write(path, text, executable=True) for path, text in scripts.items())
-
-
-def _job_script(job: Job) -> str:
-    command = shlex.join(["emulator", *job.command])
-    return JOB.format(command=command.replace("\n", "\n# "), name=job.name)
 
 
 def _array_script(jobs: Sequence[Job], header: str, most_tasks: int) -> str:

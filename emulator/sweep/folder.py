@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from emulator.core.messages import EmulatorError, listing, warn
 from emulator.generate.writers.member_files import (
@@ -31,6 +31,8 @@ SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 FORMAT = 1
 OWN = ("manifest.json", "array.sh", "files", "jobs", "logs", "state", "outdated", "kept")
 STATES = ("done", "running", "failed", "outdated", "pending")
+Status = tuple[str, str]  # one of STATES, and any reason for it
+DONE = ("done", "")
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,6 @@ class Job:
             return self.outputs
         names = [member_file(member, self.ending) for member in self.member_ids()]
         return [str(Path(output, name)) for output in self.outputs for name in names]
-
-
-class Status(NamedTuple):
-    state: str  # one of STATES
-    reason: str = ""
 
 
 @dataclass
@@ -137,10 +134,14 @@ class Sweep:
             files = self._member_files(job.outputs)
             return [str(file) for file in files if str(description_of(file)) in targets]
         # A folder that is remade may hold the user's own files too, so only its members count.
-        folders = [output for output in job.outputs if _is_plain_folder(self.root / output)]
-        others = [output for output in job.outputs if output not in folders]
-        present = [output for output in others if (self.root / output).exists()]
-        return present + [str(file) for file in self._member_files(folders)]
+        found = []
+        for output in job.outputs:
+            path = self.root / output
+            if path.is_dir() and not is_zarr_store(path):
+                found += [str(file) for file in self._member_files([output])]
+            elif path.exists():
+                found.append(output)
+        return found
 
     def written(self, job: Job) -> list[str]:
         """Name those of them that the job wrote, which are all but the user's own arrays."""
@@ -162,22 +163,22 @@ class Sweep:
         """Return the status of a job that is not running."""
         attempt = self.last_attempt(job.name)
         if not attempt.fingerprint:
-            return Status("pending")
+            return "pending", ""
         if attempt.fingerprint != self.fingerprint(job):
-            return Status("outdated", "Its command or inputs changed.")
+            return "outdated", "Its command or inputs changed."
         if not attempt.done:
-            return Status("failed", attempt.message)
+            return "failed", attempt.message
         missing = [file for file in attempt.files if not (self.root / file).exists()]
         if missing:
-            return Status("pending", f"Missing: {listing(missing, 3)}.")
-        return Status("done")
+            return "pending", f"Missing: {listing(missing, 3)}."
+        return DONE
 
     def status(self, job: Job) -> Status:
         lock_file = self.root / "state" / f"{job.name}.lock"
         if lock_file.exists():
             with lock_file.open("rb") as file:
                 if not lock(file, shared=True):
-                    return Status("running")
+                    return "running", ""
         return self.outcome(job)
 
     def warn_of_strays(self) -> None:
@@ -191,10 +192,6 @@ class Sweep:
                 f"No job writes {listing(strays, 3)}, so nothing keeps them up to date. "
                 "Move or delete them before you read their folder as one ensemble."
             )
-
-
-def _is_plain_folder(path: Path) -> bool:
-    return path.is_dir() and not is_zarr_store(path)
 
 
 def clear_way(sweep: Sweep, job: Job) -> None:

@@ -10,16 +10,27 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from emulator.core.messages import EmulatorError, listing, log, warn
 from emulator.core.threads import available_cores
-from emulator.sweep.folder import STATES, Attempt, Job, Sweep, clear_way, files_of, lock, open_lock
-from emulator.sweep.spec import Row, label
+from emulator.sweep.folder import (
+    DONE,
+    STATES,
+    Attempt,
+    Job,
+    Sweep,
+    clear_way,
+    files_of,
+    lock,
+    open_lock,
+)
+from emulator.sweep.spec import label
 
 EMULATOR = [sys.executable, "-P", "-m", "emulator"]  # -P: nothing in the folder is a module
+Entry = dict[str, Any]  # a job and its status, in values that fit in JSON
 
 
 def run(
@@ -32,7 +43,7 @@ def run(
             raise EmulatorError(f"{root} is being written. Try again when `sweep create` ends.")
         sweep = Sweep(root)
         chosen = sweep.select(where, names)
-        jobs = [job for job in chosen if sweep.status(job).state != "done"]
+        jobs = [job for job in chosen if sweep.status(job) != DONE]
         workers = max(1, min(workers or available_cores(), len(jobs)))
         threads = max(1, available_cores() // workers)
         log.info(f"{len(chosen) - len(jobs)} done before, {len(jobs)} to run.")
@@ -85,7 +96,7 @@ class _Runner:
             if not lock(held):
                 return False
             try:
-                if self.sweep.outcome(job).state == "done":
+                if self.sweep.outcome(job) == DONE:
                     self._report(job, failure="")
                 else:
                     self._start(job, held)
@@ -134,8 +145,8 @@ class _Runner:
                 attempt.done = True
                 shutil.rmtree(sweep.root / "outdated" / job.name, ignore_errors=True)
             sweep.save(job.name, attempt)
-            outcome = sweep.outcome(job)  # inputs may have changed, or outputs gone, meanwhile
-        self._report(job, outcome.reason)
+            _, failure = sweep.outcome(job)  # inputs may have changed, or outputs gone, meanwhile
+        self._report(job, failure)
         for line in output.splitlines():
             if line.startswith("Warning: "):  # few people read the log of a job that is done
                 warn(line.removeprefix("Warning: "))
@@ -163,46 +174,36 @@ def _failure(status: int, output: str) -> str:
     return lines[-1].replace("Aborted!", Attempt.message)  # a traceback ends with its cause
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A job, as `sweep status` reports it."""
-
-    name: str
-    parameters: Row
-    outputs: list[str]
-    state: str
-    message: str
-    log: str
-
-
 def entries(root: Path, where: Sequence[tuple[str, str]]) -> list[Entry]:
+    """Describe the chosen jobs, as `sweep status` reports them."""
     sweep = Sweep(root)
     found = []
     for job in sweep.select(where):
-        state, reason = sweep.status(job)
-        log = str(sweep.log(job))
-        found.append(Entry(job.name, job.parameters, job.outputs, state, reason, log))
+        state, message = sweep.status(job)
+        about = {"name": job.name, "parameters": job.parameters, "outputs": job.outputs}
+        found.append(about | {"state": state, "message": message, "log": str(sweep.log(job))})
     sweep.warn_of_strays()
     return found
 
 
 def as_json(jobs: Sequence[Entry]) -> str:
-    counts = {state: sum(job.state == state for job in jobs) for state in STATES}
-    return json.dumps({"counts": counts, "jobs": [asdict(job) for job in jobs]}, indent=2)
+    counts = {state: sum(job["state"] == state for job in jobs) for state in STATES}
+    return json.dumps({"counts": counts, "jobs": jobs}, indent=2)
 
 
 def as_text(jobs: Sequence[Entry]) -> str:
     """Count the states of all jobs and of those with each value, then list the failures."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    counts["all"].update(job.state for job in jobs)
-    for parameter in jobs[0].parameters:
+    counts["all"].update(job["state"] for job in jobs)
+    for parameter in jobs[0]["parameters"]:
         for job in jobs:
-            counts[f"{parameter}={job.parameters[parameter]}"][job.state] += 1
+            counts[f"{parameter}={job['parameters'][parameter]}"][job["state"]] += 1
     width = max(map(len, counts))
     lines = [" " * width + "".join(f"{state:>10}" for state in STATES)]
     for title, count in counts.items():
         lines.append(title.ljust(width) + "".join(f"{count[state]:>10}" for state in STATES))
     for job in jobs:
-        if job.state == "failed":
-            lines += ["", f"{label(job.parameters)} failed: {job.message}", f"  Log: {job.log}"]
+        if job["state"] == "failed":
+            lines += ["", f"{label(job['parameters'])} failed: {job['message']}"]
+            lines += [f"  Log: {job['log']}"]
     return "\n".join(lines)

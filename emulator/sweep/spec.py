@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from emulator.core.messages import EmulatorError, listing, warn
 
 Row = dict[str, str]  # {parameter: value}
 NAME = re.compile(r"\{([\w-]+)\}")
+MOST_JOBS = 100_000
 SETTINGS = {"command": list, "files": dict, "values": dict, "exclude": list, "slurm": dict}
 SLURM = {"header": str, "tasks": int}
 KINDS = {list: "a list", dict: "a table", str: "text in quotes", int: "a whole number"}
@@ -129,7 +131,12 @@ def _product(tables: dict[str, list[Row]]) -> list[Row]:
     """Combine the tables' rows wherever they agree on the names that they share."""
     rows: list[Row] = [{}]
     for source, table in tables.items():
-        rows = [row | other for row in rows for other in table if _agree(row, other)]
+        joined = (row | other for row in rows for other in table if _agree(row, other))
+        rows = list(islice(joined, MOST_JOBS + 1))
+        if len(rows) > MOST_JOBS:
+            raise EmulatorError(
+                f"With {source} there are over {MOST_JOBS:,} jobs. Split the sweep."
+            )
         if not rows:
             raise EmulatorError(f"{source} shares no value with the entries before it. Check both.")
     for source, table in tables.items():
