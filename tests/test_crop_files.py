@@ -17,7 +17,7 @@ from daily_records import DRIVER, WARMING, daily_record, model, record, weather
 from outputs import contents
 
 import emulator
-from emulator import EmulatorError, EmulatorWarning
+from emulator import EmulatorError
 
 FORMATS = {"aquacrop": ".txt", "pcse": ".csv", "dssat": ".WTH", "apsim": ".met"}
 NAME = "Zoë's farm; a=b @DATE"
@@ -157,13 +157,18 @@ def harsh():
     return emulator.train_weather(data, accept="odd-values")
 
 
-def test_pcse_gets_a_deluge_over_several_days(tmp_path):
+def test_pcse_gets_a_deluge_over_several_days_only_if_that_is_accepted(tmp_path):
     data = at_farm(daily_record([45.0], [350.0], range(2015, 2045), warming=WARMING))
     runs = {"run": data[["tas"]].assign(pr=(data.pr * 10).assign_attrs(data.pr.attrs))}
     emu = emulator.train(runs, global_mean=DRIVER, smoothing=0)
     request = {"years": YEARS, "weather": harsh(), "calendar": "standard"}
-    with pytest.warns(EmulatorWarning, match="pcse rejects pr outside 0 to 250 mm/day"):
+    with pytest.raises(EmulatorError, match=r"rejects pr outside 0 to 250 mm/day.*crop-limits"):
         emu.write(tmp_path, PATHWAY, 1, 1, format="pcse", **request)
+    assert not contents(tmp_path)
+    emu.write(tmp_path, PATHWAY, 1, 1, format="pcse", accept="crop-limits", resume=True, **request)
+    assert "crop-limits" in run("info --json", tmp_path)
+    emulator.remake(tmp_path, emu, tmp_path.with_name("again"), weather=request["weather"])
+    assert contents(tmp_path.with_name("again")) == contents(tmp_path)
     table = pd.read_csv(*tmp_path.glob("*.csv"), skiprows=8)
     rain = emu.generate(PATHWAY, 1, 1, units={"pr": "mm/day"}, **request).pr
     assert rain.max() > 500
@@ -225,6 +230,21 @@ def test_a_site_has_the_same_file_among_others_and_twins_are_numbered(tmp_path, 
     twins = sorted(tmp_path.glob("two/**/*.met"))
     assert [file.name[12:14] for file in twins] == ["0_", "1_"]
     assert {file.read_bytes() for file in twins} == {wanted.read_bytes()}
+
+
+@pytest.mark.parametrize(
+    ("ids", "labels"),
+    [
+        ([102, 101], ["101", "102"]),
+        (["power:45,-10", "St. Ives"], ["St._Ives", "power_45_-10"]),
+        (["a b", "a/b"], ["0_a_b", "1_a_b"]),
+    ],
+)
+def test_files_are_named_plainly_after_the_ids_of_their_sites(ids, labels, tmp_path):
+    cells = pd.DataFrame({"id": ids, "lat": 45, "lon": [-10, 10]})
+    write_grid(tmp_path, "apsim", 1, warming=1, cells=cells)
+    names = sorted(file.stem for file in tmp_path.rglob("*.met"))
+    assert names == [f"member_0000_{label}" for label in labels]
 
 
 def test_several_esms_get_their_own_folders(tmp_path):

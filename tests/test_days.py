@@ -254,11 +254,28 @@ def test_unfit_monthly_means_are_refused(monthly, spoil, message):
         weather().daily(spoil(monthly[["tas", "pr"]]), seed=1)
 
 
-def test_impossible_means_draw_a_warning_and_the_limits_hold(monthly):
+def test_means_a_little_past_a_limit_are_set_to_it(monthly):
     given = monthly.isel(time=slice(12)).copy(deep=True)
     given.hurs.values[0] = 103
-    given.tasmin.values[1] = given.tas.values[1] + 1
+    given.tasmin.values[1] = given.tas.values[1] + 0.1
     with pytest.warns(EmulatorWarning) as caught:
         assert_possible(weather().daily(given, seed=1))
-    assert "hurs lie outside 0 to 100" in str(caught[0].message)
-    assert "of tasmin exceed those of tas" in str(caught[1].message)
+    assert "of tasmin exceed those of tas" in str(caught[0].message)
+    assert "hurs lie outside 0 to 100" in str(caught[1].message)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("hurs", lambda means: 118),
+        ("tasmin", lambda means: means.tasmax.values[0]),
+        ("rsds", lambda means: 600),
+        ("pr", lambda means: -0.15 * means.pr.values.max()),
+    ],
+)
+def test_means_that_no_days_can_have_are_refused(monthly, name, spoil):
+    given = monthly.isel(time=slice(12)).copy(deep=True)
+    given[name].values[0] = spoil(given)
+    with pytest.raises(EmulatorError, match=f"means of {name} .* no days can average to them"):
+        weather().daily(given, seed=1)
+    assert_possible(weather().daily(given.drop_vars(name), seed=1))

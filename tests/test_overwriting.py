@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -140,6 +141,15 @@ def test_old_output_that_would_be_stranded_is_refused(write, name, change):
     assert contents("here") == before
 
 
+@each_output
+@pytest.mark.parametrize("change", [{"years": 3}, {"variables": "pr"}, {"region": (0, 10, 0, 20)}])
+def test_one_level_does_not_go_its_own_way_under_the_same_seed(write, name, change):
+    before = write(name, [1, 2])
+    with pytest.raises(EmulatorError, match="would leave beside the new"):
+        write(name, [1], overwrite=True, **change)
+    assert contents("here") == before
+
+
 def test_two_overwrites_of_one_part_do_not_run_together(write, monkeypatch):
     def rival():
         with pytest.raises(EmulatorError, match="Another writer"):
@@ -204,6 +214,37 @@ def test_what_cannot_fit_on_the_disk_is_refused_before_any_is_written(annual, na
         write(size // 4, "second")
     assert not Path("second").exists()
     assert write(1.1 * size, "third") == size
+
+
+@pytest.mark.parametrize("name", ["out", "out.npy", "out.zarr"])
+def test_many_small_files_need_blocks_and_inodes(write, name, monkeypatch):
+    usage, counts = shutil.disk_usage("."), os.statvfs(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10**6))
+    with pytest.raises(EmulatorError, match="free space"):
+        write(name, [1], members=1000)  # whose values take 64 kB
+    few = os.statvfs_result([*counts[:5], 100, 5, 5, *counts[8:]])
+    monkeypatch.setattr(os, "statvfs", lambda _: few)
+    with pytest.raises(EmulatorError, match="can hold only 5 more"):
+        write(name, [1], members=6)
+    assert not Path("here").exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "cause"),
+    [
+        ("/".join(["deep" * 50] * 25), {}, "a path may have up to"),
+        ("a\\b.nc", {"layout": "mean"}, "backslash"),
+        (os.fsdecode(b"caf\xe9"), {}, "not UTF-8"),
+        ("out.zarr", {"format": "npy"}, "would pass for a Zarr store"),
+        ("pipe.csv", {"layout": "mean", "overwrite": True}, "is a pipe or a device"),
+    ],
+    ids=["long", "backslash", "bytes", "zarr", "pipe"],
+)
+def test_unfit_paths_are_refused_before_anything_is_written(few_cells, path, options, cause):
+    os.mkfifo("pipe.csv")
+    with pytest.raises(EmulatorError, match=cause):
+        few_cells.write(path, run="high", seed=1, **options)
+    assert [file.is_fifo() for file in Path().iterdir()] == [True]
 
 
 def test_resuming_needs_room_only_for_what_is_missing(write, monkeypatch):

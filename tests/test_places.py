@@ -267,3 +267,13 @@ def test_unfit_masks_are_refused(mask, message):
 )
 def test_the_extent_of_cells_runs_eastward(annual, region, extent):
     assert f"{extent}\n" in repr(annual.reduce(region=region))
+
+
+def test_numbered_stations_keep_their_numbers_in_a_list():
+    def numbered(run):
+        stations = run.stack(station=["lat", "lon"]).reset_index("station")
+        return stations.assign_coords(station=[10384, 10147])
+
+    emu = emulator_on([52.5, 53.6], [13.4], arrange=numbered)
+    found = emu.forced(run="run", years=2015, cells=[(53.6, 13.4)])
+    assert found.station.values.tolist() == [10147]

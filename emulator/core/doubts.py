@@ -10,8 +10,11 @@ from typing import Self
 
 from emulator.core.messages import EmulatorError, listing
 
+CROP_LIMITS = "crop-limits"
+
 # Each key of `accept=`, and what the user vouches for with it.
 DOUBTS = {
+    CROP_LIMITS: "days may stop at the crop model's limits, and rain beyond them fall a day later",
     "large-bias": "the observations really are that far from the ESM",
     "observed-warming": "the ESM is meant to have warmed as the real world did in between",
     "outside-domain": "the emulator's cells are meant to stand for ground outside its domain",

@@ -167,10 +167,13 @@ class Grid:
 
     def listed(self, cells: Array) -> "Grid":
         """Return these cells, in this order, along the one dimension `cell`."""
+        kinds = "Uiu" if len(self.dims) == 1 else "U"  # stations may be numbered
         labels = {
             name: Coordinate(("cell",), self.at_cells(name)[cells], coord.attrs)
             for name, coord in self.coords.items()
-            if coord.dims == self.dims and (coord.values.dtype.kind == "U" or name == "elevation")
+            if coord.dims == self.dims
+            and name not in (self.lat_name, self.lon_name)
+            and (coord.values.dtype.kind in kinds or name == "elevation")
         }
         coords = labels | {
             "lat": Coordinate(("cell",), self.lat[cells], LATITUDE),

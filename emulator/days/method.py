@@ -27,7 +27,7 @@ import numpy as np
 
 from emulator.core.arrays import Array, divide, exp, log
 from emulator.core.calendars import step_days
-from emulator.core.messages import option, warn
+from emulator.core.messages import EmulatorError, option, warn
 from emulator.core.threads import Pool
 from emulator.core.units import in_units
 from emulator.core.variables import (
@@ -61,6 +61,10 @@ MOST_OF_ROOM = 0.75  # of the way to its nearer limit, that a variable follows t
 BLOCK_VALUES = 2**19  # days of all its cells and members
 BLOCK_YEARS = 20
 ROUNDING = 1e-4  # of a mean's size: what float32 and a change of units may leave
+# A mean that passes a limit by no more than these is set to it, as in training. Others are refused.
+A_LITTLE = 0.1  # of its size
+TRACE = 0.1  # mm/day of snow
+FEW_TENTHS = 0.5  # degrees, by which a temperature passes the next
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,12 +156,24 @@ def fill(
             impossible.update(block.impossible)
 
     pool.each(fill_tile, product(groups, tiles))
-    for role, fault in sorted(impossible):
-        warn(
-            f"Some monthly means of {store.header.variable(role).name} {fault}. Their days stop at "
-            "that limit, and so do not average to them. If the means come from an old emulator, "
-            "train it again."
-        )
+    for is_far, role, fault in sorted(impossible, reverse=True):
+        name = store.header.variable(role).name
+        if is_far:
+            raise EmulatorError(
+                f"Some monthly means of {name} {fault}, so no days can average to them. Correct "
+                f"them, or leave {name} out. If they come from an old emulator, train it again."
+            )
+        warn(f"Some monthly means of {name} {fault} by a little, and were set to that limit.")
+
+
+class Impossible(NamedTuple):
+    """Monthly means that no days within their limits can have."""
+
+    is_far: (
+        bool  # further than regridding or supersaturated air would take them
+    )
+    role: str
+    fault: str
 
 
 class Block:
@@ -175,7 +191,7 @@ class Block:
         self.lengths = real.stretches.lengths
         self.given = {role: _by_cell(values) for role, values in months.means.items()}
         self.forced = {role: _by_cell(values) for role, values in months.forced.items()}
-        self.impossible: set[tuple[str, str]] = set()  # a role, and what is wrong with its means
+        self.impossible: set[Impossible] = set()
         self._fitted: dict[str, Array] = {}
 
     def days(self, role: str) -> Array:
@@ -294,7 +310,8 @@ class Block:
             return np.asarray(ceilings)
         twilight = in_units(nature.TWILIGHT, "W m-2", self.header.variable(role).units)
         if (excess > twilight).any():
-            self.impossible.add((role, "exceed the top of the atmosphere's"))
+            is_far = bool((excess > 2 * twilight + A_LITTLE * mean_top).any())
+            self.impossible.add(Impossible(is_far, role, "exceed the top of the atmosphere's"))
         return np.asarray(ceilings + _for_days(np.where(excess > twilight, 0, excess)))
 
     def _humidity(self, role: str) -> Array:
@@ -325,8 +342,11 @@ class Block:
         if role not in self.given:
             return np.asarray(np.clip(shares, 0, 1) * rain)
         wanted = self.given[role]
-        if (wanted > (1 + ROUNDING) * self._means_of(rain)).any():
-            self.impossible.add((role, "exceed those of all precipitation"))
+        excess = wanted - (1 + ROUNDING) * self._means_of(rain)
+        if (excess > 0).any():
+            trace = in_units(TRACE, "mm/day", self.header.variable(role).units)
+            is_far = bool((excess > trace + A_LITTLE * wanted).any())
+            self.impossible.add(Impossible(is_far, role, "exceed those of all precipitation"))
         kernels.snow_from(shares, self.lengths, wanted, rain)
         kernels.scale(shares, self.lengths, wanted, np.float32(0), rain)
         return shares
@@ -436,18 +456,21 @@ def _cut(span: range, size: int) -> list[range]:
     return [span[first : first + size] for first in range(0, len(span), size)]
 
 
-def _impossible(header: WeatherHeader, months: Months) -> Iterator[tuple[str, str]]:
-    """Yield the roles whose means no days within their limits can have, each with its fault."""
+def _impossible(header: WeatherHeader, months: Months) -> Iterator[Impossible]:
     means = months.means
     for role, values in means.items():
         kind = months.kinds.get(role, header.variable(role).kind)
         if role not in TEMPERATURES and np.isfinite(kind.lowest):
             low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
-            slack = ROUNDING * max(-low, high)
-            if low < kind.lowest - slack or high > kind.highest + slack:
+            size = max(-low, high)
+            excess = max(kind.lowest - low, high - kind.highest)
+            if excess > ROUNDING * size:
                 remedy = f"if that is wrong, learn the weather with {option('kinds')}"
-                yield role, f"lie outside {kind.lowest:g} to {kind.highest:g} ({remedy})"
+                fault = f"lie outside {kind.lowest:g} to {kind.highest:g} ({remedy})"
+                yield Impossible(excess > A_LITTLE * size, role, fault)
     ordered = [role for role in (MINIMUM, MEAN, MAXIMUM) if role in means]
     for lower, upper in pairwise(ordered if MEAN in header.roles else []):
-        if (means[lower] > means[upper] + 1e-3).any():
-            yield lower, f"exceed those of {header.variable(upper).name}"
+        excess = np.fmax.reduce(means[lower] - means[upper], None)
+        if excess > 1e-3:
+            fault = f"exceed those of {header.variable(upper).name}"
+            yield Impossible(excess > FEW_TENTHS, lower, fault)

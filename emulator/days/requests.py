@@ -128,13 +128,11 @@ def _restore_derived(
 
 
 def _names(grid: Grid) -> Array:
-    """Return each cell's name, as a station has one, or ''."""
-    texts = (
-        grid.at_cells(name)
-        for name, coord in grid.coords.items()
-        if coord.dims == grid.dims and coord.values.dtype.kind == "U"
-    )
-    return next(texts, np.full(grid.size, ""))
+    """Return each cell's id in the user's list, or else its name or number as a station, or ''."""
+    along = {name: one for name, one in grid.coords.items() if one.dims == grid.dims}
+    texts = [name for name, one in along.items() if one.values.dtype.kind == "U"]
+    names = [name for name in ("id", *texts, "station", "station_id") if name in along]
+    return grid.at_cells(names[0]).astype(str) if names else np.full(grid.size, "")
 
 
 def _weather_cells(weather: WeatherHeader, grid: Grid, asked: Array) -> Array:

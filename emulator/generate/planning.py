@@ -9,6 +9,7 @@ import numpy as np
 
 from emulator.core.arrays import checksum
 from emulator.core.calendars import calendar_for
+from emulator.core.doubts import CROP_LIMITS
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.version import __version__
 from emulator.core.years import LAST_YEAR, is_whole, span_text, year_range
@@ -63,6 +64,8 @@ def plan_parts(
     is_independent = _is_independent(call, is_combined=esm is not None)
     of_model: Labels = {} if esm is None else {"esm": esm}
     shared_attrs = _model_attrs(store) | {"selection": describe_places(where, call)} | content.attrs
+    if call.needs:  # whether its days pass the limits is seen only as they are written
+        call.accepted.used.update(call.accepted.keys & {CROP_LIMITS})
     if call.accepted.used:
         shared_attrs["accepted"] = ", ".join(sorted(call.accepted.used))
 

@@ -100,7 +100,14 @@ class Destination:
             self._check_holds_means()
         elif self.storage.format == "npy" and layout != "cells":
             raise EmulatorError(f"{choice('format', 'npy')} has the layout 'cells', and no other.")
-        elif self.path.suffix.lower() in MEANS_BY_SUFFIX and not self.path.is_dir():
+        elif self.path.is_dir():
+            return
+        elif self.path.suffix.lower() == ".zarr" and self.storage.format != "zarr":
+            raise EmulatorError(
+                f"{self.path} would pass for a Zarr store, but hold {self.storage.format} files. "
+                f"Choose another name, or leave out {option('format')}."
+            )
+        elif self.path.suffix.lower() in MEANS_BY_SUFFIX:
             raise EmulatorError(
                 f"Members go to a folder, one file each, and {self.path} looks like a file. "
                 "Name a folder."
@@ -123,7 +130,8 @@ def split_options(
     """Return where and how to write, and the other keywords, which say what to make."""
     target = user_path(path)
     making = dict(options)
-    making["format"] = making.get("format") or ("zarr" if target.suffix == ".zarr" else "netcdf")
+    by_name = "zarr" if target.suffix.lower() == ".zarr" else "netcdf"
+    making["format"] = making.get("format") or by_name
     storage = Storage(**_take(making, Storage))
     running = Running(**_take(making, Running))
     if storage.format == "npy" and making.get("layout") is None and making.get("regions") is None:
@@ -170,9 +178,11 @@ def run(targets: Sequence[Target], path: Path, inputs: Iterable[Any]) -> list[Wr
     """Write the parts of the output `path`. `inputs` are the arguments that may name files."""
     root, suffix = root_and_suffix(path)
     files = set(files_among([*inputs, *(target.store for target in targets)]))
-    swaps.finish_abandoned(root.absolute(), swaps.IN_FOLDER)
     for target in targets:
         check_name(target.path)
+    _check_room(targets, path)  # first, as the other checks of an absurd request would take long
+    swaps.finish_abandoned(root.absolute(), swaps.IN_FOLDER)
+    for target in targets:
         swaps.finish_abandoned(*target.workplace())
         _check_spared(files, target.replaced())
     overwrite = Overwrite(targets, root.absolute(), suffix)
@@ -180,11 +190,9 @@ def run(targets: Sequence[Target], path: Path, inputs: Iterable[Any]) -> list[Wr
     if outdated:
         _check_spared(files, outdated)
         with overwrite.waiting() as elsewhere:
-            remedy = f"{OVERWRITE} keeps the old output until the new one is whole."
-            _check_room(elsewhere, path, remedy)
+            _check_room(elsewhere, path)
             counts = _run_each(elsewhere)
     else:
-        _check_room(targets, path, "")
         counts = _run_each(targets)
     return [
         Written(target.given_path, count, target.request.attrs["seed"])
@@ -209,19 +217,32 @@ def _check_spared(inputs: Collection[Path], outputs: Iterable[Path]) -> None:
                 )
 
 
-def _check_room(targets: Sequence[Target], path: Path, remedy: str) -> None:
+def _check_room(targets: Sequence[Target], path: Path) -> None:
+    """Refuse members that have no room yet, and for whose bytes or files the disk has none."""
+    remedy = "Make room, ask for less, or write elsewhere."
+    if targets[0].running.overwrite:
+        remedy += f" {OVERWRITE} keeps the old output until the new one is whole."
     by_disk = defaultdict(list)
     for target in targets:
         by_disk[nearest_existing(target.path).stat().st_dev].append(target)
     for sharing in by_disk.values():
-        free = free_space(sharing[0].path)
-        size: float = sum(target.uncompressed_size() for target in sharing)
+        first = sharing[0]
+        absent = [(target, target.absent_members()) for target in sharing]
+        size = sum(members * target.member_bytes() for target, members in absent)
+        files = sum(members * target.files_per_member() for target, members in absent)
+        free, free_files = free_space(first.path)
         if LEAST_SHARE * size <= free < size:  # only then does the compression decide
-            size *= sharing[0].compressed_share()
+            size *= first.compressed_share()
+        size = max(size, files * first.least_file_bytes)
         if size > free:
             raise EmulatorError(
                 f"{path} would take about {byte_size(size)}, but its disk has {byte_size(free)} of "
-                f"free space. Make room, ask for less, or write elsewhere. {remedy}".rstrip()
+                f"free space. {remedy}"
+            )
+        if files > free_files:
+            raise EmulatorError(
+                f"{path} would take {files:,} files, but its disk can hold only {free_files:,} "
+                f"more. {remedy}"
             )
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import inf
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -23,8 +24,9 @@ from zlib_ng.zlib_ng import crc32
 
 from emulator.core.messages import EmulatorError, switch
 
-URL = re.compile(r"[a-z][\w+.:-]+:/", re.IGNORECASE)  # Path turns s3://bucket into s3:/bucket
+URL = re.compile(r"\s*[a-z][\w+.:-]+:/", re.IGNORECASE)  # Path turns s3://bucket into s3:/bucket
 LONGEST_NAME = 255  # bytes, on all usual file systems
+LONGEST_PATH = 3500  # bytes. Linux allows 4,096, and we add folders and files.
 LONGEST_OWN_NAME = 200  # which leaves room for the endings that we add
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zmetadata")
 NETCDF_STARTS = (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF")
@@ -93,13 +95,28 @@ def check_name(path: Path) -> None:
             f"Cannot write {str(path)!r}: a name may have up to {LONGEST_NAME} bytes, and no null. "
             "Choose another."
         )
+    if len(os.fsencode(path.absolute())) > LONGEST_PATH:
+        raise EmulatorError(
+            f"Cannot write {path!s:.80}...: a path may have up to {LONGEST_PATH:,} bytes. Choose a "
+            "shorter one."
+        )
+
+
+def check_netcdf_path(path: Path) -> None:
+    """The netCDF library takes only UTF-8, and reads a backslash as the end of a folder's name."""
+    if re.search(r"[\\\ud800-\udfff]", path.absolute().as_posix()):
+        raise EmulatorError(
+            f"Cannot write {str(path)!r}: netCDF takes no path with a backslash, or with bytes "
+            "that are not UTF-8. Choose another."
+        )
 
 
 def check_target(path: Path, overwrite: bool) -> None:
     """Refuse a file that could not or must not be written, before any work is spent on it."""
     check_name(path)
-    if path.is_dir():
-        raise EmulatorError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a pipe or a device"
+        raise EmulatorError(f"{path} is {kind}. Give the name of a file.")
     if path.exists() and not overwrite:
         raise EmulatorError(
             f"{path} exists. Choose another name, or replace it with {switch('overwrite')}."
@@ -134,10 +151,12 @@ def check_not_learnt_from(output: Path, files: Iterable[str]) -> None:
         )
 
 
-def free_space(path: Path) -> float:
-    """Return the bytes that can be written at `path`. Some mounts do not tell, and give 0 of 0."""
-    disk = shutil.disk_usage(nearest_existing(path))
-    return disk.free if disk.total else float("inf")
+def free_space(path: Path) -> tuple[float, float]:
+    """Return the bytes and the files that can be added at `path`. Some mounts give 0 of 0."""
+    folder = nearest_existing(path)
+    disk = shutil.disk_usage(folder)
+    files = os.statvfs(folder) if hasattr(os, "statvfs") else None  # Windows has none
+    return disk.free if disk.total else inf, files.f_favail if files and files.f_files else inf
 
 
 def nearest_existing(path: Path) -> Path:

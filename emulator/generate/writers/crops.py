@@ -17,8 +17,9 @@ import numpy as np
 
 from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.calendars import GREGORIAN, REFORM
+from emulator.core.doubts import CROP_LIMITS, Accepted
 from emulator.core.grid import within_180
-from emulator.core.messages import EmulatorError, choice, option, warn
+from emulator.core.messages import EmulatorError, choice, option
 from emulator.core.threads import Pool
 from emulator.core.variables import (
     DEW_POINT,
@@ -37,7 +38,7 @@ from emulator.generate.request import Part, Request
 from emulator.generate.source import BLOCK_BYTES, Source
 from emulator.generate.writers.folder import DescribedFolder
 from emulator.generate.writers.frame import step_dates
-from emulator.generate.writers.target import Running
+from emulator.generate.writers.target import RESUME, Running
 from emulator.io.text import format_rows
 
 YEARS = range(REFORM + 1, 10_000)  # that crop models, Python and the standard calendar date alike
@@ -70,8 +71,18 @@ class CropFolder(DescribedFolder):
                 f"Crop models take dates from {YEARS[0]} to {YEARS[-1]}, and these days are in "
                 f"{span_text(years)}. Choose others with {option('years')}."
             )
-        self.sites = _sites(self.request)
-        self.recipe |= {"format": storage.format, "sites": checksum(repr(self.sites).encode())}
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        return _sites(self.request)
+
+    @cached_property
+    def recipe(self) -> dict[str, str]:
+        sites = checksum(repr(self.sites).encode())
+        return super().recipe | {"format": self.storage.format, "sites": sites}
+
+    def files_per_member(self) -> int:
+        return self.request.grid.size + 1
 
     @classmethod
     def keywords(cls, given: Mapping[str, Any], storage: Storage) -> dict[str, Any]:
@@ -101,8 +112,8 @@ class CropFolder(DescribedFolder):
         """Return each column's template for `format_rows`, and its values."""
 
     def labels(self) -> list[str]:
-        """Number the sites whose names some file systems would take for one."""
-        names = [site.name for site in self.sites]
+        """Spell the sites' names plainly, and number them if two might pass for one."""
+        names = [re.sub(r"[^\w.-]+", "_", site.name) for site in self.sites]
         if max(Counter(map(str.casefold, names)).values()) == 1:
             return names
         return [f"{number}_{name}" for number, name in enumerate(names)]
@@ -122,29 +133,31 @@ class CropFolder(DescribedFolder):
         """Return the heading and the rows for a site's values (variables, days)."""
         site, values = task
         roles = (field.variable.name for field in self.request.fields)
-        days = self._within_limits(dict(zip(roles, values.copy(), strict=True))) | self._dates
+        days = self._within_limits(site, dict(zip(roles, values.copy(), strict=True))) | self._dates
         templates, columns = zip(*self.columns(days), strict=True)
         return self.heading(site, days).encode(), format_rows("".join(templates) + "\n", columns)
 
-    def _within_limits(self, days: Days) -> Days:
-        """Keep to what the crop model accepts. Rain beyond that falls on the next day instead."""
+    def _within_limits(self, site: Site, days: Days) -> Days:
+        """Refuse days that the crop model rejects, or if that is accepted, change them to fit."""
+        accepted = Accepted(frozenset(self.request.attrs.get("accepted", "").split(", ")))
         for role, (lowest, highest) in self.limits.items():
             values = days.get(role)
             if values is None or lowest <= values.min() <= values.max() <= highest:
                 continue
-            if role == RAIN:
-                while len(over := np.flatnonzero(values[:-1] > highest)):
-                    excess = values[over] - highest
-                    values[over] = highest
-                    values[over + 1] += excess
             # A floor just above 0 moves a value by no more than its rounding does.
-            if role == RAIN or values.max() > highest or values.min() < lowest < 0:
+            if values.max() > highest or values.min() < lowest < 0:
                 units = (self.needs.required | self.needs.optional)[role]
-                fate = "Their excess falls on the next day" if role == RAIN else "They stop there"
-                warn(
+                worst = values.max() if values.max() > highest else values.min()
+                accepted.refuse_unless(
+                    CROP_LIMITS,
                     f"{self.storage.format} rejects {role} outside {lowest:g} to {highest:g} "
-                    f"{units}, which some days are. {fate}."
+                    f"{units}, and a day at {site.name} has {worst:.5g}. For the true values, "
+                    f"choose another {option('format')}. {RESUME} keeps the finished members.",
                 )
+            while role == RAIN and len(over := np.flatnonzero(values[:-1] > highest)):
+                excess = values[over] - highest
+                values[over] = highest
+                values[over + 1] += excess
             np.clip(values, lowest, highest, out=values)
         return days
 

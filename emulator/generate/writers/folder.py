@@ -66,7 +66,10 @@ class Folder(MemberTarget):
         return [self.path / name for member in self.request.members for name in self.names(member)]
 
     def absent_members(self) -> int:
-        return len(self.request.members) - len(self._finished())
+        return len(self.request.members) - (len(self._finished()) if self.path.is_dir() else 0)
+
+    def files_per_member(self) -> int:
+        return len(self.names(0))
 
     def replaced(self) -> list[Path]:
         if not (self.running.overwrite or self.running.resume):

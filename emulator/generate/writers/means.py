@@ -19,12 +19,12 @@ from emulator.generate.monthly import source_for
 from emulator.generate.writers.frame import check_variable_names, frame, member_coord, step_dates
 from emulator.generate.writers.member_files import description_of, write_description
 from emulator.generate.writers.target import Target
-from emulator.io.files import check_target, netcdf_lock, publish
+from emulator.io.files import check_netcdf_path, check_target, netcdf_lock, publish
 from emulator.io.text import Names, format_rows
 
 ROWS_AT_A_TIME = 2**13  # whose text stays in the processor's cache
 # Spreadsheets skip blanks before a formula. With the apostrophes, different names stay different.
-FORMULA = re.compile(r"['\s]*[-=+@\t\r]")
+FORMULA = re.compile(r"['\s]*[-=+@\t\r\uff0d\uff1d\uff0b\uff20]")  # and their full-width forms
 
 
 class Batch(NamedTuple):
@@ -69,6 +69,7 @@ class NetcdfMeans(Means):
     """Each field as (member, time) or (member, time, region)."""
 
     def check(self) -> list[Path]:
+        check_netcdf_path(self.path)
         check_variable_names(self.request)
         return super().check()
 
@@ -97,6 +98,13 @@ class CsvMeans(Means):
 
     def files(self) -> list[Path]:
         return [self.path, description_of(self.path)]
+
+    def member_bytes(self) -> float:
+        """Each row also has its member, date and region, each with a comma."""
+        request = self.request
+        date = 5 + 2 * (request.months > 1) + 2 * request.daily
+        names = [len(name) + 1 for name in request.regions.names] if request.regions else [0]
+        return super().member_bytes() + request.steps * sum(2 + date + name for name in names)
 
     def make(self, batches: Iterator[Batch], drafts: Sequence[Path]) -> None:
         table, description = drafts

@@ -112,8 +112,12 @@ def _as_json_value(value: np.ndarray[Any, Any] | np.generic) -> Any:
 
 def read_recipe(path: Path) -> dict[str, str]:
     """Return what tells this output's ensemble from others, or nothing if it is not ours."""
+    return recipe_in(read_attrs(path))
+
+
+def recipe_in(attrs: dict[str, Any]) -> dict[str, str]:
     try:
-        return dict(json.loads(read_attrs(path)["recipe"]))
+        return dict(json.loads(attrs["recipe"]))
     except (KeyError, TypeError, ValueError):
         return {}
 

@@ -20,7 +20,7 @@ from emulator.generate.writers.frame import (
 )
 from emulator.generate.writers.member_files import member_file
 from emulator.io import hdf5
-from emulator.io.files import netcdf_lock
+from emulator.io.files import check_netcdf_path, netcdf_lock
 
 FILL = 1e20  # as in CMIP and ISIMIP
 SMALLEST_COMPRESSED = 4096  # values of a coordinate; below it the chunk index costs more
@@ -33,11 +33,18 @@ class NetcdfFolder(Folder):
     """
 
     compresses = True
+    least_file_bytes = 16_384
 
     def names(self, member: int) -> list[str]:
         return [member_file(member, ".nc")]
 
+    def member_bytes(self) -> float:
+        """Each file has the times and their bounds, which outweigh the values of a few sites."""
+        times = 0 if self.storage.compression else 3 * 8 * self.request.steps
+        return super().member_bytes() + times
+
     def check(self) -> list[Path]:
+        check_netcdf_path(self.path)
         check_variable_names(self.request)
         return super().check()
 

@@ -8,7 +8,7 @@ it writes: jobs that each write one ESM or level leave the others alone. Whateve
 behind, and could pass for a part of the new output, is refused and never deleted.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,11 +25,15 @@ from emulator.generate.writers.member_files import (
     is_edited_table,
     read_attrs,
     read_recipe,
+    recipe_in,
 )
 from emulator.generate.writers.target import OVERWRITE, Target
 from emulator.io.files import Workspace, is_zarr_store, nearest_existing
 
-OF_ONE_CALL = ("seed", "model_hash")  # attributes that show which parts were written together
+# What the parts of one call share, among their attributes and in their recipes. An old part that
+# shares one of these with a part that is replaced, but not with its successor, is out of date.
+SHARED_ATTRS = ("seed", "model_hash", "weather_hash", "driver", "baseline", "selection")
+SHARED_IN_RECIPE = ("years", "variables", "variability", "keep_bits")
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,8 @@ class OldPart:
         found = map(read_attrs, self._descriptions())
         return next((attrs for attrs in found if "recipe" in attrs), {})
 
-    def has_any(self, attrs: Iterable[tuple[str, Any]]) -> bool:
-        return any(self.attrs.get(key) == value for key, value in attrs)
+    def shared(self) -> list[tuple[str, Any]]:
+        return _shared(self.attrs, recipe_in(self.attrs))
 
     def is_as_we_left_it(self) -> bool:
         return self.attrs.get("part") == self.name and not is_edited_table(self.path, self.attrs)
@@ -120,11 +124,12 @@ class Overwrite:
         labels = asked[0].labels
         fixed = {key for key in labels if len({part.labels.get(key) for part in asked}) == 1}
         names = {part.name for part in asked}
-        replaced = self._replaced_attrs(asked)
+        replaced = {one for part in asked for one in part.shared()}
+        replaced -= {one for new in self.targets for one in _shared(new.request.attrs, new.recipe)}
         stale = []
         for part in self._old_parts():
             is_beside = any(part.labels.get(key, labels[key]) != labels[key] for key in fixed)
-            if part.name in names or (is_beside and not part.has_any(replaced)):
+            if part.name in names or (is_beside and replaced.isdisjoint(part.shared())):
                 continue
             # The parts of 0.2 do not record their names, and nor does output without labels.
             recorded_name = part.attrs.get("part", part.name if labels else "")
@@ -137,12 +142,6 @@ class Overwrite:
                 )
             stale.append(part)
         return stale
-
-    def _replaced_attrs(self, asked: Sequence[OldPart]) -> set[tuple[str, Any]]:
-        """Return the seeds and models that the replaced parts have, and the new ones have not."""
-        old = {(key, part.attrs[key]) for part in asked for key in OF_ONE_CALL if key in part.attrs}
-        new = {(key, one.request.attrs[key]) for one in self.targets for key in OF_ONE_CALL}
-        return old - new
 
     def _asked(self) -> list[OldPart]:
         return [self._part_at(target.path) for target in self.targets]
@@ -162,6 +161,11 @@ class Overwrite:
         is_below = self.root in path.parents
         name = path.relative_to(self.root).as_posix() if is_below else ""
         return OldPart(path, name.removesuffix(self.suffix))
+
+
+def _shared(attrs: Mapping[str, Any], recipe: Mapping[str, str]) -> list[tuple[str, Any]]:
+    shared = [(key, attrs[key]) for key in SHARED_ATTRS if key in attrs]
+    return shared + [(key, recipe[key]) for key in SHARED_IN_RECIPE if key in recipe]
 
 
 def _name_in(own: Workspace, path: Path) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from math import prod
 from pathlib import Path
@@ -36,12 +37,11 @@ from emulator.core.version import __version__
 from emulator.generate import record
 from emulator.generate.monthly import source_for
 from emulator.generate.record import Storage
-from emulator.generate.request import Part, Request, recipe
+from emulator.generate.request import Part, recipe
 from emulator.generate.source import ALL_YEARS, Source
 from emulator.generate.writers.swaps import Claim, claimed
 from emulator.io import hdf5
 from emulator.io.files import Workspace
-from emulator.model.header import Header
 
 OVERWRITE = switch("overwrite")
 RESUME = switch("resume")
@@ -70,6 +70,7 @@ class Target(ABC):
 
     compresses = False  # whether `storage.compression` applies
     value_bytes = 4  # that a value takes without it
+    least_file_bytes = 4096  # one block of a disk
 
     def __init__(
         self, part: Part, path: Path, storage: Storage, running: Running, name: str = ""
@@ -81,8 +82,22 @@ class Target(ABC):
         self.storage = storage
         self.running = running
         self.name = name
-        self.recipe = _recipe_of(part.store.header, part.request, storage)
-        self.record = record.write(part.request, storage, part.store.header.grid)
+
+    @cached_property
+    def recipe(self) -> dict[str, str]:
+        """What must agree between the members of this ensemble."""
+        request, model = self.request, self.store.header
+        entries = recipe(request) | {"keep_bits": str(self.storage.keep_bits or "all")}
+        # Only where they apply, so that other ensembles keep their recipe and can still be resumed.
+        if request.calendar != model.calendar:  # as when it is combined with other ESMs
+            entries["calendar"] = request.calendar
+        if request.cells is not None and _shares_a_place_with_others(model.grid, request.cells):
+            entries["stations"] = checksum(request.cells.astype("<i8"))
+        return entries
+
+    @cached_property
+    def record(self) -> str:
+        return record.write(self.request, self.storage, self.store.header.grid)
 
     @abstractmethod
     def check(self) -> list[Path]:
@@ -131,12 +146,15 @@ class Target(ABC):
         if self.check():
             raise EmulatorError(f"Another writer has just written {self.path}. Run one at a time.")
 
-    def uncompressed_size(self) -> int:
-        """Return the bytes of the values that are yet to be written."""
+    def files_per_member(self) -> int:
+        """Count the files that each member adds, at least."""
+        return 0
+
+    def member_bytes(self) -> float:
+        """Return about how much a member takes, uncompressed."""
         request = self.request
         places = prod(request.space_shape) if request.averaged else request.grid.size
-        values = self.absent_members() * len(request.fields) * request.steps * places
-        return values * self.value_bytes
+        return len(request.fields) * request.steps * places * self.value_bytes
 
     def compressed_share(self) -> float:
         """Tell how much of their size the values keep, by trying one member's first year."""
@@ -300,17 +318,6 @@ def _write_member(member: int, job: tuple[Source, MemberTarget]) -> None:
     source, target = job
     with Pool(1) as pool:  # Dask has the threads
         target.write(source, member, pool)
-
-
-def _recipe_of(model: Header, request: Request, storage: Storage) -> dict[str, str]:
-    """Add to a request's recipe what only the model and the storage can tell."""
-    entries = recipe(request) | {"keep_bits": str(storage.keep_bits or "all")}
-    # Only where they apply, so that other ensembles keep their recipe and can still be resumed.
-    if request.calendar != model.calendar:  # as when it is combined with other ESMs
-        entries["calendar"] = request.calendar
-    if request.cells is not None and _shares_a_place_with_others(model.grid, request.cells):
-        entries["stations"] = checksum(request.cells.astype("<i8"))
-    return entries
 
 
 def _shares_a_place_with_others(grid: Grid, cells: Array) -> bool:

@@ -10,7 +10,7 @@ chunk in an array without a fill value.
 
 import struct
 import tempfile
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -55,11 +55,19 @@ class ZarrStore(MemberTarget):
     ) -> None:
         require("zarr", "zarr")
         super().__init__(part, path, storage, running, name)
-        request = part.request
-        members = request.members
-        self.recipe["members"] = f"{len(members)} ({checksum(np.array(members))})"
-        self.position = {member: position for position, member in enumerate(members)}
-        self.names = [field.variable.name for field in request.fields]
+        self.names = [field.variable.name for field in part.request.fields]
+
+    @cached_property
+    def recipe(self) -> dict[str, str]:
+        members = self.request.members
+        return super().recipe | {"members": f"{len(members)} ({checksum(np.array(members))})"}
+
+    @cached_property
+    def position(self) -> dict[int, int]:
+        return {member: position for position, member in enumerate(self.request.members)}
+
+    def files_per_member(self) -> int:
+        return len(self.names) + 1
 
     def _cut_into_chunks(self) -> Chunking:
         return Chunking(self.request, side=256, values=2**20)  # large, as each is a file
@@ -91,7 +99,8 @@ class ZarrStore(MemberTarget):
 
     def absent_members(self) -> int:
         members = self.request.members
-        return len(members) - (sum(map(self._is_finished, members)) if self._exists() else 0)
+        is_resumed = self.running.resume and self._exists()
+        return len(members) - (sum(map(self._is_finished, members)) if is_resumed else 0)
 
     def _exists(self) -> bool:
         return any(self.path.iterdir()) if self.path.is_dir() else self.path.exists()
