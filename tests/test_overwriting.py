@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -298,3 +299,25 @@ def test_a_model_too_large_to_hold_gives_the_same_from_scratch_space(
         opened.write(tmp_path / "out", **asked)
     found = xr.load_dataset(tmp_path / "out/member_0001.nc").pr
     np.testing.assert_array_equal(found, monthly.generate(**asked).pr[1])
+
+
+def test_output_and_models_that_the_user_holds_open_are_not_taken_for_damaged(write, few_cells):
+    whole = write("out", [1, 2])
+    few_cells.save("model.h5")
+    with h5py.File("here/out/warming=2.0/member_0000.nc"), h5py.File("model.h5"):
+        assert write("out", [1, 2], resume=True, emu=emulator.load("model.h5")) == whole
+        assert write("out", [0.5, 1], overwrite=True) == write("out", [0.5, 1], into="fresh")
+
+
+@pytest.mark.parametrize(
+    ("name", "left"),
+    [("out", "out/.members.parts00"), ("out.csv", "out/.warming=1.0.csv.00")],
+)
+def test_what_a_killed_writer_left_does_not_count_against_the_room(write, name, left, monkeypatch):
+    workspace = Path("here", f"{left}.partial")
+    workspace.mkdir(parents=True)
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: usage._replace(free=0) if workspace.exists() else usage
+    )
+    assert write(name, [1, 2])

@@ -13,7 +13,6 @@ from math import inf, isfinite
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
@@ -35,7 +34,7 @@ MOST_YEARS = 10_000
 
 def is_weather_file(path: Path) -> bool:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with hdf5.reading(path) as file:
             return hdf5.text_attribute(file, "format") == WEATHER_FILE.tag
     except hdf5.READ_ERRORS:
         return False

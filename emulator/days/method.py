@@ -169,9 +169,7 @@ def fill(
 class Impossible(NamedTuple):
     """Monthly means that no days within their limits can have."""
 
-    is_far: (
-        bool  # further than regridding or supersaturated air would take them
-    )
+    is_far: bool  # further than regridding or supersaturated air would take them
     role: str
     fault: str
 

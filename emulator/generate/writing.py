@@ -29,6 +29,7 @@ from emulator.io.files import (
     file_safe,
     free_space,
     nearest_existing,
+    remove_dead_workspaces,
     user_path,
 )
 
@@ -178,8 +179,12 @@ def run(targets: Sequence[Target], path: Path, inputs: Iterable[Any]) -> list[Wr
     """Write the parts of the output `path`. `inputs` are the arguments that may name files."""
     root, suffix = root_and_suffix(path)
     files = set(files_among([*inputs, *(target.store for target in targets)]))
+    # Killed writers of several parts, or of means, may have left as much as a whole output takes.
     for target in targets:
         check_name(target.path)
+        if target.request.averaged and target.path.parent.is_dir():
+            remove_dead_workspaces(*target.workplace())
+    remove_dead_workspaces(root, swaps.IN_FOLDER, swaps.PARTS)
     _check_room(targets, path)  # first, as the other checks of an absurd request would take long
     swaps.finish_abandoned(root.absolute(), swaps.IN_FOLDER)
     for target in targets:

@@ -175,9 +175,7 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
     check_name(path)
     target = path.resolve()  # through a link, as a plain write would go
     with cannot_write(path):
-        for earlier in workspaces(target.parent, target.name):
-            if not earlier.is_in_use():
-                earlier.remove()
+        remove_dead_workspaces(target.parent, target.name)
         with workspace(target.parent, target.name) as own:
             partial = own.path / f"new{target.suffix}"
             yield partial
@@ -275,6 +273,12 @@ def workspaces(folder: Path, name: str) -> list[Workspace]:
         if "." not in tag and path.is_dir():  # with a dot it belongs to a longer name
             found.append(Workspace(folder, name, tag))
     return found
+
+
+def remove_dead_workspaces(folder: Path, name: str, purpose: str = "") -> None:
+    for earlier in workspaces(folder, name):
+        if earlier.tag.startswith(purpose) and not earlier.is_in_use():
+            earlier.remove()
 
 
 class Lock(Enum):

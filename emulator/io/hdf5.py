@@ -76,6 +76,17 @@ def writing(path: Path, mode: str) -> Iterator[h5py.File]:
                 raise raw.failure
 
 
+def reading(path: Path) -> h5py.File:
+    """Open without a lock: files are never changed in place, and clusters often refuse locks."""
+    try:
+        return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        # The user has it open in h5py or h5netcdf, and all handles on a file must lock alike.
+        return h5py.File(path, "r", rdcc_nbytes=0)
+
+
 # Headers and tiles.
 
 DEFLATE_LIMIT = 1032  # deflate cannot shrink anything more than this many times
@@ -103,8 +114,7 @@ class FileType:
                 f"There is no {self.noun} {path}. Check the name, or run `{self.command}`."
             )
         try:
-            # Files are never changed in place, and cluster file systems often refuse locks.
-            return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            return reading(path)
         except PermissionError as error:
             raise EmulatorError(f"{path} may not be read. Check its permissions.") from error
         except READ_ERRORS as error:

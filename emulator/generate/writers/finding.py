@@ -5,8 +5,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from emulator.core.messages import EmulatorError, require
 from emulator.generate.writers.member_files import (
     description_of,
@@ -15,6 +13,7 @@ from emulator.generate.writers.member_files import (
     read_attrs,
 )
 from emulator.generate.writers.swaps import IN_FOLDER, warn_of_abandoned
+from emulator.io import hdf5
 from emulator.io.files import is_zarr_store
 
 MEMBER_FILE = "a member"
@@ -110,7 +109,7 @@ def _in_file(path: Path) -> list[Output]:
     if "members" in attrs:
         return [Output(path, MEANS, attrs, attrs["members"])]
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with hdf5.reading(path) as file:
             return [Output(path, MEANS, attrs, file["member"][...].ravel().tolist())]
     except (OSError, KeyError) as error:
         raise _damaged(path, error) from error

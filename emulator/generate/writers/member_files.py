@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 
 from emulator.core.arrays import checksum
+from emulator.io import hdf5
 from emulator.io.files import file_safe
 
 # Of the members' files that a JSON file describes.
@@ -89,7 +90,7 @@ def read_attrs(path: Path) -> dict[str, Any]:
             return dict(json.loads((path / ".zattrs").read_bytes()))
         if path.suffix == ".json":
             return dict(json.loads(path.read_bytes()))
-        with h5py.File(path, "r", locking=False) as file:
+        with hdf5.reading(path) as file:
             return {name: _plain(value) for name, value in file.attrs.items()}
     except (OSError, KeyError, RuntimeError, TypeError, ValueError):
         return {}

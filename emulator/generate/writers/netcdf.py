@@ -54,7 +54,7 @@ class NetcdfFolder(Folder):
         with netcdf_lock:
             self._lay_out(empty)
         self.template = empty.read_bytes()
-        with h5py.File(empty, "r", locking=False) as file:
+        with hdf5.reading(empty) as file:
             self.frame_checksum = self._frame_checksum(file)
 
     def _lay_out(self, path: Path) -> None:
@@ -107,7 +107,7 @@ class NetcdfFolder(Folder):
         try:
             with netcdf_lock, netCDF4.Dataset(path) as described:  # which reads the links of axes
                 is_this_member = described.getncattr("member") == member
-            with h5py.File(path, "r", locking=False) as file:
+            with hdf5.reading(path) as file:
                 return bool(is_this_member) and self._holds_its_data(file)
         except (AttributeError, OSError, KeyError, RuntimeError, ValueError):
             return False

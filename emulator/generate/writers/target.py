@@ -120,7 +120,7 @@ class Target(ABC):
 
     def absent_members(self) -> int:
         """Count the members that take no room yet."""
-        return len(self.request.members)
+        return 0 if self.path.exists() else len(self.request.members)
 
     def elsewhere(self, path: Path) -> Self:
         """Return a target that writes the same to a new place."""

@@ -99,8 +99,9 @@ class ZarrStore(MemberTarget):
 
     def absent_members(self) -> int:
         members = self.request.members
-        is_resumed = self.running.resume and self._exists()
-        return len(members) - (sum(map(self._is_finished, members)) if is_resumed else 0)
+        if not self._exists():
+            return len(members)
+        return len(members) - sum(map(self._is_finished, members)) if self.running.resume else 0
 
     def _exists(self) -> bool:
         return any(self.path.iterdir()) if self.path.is_dir() else self.path.exists()
