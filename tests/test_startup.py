@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from emulator.cli import main
 try:
     main()
 finally:
-    print("Loaded:", *(name for name, module in sys.modules.items() if module))
+    print("Loaded:", *sys.modules)
 """
 
 
@@ -43,8 +44,11 @@ def test_dask_stays_within_reach_of_a_cluster(monkeypatch, arguments, hidden):
     with monkeypatch.context() as patch:
         patch.setattr(base.atexit, "register", lambda function: None)
         patch.setattr(sys, "modules", modules)
+        patch.setattr(sys, "meta_path", list(sys.meta_path))
         base.prepare_process(["generate", *arguments])
-    assert ("dask" in modules) == hidden
+        is_found = find_spec("dask") is not None
+    assert is_found != hidden
+    assert not modules  # xarray takes any entry there for a package that it can use
 
 
 def test_a_program_that_calls_a_command_keeps_its_process(monkeypatch):

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -295,6 +296,17 @@ threads_option = click.option(
 OTHER_ARRAYS = ("cupy", "dask", "distributed", "pint", "sparse")
 
 
+class _WithoutOtherArrays(PathFinder):
+    """Finds what Python does, as if those were not installed.
+
+    A None in `sys.modules` would not do, as xarray takes any entry there for the imported package.
+    """
+
+    @classmethod
+    def find_spec(cls, fullname: str, *args: Any, **options: Any) -> ModuleSpec | None:
+        return None if fullname in OTHER_ARRAYS else super().find_spec(fullname, *args, **options)
+
+
 def prepare_process(arguments: Sequence[str]) -> None:
     # A full search for garbage walks all that the libraries loaded, to little purpose. So make
     # those rarer, and skip the last.
@@ -302,5 +314,4 @@ def prepare_process(arguments: Sequence[str]) -> None:
     atexit.register(gc.freeze)
     uses_cluster = any(argument.partition("=")[0] == "--scheduler" for argument in arguments)
     if not uses_cluster and "xarray" not in sys.modules:
-        for name in OTHER_ARRAYS:
-            sys.modules.setdefault(name, None)  # type: ignore[arg-type]  # as if not installed
+        sys.meta_path = [_WithoutOtherArrays if one is PathFinder else one for one in sys.meta_path]
