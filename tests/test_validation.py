@@ -208,6 +208,20 @@ def test_independent_years_of_rare_snow_are_not_training_years():
     assert "no independent test" in str(warnings[-1].message)
 
 
+@pytest.mark.filterwarnings("ignore:.*hardly vary:emulator.EmulatorWarning")
+def test_snow_that_the_emulator_never_makes_fails():
+    def with_snow(data, depth):
+        run = data.runs["mid"]
+        snow = (depth * run.pr).assign_attrs(units="kg m-2")
+        return replace(data, runs={"mid": run.assign(snw=snow).drop_vars("pr")})
+
+    emu = with_snow(fresh(0, years=40), 0).train()
+    assert "snw" not in validate(emu, with_snow(fresh(years=20), 0))["subject"]
+    found = validate(emu, with_snow(fresh(years=20), 1e5))
+    assert lines(found, "fail") == {"snw bias"}
+    assert "<img" in as_html(found.sel(line=["snw bias"]))
+
+
 def test_a_shared_history_is_left_out():
     both = climate(40, SHAPE, history=30)
     only = {name: replace(both, runs={name: both.runs[name]}) for name in both.runs}

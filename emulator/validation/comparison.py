@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Unpack
 
+import numpy as np
 import xarray as xr
 
 from emulator.adjust.adjusting import AdjustOptions
@@ -158,6 +159,9 @@ def compare(store: Store, runs: HeldOut, sampling: Sampling) -> xr.Dataset:
 
     tallies = {key: tally for key, tally in measured.tallies.items() if tally.weight > 0}
     varying = {key.subject for key in tallies if key.score in ("spread", "correlation")}
+    # What never varies in the members is not scored, unless it does in the held-out runs.
+    held_out = {name: totals.series[0] for name, totals in survey.totals.items()}
+    varying |= {name for name, own in held_out.items() if not np.allclose(own, own[0], atol=0)}
     keys = in_order(key for key in tallies if key.subject in varying)
     if not keys:
         raise EmulatorError("The emulator varies in none of these cells. Choose another region.")
