@@ -80,9 +80,10 @@ def test_examples_run(page, tutorial_files, server, tmp_path, monkeypatch):
         monkeypatch.setenv("EMULATOR_CMIP6_CATALOGUE", archive.catalogue)
     server.files["power"] = power
     monkeypatch.setenv("EMULATOR_POWER_URL", f"{server.url}/power")
-    for name, saved in tutorial_files.items():
-        if f"-o {name}" not in code and f'save("{name}' not in code:
+    if page.name not in ("README.md", "tutorial.md"):  # the others go on in the tutorial's folder
+        for name, saved in tutorial_files.items():
             saved.save(name)
+        Path("out").touch()
     names = {}
     for language, block in examples(page):
         if language == "python":

@@ -55,7 +55,7 @@ def main() -> None:
     \b
     Example:
       emulator train runs/*.nc -o model.h5
-      emulator generate model.h5 --driver pathway.csv --members 100 --seed 1 -o out
+      emulator generate model.h5 --driver pathway.csv --baseline 1850-1900 --members 100 -o out
     """
 
 

@@ -195,7 +195,7 @@ def generate(models: Models, output: Path, **options: Any) -> None:
 
     \b
     Examples:
-      emulator generate model.h5 --driver pathway.csv --members 100 --seed 1 -o out
+      emulator generate model.h5 --driver pathway.csv --baseline 1850-1900 --members 100 -o out
       emulator generate model.h5 --run ssp585_r1i1p1f1 --members 100-199 --seed 1 -o all.zarr
       emulator generate a.h5 b.h5 --warming 1.5,2,3 --regions basins.geojson -o means.csv
       emulator generate model.h5 --residuals --years 2015-2100 -o noise
