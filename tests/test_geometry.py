@@ -421,3 +421,12 @@ def test_places_beyond_memory_are_refused(monkeypatch):
         globe().forced(run="run", cells=itertools.repeat((7.5, 0)))
     with pytest.raises(EmulatorError, match="of memory"):
         globe().quantile(np.linspace(0.1, 0.9, 10**6))
+
+
+def test_global_grids_without_bounds_reach_the_poles_and_close_at_the_seam():
+    gaussian = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(96)[0]))
+    grid = regular(gaussian, np.arange(0.0, 360, 20))
+    assert geometry.footprints(grid).areas.sum() == pytest.approx(geometry.SPHERE, rel=1e-12)
+    assert read_regions(grid, {"South Pole": (-90, -89.9, -1, 1)}).cell.tolist() == [0]
+    lat, lon = np.meshgrid(np.arange(-75.0, 90, 30), np.arange(15.0, 360, 30), indexing="ij")
+    assert read_regions(irregular(lat, lon), {"field": (44, 44.1, 0.1, 0.2)}).cell.tolist() == [48]

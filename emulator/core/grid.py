@@ -167,13 +167,16 @@ class Grid:
 
     def listed(self, cells: Array) -> "Grid":
         """Return these cells, in this order, along the one dimension `cell`."""
-        kinds = "Uiu" if len(self.dims) == 1 else "U"  # stations may be numbered
+
+        def is_label(name: str, coord: Coordinate) -> bool:
+            # Stations may be numbered, but numbers named `cell` would pass for positions.
+            may_number = len(self.dims) == 1 and name not in ("cell", self.lat_name, self.lon_name)
+            return coord.values.dtype.kind in ("Uiu" if may_number else "U") or name == "elevation"
+
         labels = {
             name: Coordinate(("cell",), self.at_cells(name)[cells], coord.attrs)
             for name, coord in self.coords.items()
-            if coord.dims == self.dims
-            and name not in (self.lat_name, self.lon_name)
-            and (coord.values.dtype.kind in kinds or name == "elevation")
+            if coord.dims == self.dims and is_label(name, coord)
         }
         coords = labels | {
             "lat": Coordinate(("cell",), self.lat[cells], LATITUDE),

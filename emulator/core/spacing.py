@@ -49,6 +49,14 @@ def halfway(centres: Array, unknown: float) -> Array:
     return np.stack([distinct - reach[:-1], distinct + reach[1:]], axis=-1)[position]
 
 
+def halfway_to_poles(lat: Array, unknown: float) -> Array:
+    """Return intervals of latitude. A Gaussian grid's last rows stop just short, and go on."""
+    rows = halfway(lat, unknown)
+    is_at_pole = 90 - np.abs(rows) < 0.4 * np.diff(rows)
+    is_outermost = np.column_stack([lat == lat.min(), lat == lat.max()]) & (rows * [-1, 1] > 0)
+    return np.where(is_at_pole & is_outermost, [-90, 90], rows)
+
+
 def halfway_round(lon: Array, unknown: float) -> Array:
     """Return intervals of longitude. On a global grid, the last meets the first."""
     eastward = unbroken(lon)
@@ -95,11 +103,20 @@ def corners_between_centres(grid: Grid) -> Array:
     corners = np.empty((*grid.shape, 4, 3))
     for block in blocks_between_gaps(centres):
         beyond = np.pad(centres[block], [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+        if _goes_round(centres[block]):
+            beyond[:, [0, -1]] = beyond[:, [-2, 1]]
         nodes = beyond[:-1, :-1] + beyond[:-1, 1:] + beyond[1:, 1:] + beyond[1:, :-1]
         nodes /= np.linalg.norm(nodes, axis=-1, keepdims=True)
         around = [nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]]
         corners[block] = np.stack(around, axis=2)
     return corners.reshape(-1, 4, 3)[grid.index]
+
+
+def _goes_round(centres: Array) -> bool:
+    """Tell whether, in (rows, columns, 3), the first column is the last one's next."""
+    steps = np.linalg.norm(centres[:, [0, -1, 0]] - centres[:, [-1, -2, -2]], axis=-1)
+    seam, last, both = np.median(steps, axis=0)  # the third is 0 where an ocean repeats columns
+    return bool(0.5 * last < seam < 1.5 * last and both > 1.2 * last)
 
 
 def blocks_between_gaps(vectors: Array) -> Iterable[tuple[slice, ...]]:
