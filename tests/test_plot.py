@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 from climates import RAIN_SLOPE, climate, pattern
 from commands import run
+from netcdf_fixtures import make_run
 from pictures import close_figures, collisions, shown_at  # noqa: F401
 
 from emulator import EmulatorError, plot, train
@@ -50,6 +51,18 @@ def test_a_fan_of_months_in_a_region_shows_annual_means(monthly):
     months = monthly.generate(driver, 1, 0, region=region, layout="mean").pr[0]
     first = np.average(months[:12], weights=months.time.dt.days_in_month[:12])
     assert ax.lines[0].get_xydata()[0] == pytest.approx([2015, first], rel=1e-5, abs=0)
+
+
+def test_a_fan_of_summers_says_so_and_is_not_set_beside_whole_years():
+    months = make_run(years=range(2001, 2041), step="month", bounds=True, calendar="noleap")
+    summers = months.isel(time=slice(6, None, 12)).copy(deep=True)
+    summers["time_bnds"] = summers.time_bnds + np.array([-30, 31])
+    emu = train(summers, accept="partial-steps")
+    (driver,) = emu.runs.values()
+    figure = plot.fan(emu, driver, xr.decode_cf(summers), members=2)
+    assert figure.axes[0].get_title().startswith("Mean of tas, June to August")
+    with pytest.raises(EmulatorError, match="one mean of June to August a year"):
+        plot.fan(emu, driver, xr.decode_cf(months), members=2)
 
 
 def test_a_table_is_drawn_over_its_samples(monthly):

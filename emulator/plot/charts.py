@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from emulator.api.emulator import Emulator
 from emulator.core.arrays import Array
-from emulator.core.calendars import step_days
+from emulator.core.calendars import season_text, step_days
 from emulator.core.doubts import Accepted
 from emulator.core.geometry import same_places
 from emulator.core.grid import Grid, nearest_places, unbroken
@@ -147,6 +147,7 @@ def fan(
     header = emu._store.header
     chosen = _variable(emu, variable)
     name = chosen.name
+    season = season_text(header.season)
     if place is None:
         options["region"] = region
         grid, where = _area(header.grid, options)
@@ -169,9 +170,12 @@ def fan(
     ax.plot(years, np.median(values, axis=0), color=EMULATED, label=f"median of {len(values)}")
     if esm is not None:
         run = _area_mean(esm, name, grid)
+        if header.season and not run["time"].dt.year.to_index().is_unique:
+            raise EmulatorError(f"Give esm as the emulator is: one mean of {season} a year.")
         ax.plot(*_annual_means(run, chosen, units), color=ESM, lw=1, label="climate model")
     ax.set(xlabel="Year", ylabel=with_units(name, units))
-    set_title(ax, f"Annual mean of {name}", where)
+    what = f"Mean of {name}, {season}" if header.season else f"Annual mean of {name}"
+    set_title(ax, what, where)
     legend_below(ax)
     return figure
 
