@@ -140,6 +140,15 @@ def test_other_members_and_damaged_ones_come_from_the_same_record():
     assert contents("again") == whole
 
 
+def test_what_combined_emulators_wrote_is_made_again_by_them(annual):
+    both = emulator.combine({"whole": annual, "thin": annual.reduce(knots=32)})
+    both.write("first", warming=1, baseline=(2015, 2024), years=2, seed=1)
+    emulator.remake("first", both, "again")
+    assert contents("again") == contents("first")
+    with pytest.raises(emulator.EmulatorError, match=r"Use emulator\.load"):
+        emulator.remake("first", Path("annual.h5"), "other")
+
+
 def test_the_wrong_model_is_refused(annual):
     generate(f"annual.h5 {DRIVEN}", "out")
     annual.reduce(knots=32).save("thin.h5")

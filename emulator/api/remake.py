@@ -5,6 +5,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+from emulator.api.combined import Combined
 from emulator.api.emulator import Emulator
 from emulator.api.weather import store_of
 from emulator.core.messages import EmulatorError
@@ -14,11 +15,12 @@ from emulator.generate.call import Members
 from emulator.generate.writers.target import Running
 from emulator.generate.writing import Written
 from emulator.io.files import user_path
+from emulator.model.store import Store
 
 
 def remake(
     output: str | PathLike[str],
-    emulators: Emulator | Iterable[Emulator],
+    emulators: Emulator | Combined | Iterable[Emulator],
     path: str | PathLike[str],
     *,
     members: Members | None = None,
@@ -32,21 +34,27 @@ def remake(
 
     output: a member's file, a folder, a Zarr store or a file of means. No driver, mask or list
         of places is needed, as its record holds them.
-    emulators: the one that made it, or several if it came from several.
+    emulators: the one that made it. If it came from several, a list or the result of `combine`.
     members: these in place of the output's own, as a count or ids.
     weather: the one that made its days, if it has days.
 
     The other arguments and the result are those of `Emulator.write`.
     """
-    given = [emulators] if isinstance(emulators, Emulator) else list(emulators)
-    if not all(isinstance(emu, Emulator) for emu in given):
-        raise EmulatorError("remake takes an Emulator, or a list of them. Use emulator.load.")
     return remaking.remake(
         user_path(output),
-        [emu._store for emu in given],
+        _stores_of(emulators),
         user_path(path),
         members,
         Running(overwrite, resume, scheduler, threads),
         partial(restore_stage, None if weather is None else store_of(weather)),
         other_inputs=[weather],
     )
+
+
+def _stores_of(emulators: Emulator | Combined | Iterable[Emulator]) -> list[Store]:
+    if isinstance(emulators, Combined):
+        return list(emulators._stores.values())
+    given = list(emulators) if isinstance(emulators, Iterable) else [emulators]
+    if not all(isinstance(emu, Emulator) for emu in given):
+        raise EmulatorError("remake takes an Emulator, or a list of them. Use emulator.load.")
+    return [emu._store for emu in given]
