@@ -134,6 +134,8 @@ def test_dssat_years_in_files_of_their_own_and_values_that_touch(save, tmp_path)
     data = read(save(header + rows))
     assert data.tasmin.values.ravel().tolist() == [-20.25, 0]
     assert (data.sfcWind.units, data.sfcWind.long_name) == ("km/day", "Wind speed at 3 m")
+    lettered = read(save(header + rows.replace("  1.0   0.0   1.5", " 1.0E  0.5N   1.5")))
+    assert lettered.tasmin.values.ravel().tolist() == [-20.25, 0.5]
 
 
 def test_daymet_has_sunlight_by_day_and_no_last_day_in_leap_years(save):

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -166,13 +167,20 @@ READINGS: dict[str, Callable[[str], Date | None]] = {
 }
 
 
+@lru_cache(maxsize=2**16)  # as the files of many stations have the same dates
+def _parts(reading: str, cell: str) -> tuple[int, int, int]:
+    """Return a cell's year, month and day in one of the READINGS, or -1 for each."""
+    stamp = re.sub(r"[.,]0$|\D", "", cell) if _AS_NUMBER.fullmatch(cell) else cell.lower()
+    return READINGS[reading](stamp) or (-1, -1, -1)
+
+
 def _order(layout: str) -> str:
     """Reduce DD/MM/YYYY, dd.mm.yy and %d-%m-%Y to "dmy", and YYDDD to "yd"."""
     return "".join(dict.fromkeys(re.findall("[a-z]", layout.lower().replace("j", "d"))))
 
 
-def _readings_to_try(table: Table, heading: Heading, stamps: list[str]) -> list[str]:
-    """Return the layout that is stated, or else those that fit most of some stamps."""
+def _readings_to_try(table: Table, heading: Heading, cells: list[str]) -> list[str]:
+    """Return the layout that is stated, or else those that fit most of some cells."""
     if stated := [
         name for name in READINGS if _order(name) == _order(heading.units or heading.stem)
     ]:
@@ -182,9 +190,9 @@ def _readings_to_try(table: Table, heading: Heading, stamps: list[str]) -> list[
             f"{table.name}: dates cannot be read as {heading.units}. {option('units')} takes "
             f"{listing(READINGS)} for them."
         )
-    some = stamps[:: 1 + len(stamps) // 20]
+    some = cells[:: 1 + len(cells) // 20]
     return [
-        name for name, read in READINGS.items() if 2 * sum(map(bool, map(read, some))) >= len(some)
+        name for name in READINGS if 2 * sum(_parts(name, c)[0] >= 0 for c in some) >= len(some)
     ]
 
 
@@ -208,13 +216,10 @@ def _read_one_way(
     table: Table, heading: Heading, cells: list[str], which: Array, calendar: Calendar
 ) -> Array:
     """Date a column's distinct cells in the one way that makes a record of them."""
-    stamps = [
-        re.sub(r"[.,]0$|\D", "", cell) if _AS_NUMBER.fullmatch(cell) else cell.lower()
-        for cell in cells
-    ]
     found: dict[bytes, tuple[str, Array]] = {}  # readings that agree are one
-    for name in _readings_to_try(table, heading, stamps):
-        year, month, day = np.array([READINGS[name](stamp) or (-1, -1, -1) for stamp in stamps]).T
+    for name in _readings_to_try(table, heading, cells):
+        parts = chain.from_iterable(_parts(name, cell) for cell in cells)
+        year, month, day = np.fromiter(parts, int).reshape(-1, 3).T
         days = calendar.days(_with_century(year), month, day)
         found.setdefault(days.tobytes(), (name, days))
     if not found:

@@ -21,6 +21,7 @@ from emulator.io.rows import (
 from emulator.io.tables import Table, parse_table
 
 HEADER_LINES = 200  # in which a format shows itself
+_LETTERED = re.compile(r"^([-\d.]+)[A-Z]$")
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,10 @@ def _from_dssat(lines: list[str]) -> list[str]:
         elif cells and len(cells) != len(ends):
             starts = [0, *ends]
             if all(word.end() in ends for word in re.finditer(r"\S+", line)):
-                cells = [line[start:end] for start, end in zip(starts, ends, strict=False)]
-        # A letter after a value says where it came from.
-        tidied.append(",".join(re.sub(r"^([-\d.]+)[A-Z]$", r"\1", c.strip()) for c in cells))
+                cells = [line[start:end].strip() for start, end in zip(starts, ends, strict=False)]
+        if line != line.lower():  # a capital letter after a value says where it came from
+            cells = [_LETTERED.sub(r"\1", cell) for cell in cells]
+        tidied.append(",".join(cells))
     return tidied
 
 
