@@ -273,7 +273,7 @@ def site(bench):
 
 
 def one_lazy_year(bench, what, side, variables, members, years):
-    """The lazy Dataset is made anew each time, as it would keep its members' draws."""
+    """The lazy Dataset is made anew each time, and that counts."""
     emu, weather = study(side, variables)
     pathway = pd.Series(np.interp(years, [2015, 2050], [288, 290]), years)
     days = partial(emu.generate, pathway, members, seed=1, weather=weather, threads=1)
@@ -286,10 +286,12 @@ def one_lazy_year(bench, what, side, variables, members, years):
 
 
 def lazy(bench):
-    side, members = (2, 10) if bench.tiny else (30, 1000)
-    for years in (range(2015, 2051), range(1851, 2101), range(2015, 2265)):  # the last needs cftime
-        one_lazy_year(bench, "on a grid", side, tuple(UNITS), 4, years)
-        one_lazy_year(bench, "at a site", 1, None, members, years)
+    side, many = (2, 10) if bench.tiny else (30, 1000)
+    runs = [range(2015, 2051), range(1851, 2101), range(2015, 2265), range(2015, 3015)]
+    for years in runs:  # Those past 2262 have cftime's dates.
+        one_lazy_year(bench, "4 members on a grid", side, tuple(UNITS), 4, years)
+        one_lazy_year(bench, "1 member at a site", 1, None, 1, years)
+        one_lazy_year(bench, f"{many:,} members at a site", 1, None, many, years)
 
 
 PARTS = {

@@ -52,7 +52,7 @@ TARGETS = {  # how many each part must report
         "validate": 2,
         "report": 1,
     },
-    days: {"learn": 2, "chunks": 8, "memory": 1, "write": 1, "grid": 1, "site": 2, "lazy": 6},
+    days: {"learn": 2, "chunks": 8, "memory": 1, "write": 1, "grid": 1, "site": 2, "lazy": 12},
     sites: {"csv": 1, "netcdf": 1, "crops": 4, "demand": 0},
     stations: {"one": 0, "hundred": 0},
     studies: {"regions": 1, "pathways": 2},

@@ -11,7 +11,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import ceil, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array
 import numpy as np
@@ -19,12 +19,14 @@ from dask.array.core import getter, normalize_chunks
 from dask.delayed import delayed
 from dask.layers import ArraySliceDep
 
-from emulator.core.arrays import Array, checksum
+from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.messages import EmulatorError
 from emulator.core.threads import Pool
+from emulator.generate.ahead import Box, ReadAhead
 from emulator.generate.monthly import source_for
 from emulator.generate.request import Part, Request, recipe
 from emulator.generate.source import Source
+from emulator.model.store import Store
 
 CHUNK_BYTES = 32e6
 ALL_MEMBERS_BYTES = 128e6  # of one block of cells, which a quantile over members holds at once
@@ -49,12 +51,13 @@ def fields(parts: Sequence[Part], label_shape: tuple[int, ...]) -> list[Any]:
     # The models have one key in the graph, so that they reach a worker once.
     without_handles = {id(part.store): copy(part.store) for part in parts}
     own_parts = [part._replace(store=without_handles[id(part.store)]) for part in parts]
-    wanted = delayed(own_parts, name=f"emulator-{token}", traverse=False)
-    ensemble = delayed(_Ensemble)(wanted, label_shape, dask_key_name=f"ensemble-{token}")
+    planned = _Planned(set(), [set() for _ in request.space_shape])
+    given = delayed((own_parts, planned), name=f"emulator-{token}", traverse=False)
+    ensemble = delayed(_Ensemble)(given, label_shape, dask_key_name=f"ensemble-{token}")
     axes = tuple(range(len(shape)))
     return [
         dask.array.blockwise(
-            *(getter, axes, ensemble, None, _Slices(field, chunks), axes),
+            *(getter, axes, ensemble, None, _Slices(field, chunks, planned), axes),
             name=f"field{field}-{token}",
             new_axes=dict(enumerate(chunks)),
             meta=np.empty((0,) * len(shape), "f4"),
@@ -80,7 +83,7 @@ def _chunk(request: Request) -> tuple[int, ...]:
         block = request.space_shape
         most = max(BATCH_OF_MEANS, CHUNK_BYTES / (point_bytes * request.grid.size))
     else:
-        if request.daily:  # A year is a sliver of a chunk, and costs its task's whole set-up.
+        if request.daily:  # A year is a sliver of a chunk, and Dask's cost is for each chunk.
             chunk_bytes = ALL_MEMBERS_BYTES
         member_bytes = min(ALL_MEMBERS_BYTES / len(request.members), chunk_bytes)
         block = _block(request.grid.shape, member_bytes / point_bytes)
@@ -97,15 +100,27 @@ def _block(shape: Sequence[int], points: float) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-class _Slices(ArraySliceDep):
-    """Gives each chunk of one field its index into an `_Ensemble`."""
+class _Planned(NamedTuple):
+    """What Dask has made tasks for so far. It is only a hint of what is worth reading ahead."""
 
-    def __init__(self, field: int, chunks: tuple[tuple[int, ...], ...]) -> None:
+    fields: set[int]
+    chunks: list[set[range]]  # along each axis of space
+
+
+class _Slices(ArraySliceDep):
+    """Gives each chunk of one field its index into an `_Ensemble`, as Dask makes its task."""
+
+    def __init__(self, field: int, chunks: tuple[tuple[int, ...], ...], planned: _Planned) -> None:
         super().__init__(chunks)
         self.field = field
+        self.planned = planned
 
     def __getitem__(self, chunk: tuple[int, ...]) -> tuple[Any, ...]:
-        return (self.field, *super().__getitem__(chunk))
+        index = super().__getitem__(chunk)
+        self.planned.fields.add(self.field)
+        for spans, span in zip(reversed(self.planned.chunks), reversed(index), strict=False):
+            spans.add(range(span.start, span.stop))
+        return (self.field, *index)
 
 
 class _Ensemble:
@@ -116,79 +131,81 @@ class _Ensemble:
     whole ensemble.
     """
 
-    def __init__(self, parts: Sequence[Part], label_shape: tuple[int, ...]) -> None:
-        self.parts = parts
+    def __init__(self, given: tuple[list[Part], _Planned], label_shape: tuple[int, ...]) -> None:
+        self.parts, self.planned = given
         self.label_shape = label_shape
+        request = self.parts[0].request
+        self.shape = (*label_shape, len(request.members), request.steps, *request.space_shape)
         # For the years that were last made, by part and member.
         self._drawn: dict[range, dict[tuple[int, int], Any]] = {}
+        cells = request.grid.size if request.averaged else 1
+        self._ahead = ReadAhead(*self.planned, cells) if request.daily else None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_drawn": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Ensemble, ((self.parts, self.planned), self.label_shape)
 
     def __getitem__(self, index: tuple[Any, ...]) -> Array:
         field, *selection = index
-        first = self.parts[0].request
-        shape = (*self.label_shape, len(first.members), first.steps, *first.space_shape)
-        box, within = _bounding_box(selection, shape)
-        of_labels = box[: len(self.label_shape)]
-        of_values = box[len(self.label_shape) :]
-        positions = np.arange(len(self.parts)).reshape(self.label_shape)[tuple(of_labels)]
-        out = np.full([part.stop - part.start for part in box], np.nan, "f4")
-        fill = self._fill_means if first.averaged else self._fill_cells
-        if out.size:
-            with Pool(1) as pool:  # Dask has the threads
-                for where, position in np.ndenumerate(positions):
-                    fill(pool, int(position), field, of_values, out[where])
-        return np.asarray(out[within])
+        spans, within = _bounding_box(selection, self.shape)
+        shape = [len(span) for span in spans]
+        if not all(shape):
+            return np.asarray(np.empty(shape, "f4")[within])
+        labels = [span.start for span in spans[: len(self.label_shape)]]  # a chunk has one of each
+        members, steps, *space = spans[len(labels) :]
+        part = int(np.ravel_multi_index(labels, self.label_shape)) if labels else 0
+        box = Box(part, members, steps, tuple(space))
+        if self._ahead:
+            values = self._ahead.read(field, box, self._make)
+        else:
+            (values,) = self._make([field], box)
+        return np.asarray(values.reshape(shape)[within])
 
-    def _fill_means(
-        self, pool: Pool, position: int, field: int, box: list[slice], out: Array
-    ) -> None:
-        members, steps, *space = box
-        _, store, request = self.parts[position]
-        request, steps = _narrowed(request, steps)
-        source = source_for(store, replace(request, fields=(request.fields[field],)))
-        years = request.years_of(steps)
+    def _make(self, fields: Sequence[int], box: Box, threads: int = 1) -> list[Array]:
+        """Return each of these fields as a new array (members, steps, *space)."""
+        _, store, request = self.parts[box.part]
+        request, steps = _narrowed(request, _slice(box.steps))
+        request = replace(request, fields=tuple(request.fields[field] for field in fields))
+        years = request.years_of(steps)  # only whole years can be made
         first = request.steps_of(years).start
-        draw = partial(self._draws, source, position)
-        (means,) = source.ensemble(pool, request.members[members], years, draw)
-        out[...] = means[slice(None), slice(steps.start - first, steps.stop - first), *space]
+        make = self._means if request.averaged else self._cells
+        with Pool(threads) as pool:
+            made = make(pool, store, request, years, box)
+        kept = slice(steps.start - first, steps.stop - first)
+        return [np.ascontiguousarray(values[:, kept]) for values in made]
 
-    def _fill_cells(
-        self, pool: Pool, position: int, field: int, box: list[slice], out: Array
-    ) -> None:
-        members, steps, *space = box
-        _, store, request = self.parts[position]
-        request, steps = _narrowed(request, steps)
-        cell_at = request.grid.cell_at().reshape(request.grid.shape)[tuple(space)].ravel()
-        places = np.flatnonzero(cell_at >= 0)
-        if not len(places):
-            return
-        cells = cell_at[places] if request.cells is None else request.cells[cell_at[places]]
-        source = source_for(store, replace(request, fields=(request.fields[field],), cells=cells))
-        years = request.years_of(steps)
-        made = request.steps_of(years)
-        ids = request.members[members]
-        for first in range(0, len(ids), source.batch_size):
-            batch = slice(first, first + source.batch_size)
-            draws = self._draws(source, position, ids[batch])
-            target = out[batch].reshape(len(draws), -1, len(cell_at))
-            if made == steps:
-                source.fill(pool, draws, {0: target}, places, years)
-            else:  # only whole years can be made
-                values = np.full((len(draws), made.stop - made.start, len(cell_at)), np.nan, "f4")
-                source.fill(pool, draws, {0: values}, places, years)
-                target[...] = values[:, steps.start - made.start : steps.stop - made.start]
+    def _means(
+        self, pool: Pool, store: Store, request: Request, years: slice, box: Box
+    ) -> list[Array]:
+        source = source_for(store, request)
+        draw = partial(self._draws, source, box.part)
+        means = source.ensemble(pool, request.members[_slice(box.members)], years, draw)
+        return [values[slice(None), slice(None), *map(_slice, box.space)] for values in means]
 
-    def _draws(self, source: Source, position: int, members: Sequence[int]) -> list[Any]:
+    def _cells(
+        self, pool: Pool, store: Store, request: Request, years: slice, box: Box
+    ) -> list[Array]:
+        members = request.members[_slice(box.members)]
+        cell_at = request.grid.cell_at().reshape(request.grid.shape)[*map(_slice, box.space)]
+        shape = (len(members), request.steps_in(years), cell_at.size)
+        outs = [np.full(shape, np.nan, "f4") for _ in request.fields]
+        if len(places := np.flatnonzero(cell_at >= 0)):
+            cells = cell_at.ravel()[places]
+            cells = cells if request.cells is None else request.cells[cells]
+            source = source_for(store, replace(request, cells=cells))
+            for batch in tiles(len(members), source.batch_size):
+                draws = self._draws(source, box.part, members[batch])
+                source.fill(pool, draws, dict(enumerate(out[batch] for out in outs)), places, years)
+        return [out.reshape(*shape[:2], *cell_at.shape) for out in outs]
+
+    def _draws(self, source: Source, part: int, members: Sequence[int]) -> list[Any]:
         """Keep the first that fit. Members come round in turn, so evicting would keep none."""
         drawn = self._drawn.get(source.request.years, {})
         self._drawn = {source.request.years: drawn}
-        draws = {member: drawn.get((position, member)) for member in members}
+        draws = {member: drawn.get((part, member)) for member in members}
         if new := [member for member, draw in draws.items() if draw is None]:
             draws.update(zip(new, source.draws(new), strict=True))
         room = int(WEIGHT_BYTES / source.noise_bytes) - len(drawn)
-        drawn.update({(position, member): draws[member] for member in new[: max(room, 0)]})
+        drawn.update({(part, member): draws[member] for member in new[: max(room, 0)]})
         return list(draws.values())
 
 
@@ -209,9 +226,9 @@ def _narrowed(request: Request, steps: slice) -> tuple[Request, slice]:
 
 def _bounding_box(
     selection: Sequence[Any], shape: Sequence[int]
-) -> tuple[list[slice], tuple[Any, ...]]:
+) -> tuple[list[range], tuple[Any, ...]]:
     """Return a span of each axis that holds a NumPy selection, and the selection within those."""
-    box: list[slice] = []
+    box: list[range] = []
     within: list[Any] = []
     for index in selection:
         if index is None:  # a new axis
@@ -226,5 +243,9 @@ def _bounding_box(
             positions = np.arange(size)[index]
             first, last = (positions.min(), positions.max()) if positions.size else (0, -1)
             within.append(positions - first)
-        box.append(slice(int(first), int(last) + 1))
+        box.append(range(int(first), int(last) + 1))
     return box, tuple(within)
+
+
+def _slice(span: range) -> slice:
+    return slice(span.start, span.stop)

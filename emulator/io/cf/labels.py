@@ -1,13 +1,10 @@
 """Arrays become labelled xarray here: dates, coordinates, units and names."""
 
-import gc
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from functools import lru_cache
 from typing import Any, Literal
 
-import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -17,11 +14,11 @@ from emulator.core.calendars import GREGORIAN, step_edges
 from emulator.core.grid import Grid
 from emulator.core.samples import Variable
 from emulator.core.units import standard_name
+from emulator.io.cf.day_index import CFTimeIndex, DayIndex, Noons, date_objects
 
 MEMBER = {"standard_name": "realization", "long_name": "ensemble member", "units": "1"}
 REGION = {"long_name": "region"}
 TIME = {"standard_name": "time", "long_name": "time", "axis": "T"}
-MOST_KEPT_DATES = 400_000  # as cftime's objects: a thousand years of days, in 50 MB
 
 
 def grid_coords(grid: Grid, bounds: bool = False) -> dict[str, xr.Variable]:
@@ -61,40 +58,23 @@ def typed_labels(texts: Sequence[Any]) -> Array:
 
 def dated(years: range, calendar: str, months: int | None) -> xr.Variable:
     """Date the middle of each step of `years`. A year has 1 or 12 `months`; with None, its days."""
-    hours, units = _middles(years, calendar, months)
+    edges, units = step_edges(years, months or 1, calendar)
+    noons = range(12, 24 * int(edges[-1]), 24)
+    middles = (12 * (edges[1:] + edges[:-1])).astype(np.int64)
     dates: Any
     if resolution := _numpy_resolution(years, calendar):
+        hours = middles if months else np.arange(noons.start, noons.stop, noons.step, dtype="i8")
         # In place, since the dates of a long run of days outweigh a site's values.
         hours += np.datetime64(f"{years[0]}-01-01", "h").astype(np.int64)
         hours *= np.timedelta64(1, "h") // np.timedelta64(1, resolution)
         dates = pd.DatetimeIndex(hours.view(f"M8[{resolution}]"), copy=False)
         if resolution == "s":  # the same days, under the name by which xarray can save them all
             calendar = "proleptic_gregorian"
+    elif months:
+        dates = CFTimeIndex(date_objects(tuple(middles.tolist()), units, calendar))
     else:
-        make = _objects if len(hours) <= MOST_KEPT_DATES else _objects.__wrapped__
-        dates = xr.CFTimeIndex(make(years, calendar, months).copy())  # type: ignore[no-untyped-call]
+        dates = DayIndex.of(Noons(noons, units, calendar))
     return xr.Variable("time", dates, TIME, {"units": units, "calendar": calendar, "dtype": "f8"})
-
-
-def _middles(years: range, calendar: str, months: int | None) -> tuple[Array, str]:
-    """Return the hours from the start of `years` to the middle of each step, and units in days."""
-    edges, units = step_edges(years, months or 1, calendar)
-    if months is None:
-        return np.arange(12, 24 * int(edges[-1]), 24, dtype=np.int64), units
-    return (12 * (edges[1:] + edges[:-1])).astype(np.int64), units
-
-
-@lru_cache(maxsize=1)
-def _objects(years: range, calendar: str, months: int | None) -> Array:
-    """Return cftime's dates. Each costs more than a site's values, so calls in a row share them."""
-    hours, units = _middles(years, calendar, months)
-    was_collecting = gc.isenabled()
-    gc.disable()  # or it searches all of Python's objects again and again, for 40% of the time
-    try:
-        return np.asarray(cftime.num2date(hours, units.replace("days", "hours"), calendar))
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def date_bytes(years: range, calendar: str) -> int:
