@@ -240,7 +240,7 @@ def test_a_repeated_climatology_leaves_the_spread_alone(esm, observed):
     for name in climate.data_vars:
         repeated[name].attrs = observed[name].attrs
     sizes = esm.adjust(repeated).adjustment()
-    np.testing.assert_allclose(sizes[["tas_spread", "pr_spread"]].to_array(), 1, atol=0.02)
+    np.testing.assert_allclose(sizes[["tas_spread", "pr_spread"]].to_dataarray(), 1, atol=0.02)
 
 
 def test_an_annual_model(observed):

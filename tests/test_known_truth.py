@@ -76,7 +76,7 @@ def test_rain_is_never_negative_even_far_outside_the_trained_range(monthly):
     with pytest.warns(EmulatorWarning, match="extrapolated"):
         found = monthly.generate(series(np.linspace(250, 330, 100)), 5, 1, layout="cells")
     assert found.pr.values.min() == 0
-    assert np.isfinite(found.to_array()).all()
+    assert np.isfinite(found.to_dataarray()).all()
 
 
 def test_500_years_from_85():
@@ -127,7 +127,7 @@ def test_fields_are_the_forced_response_and_the_residuals(monthly):
 def test_short_records_are_warned_about_or_refused():
     with pytest.warns(EmulatorWarning, match="only 10 distinct years"):
         emu = climate(10, warming={"only": 1}).train()
-    assert np.isfinite(emu.residuals(range(2001, 2051), seed=1).to_array()).all()
+    assert np.isfinite(emu.residuals(range(2001, 2051), seed=1).to_dataarray()).all()
     with pytest.raises(EmulatorError, match="10"):
         climate(9, warming={"only": 1}).train()
 

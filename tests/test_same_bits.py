@@ -69,7 +69,9 @@ def test_layouts(emu, expected):
     cells = generate(emu, layout="cells")
     assert cells.tas.dims == ("member", "time", "cell")
     assert cells.tas.size == expected.tas.count()
-    assert_array_equal(cells.to_array(), expected.sel(lat=cells.lat, lon=cells.lon).to_array())
+    assert_array_equal(
+        cells.to_dataarray(), expected.sel(lat=cells.lat, lon=cells.lon).to_dataarray()
+    )
 
 
 def test_streams(emu, expected):
@@ -146,7 +148,7 @@ def test_nor_do_threads_or_the_order_of_runs_and_variables():
 def test_the_number_of_knots_moves_fields_only_by_the_tables_error():
     data, years = climate(100, (6, 8)), range(2001, 2301)
     models = {knots: data.train(knots=knots) for knots in (32, 64, 256)}
-    fields = {knots: emu.residuals(years, seed=1).to_array() for knots, emu in models.items()}
+    fields = {knots: emu.residuals(years, seed=1).to_dataarray() for knots, emu in models.items()}
     error = {knots: emu.table_error().mean_quantile_error.mean() for knots, emu in models.items()}
     size = abs(fields[256] - fields[256].mean("time")).mean("time")
     for knots in (32, 64):

@@ -201,7 +201,7 @@ def test_many_stations_in_long_or_wide_form(save):
     for data in forms:
         assert data.station.values.tolist() == ["A", "B"]
         assert list(zip(data.lat.values, data.lon.values, strict=True)) == list(PLACES.values())
-        np.testing.assert_array_equal(data[NAMES].to_array().transpose("time", ...), expected)
+        np.testing.assert_array_equal(data[NAMES].to_dataarray().transpose("time", ...), expected)
     with pytest.raises(EmulatorError, match=r"several stations.*one place"):
         read(both, place=PLACE)
     with pytest.raises(EmulatorError, match=r"For B, give a table.*--place FILE"):

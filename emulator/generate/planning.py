@@ -143,10 +143,13 @@ def _check_lengths(header: Header, variability: str, years: range) -> None:
     """The phase methods reshuffle a whole training run, so they give that many years."""
     lengths = {len(run.years) for run in header.runs}
     if variability != "multipliers" and lengths != {len(years)}:
+        remedy = f"Ask for as many with {option('years')}"
+        if len(lengths) > 1:
+            remedy = "Train on runs of one length"
         raise EmulatorError(
             f"Variability '{variability}' needs training runs of one length, and gives that "
             f"length. The runs have {listing(sorted(lengths))} years, and {len(years)} "
-            f"were asked for. Cut them to match with {option('years')}, or use 'multipliers'."
+            f"were asked for. {remedy}, or use 'multipliers'."
         )
 
 
