@@ -119,6 +119,7 @@ def test_a_newer_packing_or_algorithm(path, part):
         (lambda h: h.update(weight_step=0.5), "does not match its hash"),
         (lambda h: h.update(runs=None), "damaged"),
         (lambda h: h.update(fit_error=[1.0]), "does not match the terms"),
+        (lambda h: h.update(ratio_widening=-1), "error is impossible"),
         (lambda h: h["orderings"].append(ORPHAN), "has no anchor"),
         (lambda h: h["terms"].append(FUTURE_TERM), "does not know.*Upgrade"),
         (lambda h: h.pop("basis"), "damaged"),

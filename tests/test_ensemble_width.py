@@ -24,8 +24,8 @@ def emu():
     return climate(YEARS, SHAPE).train()
 
 
-@pytest.mark.parametrize("name", ["tas", "pr"])
-def test_the_band_of_20_year_means_is_about_as_wide_as_the_truth(emu, name):
+@pytest.mark.parametrize(("name", "most"), [("tas", 0.16), ("pr", 0.105)])
+def test_the_band_of_20_year_means_is_about_as_wide_as_the_truth(emu, name, most):
     fresh = climate(YEARS, SHAPE, warming=dict.fromkeys("abcdef", 3.5), seed=1).runs.values()
     truth = periods(np.array([run[name].values for run in fresh]))
 
@@ -35,7 +35,7 @@ def test_the_band_of_20_year_means_is_about_as_wide_as_the_truth(emu, name):
         return np.mean((truth < low) | (truth > high))
 
     assert outside(uncertainty=False) > 0.18
-    assert 0.08 < outside(uncertainty=True) < 0.16
+    assert 0.08 < outside(uncertainty=True) < most
 
 
 def test_the_error_is_a_smooth_change_of_the_response_that_belongs_to_the_member(emu):

@@ -59,7 +59,7 @@ class Draw:
     # Whole-number EOF weights (rows, modes): a row for each year, then any for the fit's error.
     weights: Array
     terms: Terms
-    error_multiples: Array  # one for each of those last rows: see FitError
+    has_error: bool  # whether there are such rows: see FitError
 
 
 class Noise:
@@ -87,14 +87,14 @@ class Noise:
         record = self._record
         variability = VARIABILITIES[request.variability](record)
         error = self._header.fit_error if request.uncertainty and request.driver else None
-        multiples = error.multiples() if error else np.empty(0, "f4")
+        error_rows = len(error.scales) if error else 0
         # Members are drawn a few at a time, as Python is slow beside a short window's arithmetic.
         count = len(request.years)
         size = max(1, GROUP_VALUES // ((count + BLOCK) * len(record.modes)))
         draws = []
         for some in tiles(len(members), size):
             group = members[some]
-            weights = np.empty((len(group), count + len(multiples), self._header.modes), "f4")
+            weights = np.empty((len(group), count + error_rows, self._header.modes), "f4")
             for span in tiles(count, variability.longest_span):
                 drawn = variability.weights(request.seed, group, request.years[span])
                 weights[:, span] = self._rounded(drawn)
@@ -102,7 +102,7 @@ class Noise:
                 drawn = error.weights(record.chains, record.modes, request.seed, group)
                 weights[:, count:] = self._rounded(drawn)
             rows = product.compact(weights.reshape(-1, self._header.modes))
-            draws += [Draw(own, terms, multiples) for own in rows.reshape(*weights.shape[:2], -1)]
+            draws += [Draw(own, terms, bool(error)) for own in rows.reshape(*weights.shape[:2], -1)]
         return draws
 
     def training_years(self) -> Draw:
@@ -110,7 +110,7 @@ class Noise:
         modes = self._record.modes
         terms = Terms.at_mean(len(modes), len(self._header.predictors.names))
         weights = product.compact(self._rounded(modes * np.sqrt(len(modes))))
-        return Draw(weights, terms, np.empty(0, "f4"))
+        return Draw(weights, terms, has_error=False)
 
     def _rounded(self, weights: Array) -> Array:
         weights /= eofs.MODE_UNIT * self._header.weight_step
@@ -152,6 +152,7 @@ class MonthlySource(Source):
         arrays = self._arrays = store.read_for_tiles("generate", self._variables, request.cells)
         self._marginals = [self._header.marginal(index) for index in self._variables]
         self._pivots = [self._header.error_pivot(index) for index in self._variables]
+        self._errors = [self._header.fit_error_of(index) for index in self._variables]
         self.draw = Noise(self._header, request, arrays["modes"])
         self._response = _Response(self._header, self._arrays, self._variables)
         samples = self._header.samples
@@ -188,7 +189,8 @@ class MonthlySource(Source):
         cuts = tiles(months, months_in_tile), tiles(len(places), TILE_WIDTH)
         pieces = list(itertools.product(outs, *cuts))
         columns = lanes.padded(min(months_in_tile * len(places), TILE_WIDTH))
-        size = max(1, GROUP_VALUES // ((length + len(draws[0].error_multiples)) * columns))
+        error_rows = len(draws[0].weights) - len(self.request.years)
+        size = max(1, GROUP_VALUES // ((length + error_rows) * columns))
         if not all(out.flags.c_contiguous for out in outs.values()):
             size = 1  # as the kernels are compiled for contiguous arrays
         groups = list(self._groups(draws, years, size))
@@ -241,9 +243,9 @@ class MonthlySource(Source):
         warming = by_member([one.warming for one in terms])
         with_response = self.request.driver is not None
         forcings = []
-        for marginal in self._marginals:
+        for marginal, error in zip(self._marginals, self._errors, strict=True):
             offset = by_member([marginal.offset(one) for one in terms])
-            multiples = draws[0].error_multiples
+            multiples = error.multiples() if error and draws[0].has_error else np.empty(0, "f4")
             forcings.append(Forcing(values, offset, warming, multiples, with_response))
         return _Group(
             members, self.request.years[years], weights, [terms[at] for at in which], forcings

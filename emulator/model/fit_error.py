@@ -23,6 +23,9 @@ from emulator.model.response import Design
 # Smooth weightings can be longer than a year's weights. Coarser steps keep their products exact.
 COARSENING = 8
 LEAST_KEPT = 0.25  # in a very short record the fit takes nearly all of the slow variance
+# The slow swings that the mean and the slope of rain take up are missing from the members' own
+# years too, so the variance of those two errors counts twice.
+RATIO_WIDENING = 2**0.5
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ class FitError:
         taken = multipliers.smoothed_power(design.predecessor, terms) / norms
         kept = max(1 - taken.sum() / len(terms), LEAST_KEPT)
         return cls(tuple((1 / np.sqrt(norms * kept)).tolist()))
+
+    def widened(self, factor: float) -> "FitError":
+        """Multiply the errors of the mean and the warming slope, which are never shrunk."""
+        mean, slope, *further = self.scales
+        return FitError((factor * mean, factor * slope, *further))
 
     def weights(
         self, chains: multipliers.Chains, modes: Array, seed: int, members: Sequence[int]

@@ -23,7 +23,7 @@ from emulator.core.variables import FROM_ZERO
 from emulator.core.version import __version__
 from emulator.interp.tables import knot_scores
 from emulator.model import eofs
-from emulator.model.fit_error import FitError
+from emulator.model.fit_error import RATIO_WIDENING, FitError
 from emulator.model.header import Format, Header, expected_slopes
 from emulator.model.layout import ARRAYS, COLUMN_ARRAYS, PROBES, TILE, columns_at, put_columns
 from emulator.model.marginals import FEWEST_WET, Fitted, Marginal, Rules
@@ -92,6 +92,7 @@ def new_header(samples: Samples, settings: Settings, file_format: Format) -> Hea
         predictors=Predictors.fit(runs, settings.shape.curved, settings.shape.derived),
         expected_slopes=expected_slopes(samples.variables),
         weight_step=0.0,
+        ratio_widening=RATIO_WIDENING,
         true_global_mean=bool(samples.true_global_mean),
         probes=[[float(grid.lat[cell]), float(grid.lon[cell])] for cell in probe_cells(cells)],
         provenance={

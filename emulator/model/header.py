@@ -80,6 +80,7 @@ class Header:
     probes: list[list[float]]  # latitude and longitude of the cells in the fingerprints
     provenance: dict[str, Any]  # where it came from, as plain values: not part of the hash
     fit_error: FitError | None = None  # None if all members share one response
+    ratio_widening: float = 1.0  # multiplies that error in the columns that hold factors
     orderings: tuple[Ordering, ...] = ()
     precipitation: tuple[str, ...] = ()  # its name, and then those of its parts, such as snowfall
     season: Season = ()  # of an annual model whose values cover only some months
@@ -167,10 +168,15 @@ class Header:
         name = self.stored_variables[index].name
         return next((one for one in self.adjustments[::-1] if name in one.variables), None)
 
+    def fit_error_of(self, index: int) -> FitError | None:
+        if self.fit_error and isinstance(self.marginal(index), Factors):
+            return self.fit_error.widened(self.ratio_widening)
+        return self.fit_error
+
     def error_pivot(self, index: int) -> Array | None:
         """Say where the fit's error vanishes, if a variable was adjusted. See `turn_about`."""
-        adjustment = self.last_adjustment(index)
-        return self.fit_error.pivot(adjustment.terms) if self.fit_error and adjustment else None
+        error, adjustment = self.fit_error_of(index), self.last_adjustment(index)
+        return error.pivot(adjustment.terms) if error and adjustment else None
 
     def marginal(self, index: int) -> Marginal:
         """Return that of the columns which are stored for a variable."""

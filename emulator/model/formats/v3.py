@@ -6,6 +6,7 @@ usual value, which is the one that the older formats stand for.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from emulator.core.grid import Grid
@@ -16,6 +17,7 @@ from emulator.model.header import Header
 # {a field of `Header`, and its key in the file: its usual value}. Tuples are stored as lists.
 HEADER_FACTS: dict[str, Any] = {
     "precipitation": (),
+    "ratio_widening": 1.0,
     "season": (),
     "learnt_from_days": (),
     "optional_arrays": (),
@@ -46,6 +48,7 @@ class Format3(Format2):
         header = replace(header, **changes)
         need(set(header.optional_arrays) <= set(OPTIONAL_ARRAYS), "it names an unknown array")
         need(set(header.season) <= set(range(1, 13)), "its season names no months")
+        need(0 < header.ratio_widening < inf, "the fit's error is impossible")
         has_rates = "day_change" in header.optional_arrays
         need(has_rates or not header.learnt_from_days, "it lacks what it learnt from days")
         stored = {variable.name for variable in header.stored_variables}
