@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -168,6 +169,27 @@ def test_other_members_and_scenarios_of_the_esm_pass_untouched(first):
     years = range(first, 2101)
     cooler = 287.15 + warming(years)
     np.testing.assert_array_equal(prepare(pathway(cooler, years), hot).values, cooler)
+
+
+@pytest.mark.parametrize(("last_trained", "first"), [(2014, 2015), (2100, 2040), (2100, 2070)])
+def test_a_late_start_must_follow_from_the_runs(last_trained, first):
+    trained_years = np.arange(1850, last_trained + 1)
+    emu = trained({"only": 287 + warming(trained_years)}, trained_years)
+    years = np.arange(first, 2101)
+    levelling = 287 + np.minimum(warming(years), 1.3 + 0.001 * (years - 2000) + warming(years) / 9)
+    with warnings.catch_warnings(action="ignore", category=EmulatorWarning):  # of the trained range
+        np.testing.assert_array_equal(prepare(pathway(levelling, years), emu).values, levelling)
+    for shift in (-1.5, 1.8):
+        with pytest.raises(EmulatorError, match=r"another scale\. Give anomalies"):
+            prepare(pathway(levelling + shift, years), emu)
+
+
+def test_a_steady_level_is_refused_below_the_esm_and_else_stated_on_its_scale(caplog):
+    with pytest.raises(EmulatorError, match=r"285.50 K over 2001-2010.*another scale"):
+        prepare(pathway(np.full(30, 285.5), range(2001, 2031)))
+    driver = prepare(pathway(np.full(30, 288.65), range(2001, 2031)))
+    assert "+1.65 K from its year 1850" in driver.alignment
+    assert caplog.messages == [driver.alignment]
 
 
 def test_a_history_must_lead_up_to_the_scenarios():

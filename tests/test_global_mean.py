@@ -43,6 +43,25 @@ def test_members_share_the_global_mean_of_their_scenario():
     assert warming_per_kelvin(emu) == pytest.approx(truth, rel=0.1)
 
 
+def test_one_table_may_hold_the_global_mean_of_each_run(tmp_path):
+    table = xr.Dataset(SCENARIOS.global_mean).to_dataframe()
+    table.to_csv(tmp_path / "means.csv")
+    table.melt(var_name="scenario", ignore_index=False).to_csv(tmp_path / "long.csv")
+    expected = SCENARIOS.train().runs
+    for given in (table, tmp_path / "means.csv", tmp_path / "long.csv"):
+        for name, mean in SCENARIOS.train(global_mean=given).runs.items():
+            np.testing.assert_allclose(mean, expected[name])
+
+
+def test_a_series_that_is_labelled_as_something_else_is_no_global_mean():
+    mean = MEMBERS.global_mean["first"]
+    others = [mean.rename("tasmax"), mean.to_series().rename("tos"), mean.to_dataframe("Tocean")]
+    others += [mean.assign_coords(plev=85_000), mean.to_dataframe("tas").assign(area="Europe")]
+    for other in others:
+        with pytest.raises(EmulatorError, match=r"no global-mean air temperature.*relabel it"):
+            MEMBERS.train(global_mean=other)
+
+
 def test_a_file_that_is_named_after_another_scenario_is_refused(tmp_path):
     path = tmp_path / "gmt_ssp126.csv"
     SCENARIOS.global_mean["low"].to_series().rename("tas").to_csv(path)

@@ -13,7 +13,7 @@ import xarray as xr
 from understood import emulator_on
 
 from emulator import EmulatorError
-from emulator.drivers.reading import read_predictor, read_series
+from emulator.drivers.reading import read_all, read_predictor, read_series
 from emulator.io.rows import SIZE_LIMIT, read_text
 
 YEARS = np.arange(2000, 2012)
@@ -642,7 +642,7 @@ def test_only_dates_can_mark_the_end_of_a_step(save):
         dict(PAIRS),
         xr.DataArray(VALUES, {"year": YEARS}),
     ]:
-        check(read_series(source, stamps="end"))
+        check(*read_all(source, stamps="end"))
 
 
 def test_an_index_may_count_model_years():

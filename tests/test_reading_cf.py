@@ -34,6 +34,9 @@ def own_climate(source):
         ("i2", -5, {"scale_factor": 0.1, "valid_min": np.int16(0)}),
         ("i2", 900, {"scale_factor": 0.1, "valid_range": np.float32([0, 6])}),  # stated unpacked
         ("f4", 900, {"valid_max": np.float32(60)}),
+        ("i2", 900, {"scale_factor": 0.1, "valid_range": "0, 600"}),
+        ("f4", 65, {"nodata": 65.0}),
+        ("f4", 65, {"CodeMissingValue": "65"}),
         ("u2", 65_535, {"scale_factor": 0.1}),
         ("i2", -32_767, {"scale_factor": 0.1, "missing_value": np.int16(32_766)}),
     ],

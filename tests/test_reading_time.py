@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from netcdf_fixtures import (
@@ -300,6 +301,56 @@ def test_part_of_each_year_is_not_called_an_annual_mean():
         read(summer)
     assert len(read(summer, accept="partial-steps").values) == summer.sizes["time"]
     assert read(MONTHLY.isel(time=slice(0, None, 12))).noted("mid-January")
+    with pytest.raises(EmulatorError, match=r"stamped in mid-April.*--accept partial-steps"):
+        read(MONTHLY.isel(time=slice(3, None, 12)))
+
+
+def test_a_season_without_bounds_is_known_by_its_name(tmp_path):
+    labelled = [ANNUAL.assign_coords(season="JJA"), write(ANNUAL, tmp_path / "tas_jja.nc")]
+    labelled.append(ANNUAL.tas.assign_attrs(long_name="Air temperature (JJA mean)"))
+    for summers in labelled:
+        with pytest.raises(EmulatorError, match=r"says JJA.*June to August.*partial-steps"):
+            read(summers)
+    emu = read(labelled[0], accept="partial-steps").emu
+    assert set(emu.residuals((2020, 2021), seed=1).time.dt.strftime("%m-%d").values) == {"07-17"}
+    assert read(ANNUAL.assign(tas_jja=ANNUAL.tas), variables="tas").notes == []
+
+
+@pytest.mark.parametrize("months", [(6, 7, 8), (12, 1, 2), range(1, 13)])
+def test_a_season_without_a_name_shows_in_the_hemispheres(months):
+    run = xr.decode_cf(make_run(step="month", lat=np.arange(-75.0, 90, 30)))[["tas"]]
+    swing = np.cos((run.time.dt.month - 1) * np.pi / 6) * np.sin(np.radians(run.lat))
+    tas = (run.tas - 10 * swing).sel(time=run.time.dt.month.isin(months))
+    means = tas.groupby("time.year").mean().assign_attrs(units="K").rename("tas")
+    if len(months) == 12:
+        assert read(means).true_global_mean
+    else:
+        with pytest.raises(EmulatorError, match=r"13 K (warmer|colder) in the north.*one season"):
+            read(means)
+
+
+STARTS = pd.date_range("2015-01-01", periods=144, freq="MS")
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        STARTS.tz_localize("Asia/Tokyo"),
+        STARTS.tz_localize("Europe/Berlin").tz_convert(None),
+        STARTS.to_period("M"),
+        STARTS.strftime("%Y-%m-15").tolist(),
+        np.array(100 * STARTS.year + STARTS.month),
+    ],
+    ids=["time zone", "local midnight in UTC", "periods", "text", "YYYYMM"],
+)
+def test_months_as_pandas_and_people_stamp_them(stamps):
+    assert_reads_as(read(MONTHLY.assign_coords(time=stamps)), MONTHLY, 12)
+
+
+def test_summer_time_repeats_no_day():
+    run = make_run(step="day", calendar="standard")
+    days = pd.date_range("2015-01-01", "2026-12-31", tz="Europe/London")
+    assert_array_equal(read(run.assign_coords(time=days.tz_convert(None))).values, read(run).values)
 
 
 @pytest.mark.parametrize(

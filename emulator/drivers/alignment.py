@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -37,8 +38,10 @@ EARLY_SLACK = 0.2  # K, over the pre-industrial years
 SLACK = 0.3  # K, over COMPARED_YEARS
 CONTROL_SLACK = 0.5  # K, between one year of a run and the mean of a control run
 COMPARED_YEARS = 10
+RECENT = 1970  # runs that end sooner say little of today's climate
 SCENARIOS_PART = 2025
-PARTING = 0.07  # K a year
+PARTING = 0.07  # K a year, between the highest scenario and the lowest
+DRIFT = 0.01  # K a year, by which a pathway may since have left its own course
 FASTEST = 0.15  # K a year, over a decade
 PAST_WARMING = 0.04  # K a year, at most, before the scenarios begin
 MOST_WARMING = 2.5  # K, in any ESM by the time its scenarios part
@@ -76,6 +79,12 @@ class Scale:
         """The lowest and highest global mean of any run, in K."""
         means = np.concatenate([run.global_mean for run in self.runs])
         return float(means.min()), float(means.max())
+
+    @cached_property
+    def coldest(self) -> float | None:
+        """The ESM's temperature before it warmed, in K, if the model knows it."""
+        reaches_back = min(self.means) < PREINDUSTRIAL.stop
+        return self.trained_range[0] if reaches_back else self.preindustrial
 
     def zero(self, baseline: range, reference: float | None) -> tuple[float, str]:
         """Return the ESM's temperature over the baseline, in K, and words for where it is from.
@@ -152,8 +161,7 @@ def align(
     if reference is not None:
         return _by_reference(pathway, check_kelvin(reference, REFERENCE))
     if pathway.absolute:
-        _refuse_another_scale(pathway, scale, accepted)
-        return Alignment(0.0, "The driver's absolute temperatures were used as they are.")
+        return _as_it_is(pathway, scale, accepted)
     return _by_first_years(pathway, scale)
 
 
@@ -249,33 +257,28 @@ def _by_first_years(pathway: Series, scale: Scale) -> Alignment:
     return Alignment(offset, sentence, assumed=True)
 
 
-def _refuse_another_scale(pathway: Series, scale: Scale, accepted: Accepted) -> None:
-    """Compare absolute temperatures with the ESM's in the earliest years, where scenarios agree."""
-    if _is_idealised(pathway.values) or scale.runs_like(pathway):
-        return
-    shared = [year for year in pathway.span if year in scale.means]
-    early = [year for year in pathway.span if year in PREINDUSTRIAL]
-    if early and scale.preindustrial is not None and not scale.means.keys() >= set(early):
-        years = early[:COMPARED_YEARS] if _is_a_ramp(pathway) else early
-        low = high = scale.preindustrial
-    elif shared:
-        years = [year for year in shared if year in PREINDUSTRIAL]
-        if len(years) < COMPARED_YEARS or _is_a_ramp(pathway):
-            years = shared[:COMPARED_YEARS]
-        low, high = scale.extremes(years)
-    elif PREINDUSTRIAL.start < pathway.span.stop <= min(scale.means) <= SCENARIOS_PART:
-        # A history, such as the observed one, must lead up to the start of the scenarios.
-        years = list(pathway.span[-COMPARED_YEARS:])
-        low, high = scale.extremes([min(scale.means)])
-        low -= min(MOST_WARMING, PAST_WARMING * (min(scale.means) - np.mean(years)))
-    else:
-        return
+class _Bounds(NamedTuple):
+    """What the ESM's mean over some of a pathway's years may be, in K."""
+
+    years: list[int]
+    low: float
+    high: float
+    slack: float = SLACK
+
+
+def _as_it_is(pathway: Series, scale: Scale, accepted: Accepted) -> Alignment:
+    """Take absolute temperatures, unless this ESM could not have them at their dates."""
+    sentence = "The driver's absolute temperatures were used as they are."
+    if scale.runs_like(pathway):
+        return Alignment(0.0, sentence)
+    dated = None if _is_idealised(pathway.values) else _bounds_by_date(pathway, scale)
+    first = list(pathway.span[:COMPARED_YEARS])
+    years, low, high, slack = dated or _Bounds(first, scale.coldest or -inf, inf, CONTROL_SLACK)
     own = float(pathway.values[np.array(years) - pathway.span.start].mean())
-    slack = EARLY_SLACK if len(years) > ALIGNED_YEARS else SLACK
-    slack += PARTING * max(0, years[-1] - SCENARIOS_PART)
     if not low - slack <= own <= high + slack:
         remedy = f"Give anomalies, with their {BASELINE}."
-        if set(years) <= set(shared) or years == list(PREINDUSTRIAL):
+        is_alignable = set(years) <= scale.means.keys() or years == list(PREINDUSTRIAL)
+        if dated and is_alignable and years[0] <= SCENARIOS_PART:
             span = span_text(years)
             remedy = f"Align it with {option('baseline', span, str((years[0], years[-1])))}."
         accepted.refuse_unless(
@@ -283,6 +286,63 @@ def _refuse_another_scale(pathway: Series, scale: Scale, accepted: Accepted) -> 
             f"{pathway.source} has {own:.2f} K over {span_text(years)}, where the ESM has about "
             f"{np.clip(own, low, high):.2f} K, so it seems to be on another scale. {remedy}",
         )
+    if dated or "other-scale" in accepted.keys:
+        return Alignment(0.0, sentence)
+    year = min(scale.means)
+    level = (
+        f" Nothing shows their scale. On this ESM's, they start {own - scale.means[year]:+.2f} K "
+        f"from its year {year}. If that is not meant, give anomalies or {option('warming')}."
+    )
+    return Alignment(0.0, sentence + level, assumed=True)
+
+
+def _bounds_by_date(pathway: Series, scale: Scale) -> _Bounds | None:
+    """Choose the earliest years in which to compare a pathway, as the scenarios agree in those."""
+    span = pathway.span
+    shared = [year for year in span if year in scale.means]
+    early = [year for year in span if year in PREINDUSTRIAL]
+    if early and scale.preindustrial is not None and not scale.means.keys() >= set(early):
+        years = early[:COMPARED_YEARS] if _is_a_ramp(pathway) else early
+        low = high = scale.preindustrial
+    elif late := _late_bounds(pathway, scale):
+        return late
+    elif shared:
+        years = [year for year in shared if year in PREINDUSTRIAL]
+        if len(years) < COMPARED_YEARS or _is_a_ramp(pathway):
+            years = shared[:COMPARED_YEARS]
+        low, high = scale.extremes(years)
+    elif PREINDUSTRIAL.start < span.stop <= min(scale.means) <= SCENARIOS_PART:
+        # A history, such as the observed one, must lead up to the start of the scenarios.
+        years = list(span[-COMPARED_YEARS:])
+        low, high = scale.extremes([min(scale.means)])
+        low -= min(MOST_WARMING, PAST_WARMING * (min(scale.means) - np.mean(years)))
+    else:
+        return None
+    slack = EARLY_SLACK if len(years) > ALIGNED_YEARS else SLACK
+    return _Bounds(years, low, high, slack + PARTING * max(0, years[-1] - SCENARIOS_PART))
+
+
+def _late_bounds(pathway: Series, scale: Scale) -> _Bounds | None:
+    """A pathway that starts after the scenarios part, or after the runs end, must follow from them.
+
+    It is not much colder than today, and warmer than the runs only if it rises fast enough.
+    """
+    years = list(pathway.span[:COMPARED_YEARS])
+    middle = float(np.mean(years))
+    if years[0] <= min(SCENARIOS_PART, max(scale.means)):
+        return None
+    today = max((year for year in scale.means if year <= SCENARIOS_PART), default=0)
+    if today < RECENT or scale.means[today] - scale.trained_range[0] > MOST_WARMING:
+        return None  # the runs start late, or their years are no dates
+    start = pathway.values[: 3 * COMPARED_YEARS]
+    rate = max(0.0, (start[-1] - start[0]) / (len(start) - 1))
+    low, high = scale.extremes([today])
+    high += PAST_WARMING * (min(middle, SCENARIOS_PART) - today)
+    high += rate * max(0, middle - SCENARIOS_PART)
+    last = max(year for year in scale.means if year <= middle)
+    last_low, last_high = scale.extremes([last])
+    slack = SLACK + DRIFT * (max(0, middle - SCENARIOS_PART) + middle - last)
+    return _Bounds(years, min(low, last_low), max(high, last_high + rate * (middle - last)), slack)
 
 
 def _is_a_ramp(pathway: Series) -> bool:

@@ -35,13 +35,16 @@ class Rank(IntEnum):
 Preferences = dict[str, Callable[[str], Rank]]
 
 _OTHER_QUANTITIES = (
-    "tgaveq|equilibrium|land|ocean|sst|nh|sh|nhland|nhocean|shland|shocean|co2|ch4|conc|"
+    r"tgaveq|equilibrium|\w*land|\w*ocean|sst|ohc|[ns]h(em)?|\d\d[ns]|co2|ch4|conc|"
     "concentrations?|emis|emissions?|forcing|e?rf|heat|probability|uncertainty|sd|std|pr|"
     "precipitation|max|maximum|min|minimum|hottest|coldest|deep|sea|regional|hemispheres?|"
     "(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
 )
-_PLACE_LABELS = ("region", "country", "continent", "hemisphere", "basin", "location", "entity")
-_LAYER_LABELS = ("layer", "depth")
+_PLACE_LABELS = (
+    *("region", "country", "continent", "hemisphere", "basin", "location", "entity"),
+    *("area", "domain", "zone"),
+)
+_LAYER_LABELS = ("layer", "depth", "lev", "plev")
 _WORLD = r"(the )?(world|global|globe|earth|glb|wld|welt|monde|mundo|all|total)( mean| total)?"
 # The first pattern that matches whole words of a name gives its rank.
 _QUANTITIES = (
@@ -182,6 +185,7 @@ class Shortlist:
     candidates: list[Candidate]
     picks: Labels  # the labels that were selected to get here
     notes: tuple[str, ...] = ()
+    can_select: bool = True  # whether the user has that option here
 
     @classmethod
     def of(cls, name: str, candidates: list[Candidate]) -> "Shortlist":
@@ -282,15 +286,16 @@ class Shortlist:
         # To pick a quantity says nothing of where it holds.
         is_place = key in _PLACE_LABELS + _LAYER_LABELS
         if best == Rank.UNFIT and (is_place or not picked_by_name):
+            remedy = f"pass {_select_option(key, kept[0])}" if self.can_select else "relabel it"
             raise EmulatorError(
                 f"{self.name} seems to hold no global-mean air temperature in K or °C: its {key} "
-                f"is {listing(kept)}. To use it all the same, pass {_select_option(key, kept[0])}."
+                f"is {listing(kept)}. To use it all the same, {remedy}."
             )
         notes = list(self.notes)
         if others:
+            hint = f" {SELECT} picks another." if self.can_select else ""
             notes.append(
-                f"{self.name}: took {key} {listing(kept)} and set aside {listing(others)}. "
-                f"{SELECT} picks another."
+                f"{self.name}: took {key} {listing(kept)} and set aside {listing(others)}.{hint}"
             )
         if best == Rank.BLENDED:
             notes.append(

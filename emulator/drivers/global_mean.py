@@ -23,7 +23,8 @@ from emulator.core.messages import EmulatorError, listing, option
 from emulator.core.samples import Run, Samples, cells_of
 from emulator.core.variables import MEAN, role_of
 from emulator.core.years import year_range
-from emulator.drivers.reading import read_series
+from emulator.drivers.reading import read_all
+from emulator.drivers.series import Series
 from emulator.io.runs.fields import Field, file_names, gridded
 from emulator.io.runs.matrix import read_values
 from emulator.io.runs.names import Identity, from_name, is_history
@@ -93,9 +94,8 @@ def _is_field(item: object) -> bool:
         return any(prod(found.grid.shape) > 1 for found in gridded(source, Reading()))
 
 
-def _read_series(item: object, reading: Reading) -> Mean:
-    series = read_series(item, stamps=reading.stamps)
-    name = item.name if isinstance(item, Path) else series.source
+def _as_mean(series: Series, reading: Reading) -> Mean:
+    name = series.source
     if not series.absolute:
         raise EmulatorError(
             f"{name} holds anomalies, but {GLOBAL_MEAN} needs absolute temperatures. Add the "
@@ -113,7 +113,8 @@ def _read(given: object, reading: Reading) -> list[Mean]:
     for part in cast(list[object], given) if several else [given]:
         items += expand(part) if isinstance(part, str | os.PathLike) else [part]
     fields = [item for item in items if _is_field(item)]
-    means = [_read_series(item, reading) for item in items if all(item is not f for f in fields)]
+    tables = [item for item in items if all(item is not field for field in fields)]
+    means = [_as_mean(one, reading) for item in tables for one in read_all(item, reading.stamps)]
     if fields:
         # The other options speak of the training files' own variables and coordinates.
         own = Reading(

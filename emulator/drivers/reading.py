@@ -38,19 +38,16 @@ from emulator.io.files import local_file
 from emulator.io.netcdf import is_netcdf, open_netcdf
 from emulator.io.tables import frame_table, read_table
 
+MOST_VALUES = 10**6  # in a bare array, which has one for each year
 
-def read_series(
-    source: Any, *, select: Mapping[str, object] | None = None, stamps: str | None = None
-) -> Series:
-    """Read one pathway from a text or netCDF file, a pandas or xarray object, or {year: value}.
 
-    `stamps` says whether dates without bounds mark the "start" or the "end" of their step.
-    """
+def read_series(source: Any, *, select: Mapping[str, object] | None = None) -> Series:
+    """Read one pathway from a text or netCDF file, a pandas or xarray object, or {year: value}."""
     if isinstance(source, Series):
         if select:
             raise EmulatorError(f"{source.source} is one series already: drop {option('select')}.")
         return source
-    with _open_series(source, stamps) as everything:
+    with _open_series(source) as everything:
         chosen = everything.selected(select).preferred(FOR_TEMPERATURE)
         return temperature_series(chosen.read(), chosen.source)
 
@@ -62,6 +59,18 @@ def read_each(
     with _open_series(source) as everything:
         groups = each_temperature(everything.selected(select), key)
         return {label: temperature_series(one.read(), one.source) for label, one in groups.items()}
+
+
+def read_all(source: Any, stamps: str | None) -> list[Series]:
+    """Read every global mean temperature that a source holds, each named by its labels.
+
+    `stamps` says whether dates without bounds mark the "start" or the "end" of their step.
+    """
+    with _open_series(source, stamps) as everything:
+        groups = [replace(everything, can_select=False).preferred(FOR_TEMPERATURE)]
+        for key in groups[0].differing():
+            groups = [part for group in groups for part in group.split(key).values()]
+        return [temperature_series(group.read(), group.source) for group in groups]
 
 
 def read_predictor(source: Any, *, names: Sequence[str] = (), others: Sequence[str] = ()) -> Series:
@@ -125,12 +134,16 @@ def _open_series(
 def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
     import xarray as xr
 
+    if isinstance(source, np.ndarray) and source.size > MOST_VALUES:
+        raise EmulatorError(f"An array of {source.size:,} values is too long. Give annual means.")
     if isinstance(source, xr.Dataset | xr.DataArray):
         name = f"an xarray {type(source).__name__}"
         if isinstance(source, xr.DataArray):
-            # Its name and attributes are often left over from what it was computed from.
+            # Its attributes are often left over from what it was computed from.
             units = {"units": source.attrs.get("units", "")}
-            source = source.drop_attrs(deep=False).assign_attrs(units).to_dataset(name="value")
+            source = (
+                source.drop_attrs(deep=False).assign_attrs(units).to_dataset(name=_title(source))
+            )
         return Shortlist.of(name, _in_dataset(name, source, stamps))
     name, frame = _as_frame(source)
     candidates = in_table(frame_table(frame, name), stamps, is_meant)
@@ -142,6 +155,11 @@ def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
     return Shortlist.of(name, [replace(one, read=partial(read, one)) for one in candidates])
 
 
+def _title(series: Any) -> str:
+    """The name of a lone series is often an accident, but `tasmax` is none."""
+    return str(series.name) if is_other_temperature(str(series.name)) else "value"
+
+
 def _as_frame(source: Any) -> tuple[str, Any]:
     """Return what to call an object, and its content as a DataFrame."""
     import pandas as pd
@@ -149,7 +167,7 @@ def _as_frame(source: Any) -> tuple[str, Any]:
     if isinstance(source, pd.DataFrame):
         return "a pandas DataFrame", source
     if isinstance(source, pd.Series):
-        return "a pandas Series", source.to_frame("value")
+        return "a pandas Series", source.to_frame(_title(source))
     if isinstance(source, Mapping):
         return "a mapping", pd.Series(dict(source)).rename_axis("year").to_frame("value")
     if isinstance(source, list | tuple | np.ndarray) and np.array(source, object).ndim == 1:

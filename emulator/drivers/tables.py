@@ -315,7 +315,8 @@ def _with_plain_years(table: Table) -> Table:
 def _has_column_of_years(table: Table) -> bool:
     named = [k for k, title in enumerate(table.header) if TIME_NAME.fullmatch(label_key(title))]
     # Large values beside a first column of years must not pass for more years.
-    if holds_years(table.header[:1]):
+    # Nor must the numbers of a DataFrame's many columns.
+    if holds_years(table.header[:1]) or table.header[:3] == ["", "0", "1"]:
         named.append(0)
     return any(holds_years(table.columns[k]) for k in named)
 

@@ -18,7 +18,7 @@ from emulator.core.messages import EmulatorError
 from emulator.io.cf.view import CFView
 
 # The s of "degrees" is no hemisphere.
-REVERSED_UNITS = re.compile(r"(?!deg(ree)?s$)(°|deg(rees?)?)[_ ]?(w(est)?|s(outh)?)", re.I)
+REVERSED_UNITS = re.compile(r"(?!deg(ree)?s$)(°|deg(rees?)?)?[_ ]?(w(est)?|s(outh)?)", re.I)
 BOUNDS_NAME = re.compile("bnds|bounds|vertices")
 _PREFIX = r"((nav|cell|grid|cent(er|re)|decimal)_?)?"
 _SUFFIX = r"(_(dd|deg\w*|[nsew]|\d))?"

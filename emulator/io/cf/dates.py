@@ -99,6 +99,8 @@ def to_days(values: Array, units: str, calendar: str) -> Days:
 
     An empty `calendar` is guessed from the steps.
     """
+    if values.dtype.kind in "OSUT" and all(isinstance(one, str | bytes) for one in values.flat):
+        values = np.array(values.tolist()).astype("M8[s]")
     if values.dtype.kind == "M":
         elapsed = values.astype("M8[s]") - np.datetime64(UNIX_EPOCH)
         return Days(elapsed / np.timedelta64(1, "D"), UNIX_EPOCH, "proleptic_gregorian")
@@ -109,7 +111,9 @@ def to_days(values: Array, units: str, calendar: str) -> Days:
     if values.dtype.kind not in "iuf":
         raise ValueError("they are not numbers")
     numbers = _within(values.astype("f8"), NO_VALUE)
-    if units.startswith("day as %y%m%d"):
+    if units == "yyyymm":
+        return _from_digits(100 * numbers + 15, calendar or "standard")
+    if units.startswith(("day as %y%m%d", "yyyymmdd")):
         return _from_digits(numbers, calendar or "standard")
     if YEAR_NUMBERS.fullmatch(units):
         return _from_year_numbers(numbers)

@@ -22,13 +22,16 @@ from emulator.io.cf.dates import (
     holds_cftime,
     to_days,
 )
-from emulator.io.cf.view import CFView
+from emulator.io.cf.view import CFView, label_text
 
 TIME_NAME = re.compile(r"(valid_)?time(_counter|_?\d)?|t|years?", re.I)
 # The dates in a file's name, such as 185001-201412.
 NAMED_SPAN = re.compile(r"(?<!\d)(\d{4})(\d\d)?\d*[-_](\d{4})(\d\d)?\d*")
 SHORTEST_YEAR = 300  # days between steps
 SHORTEST_MONTH = 27
+HOUR = 1 / 24  # days
+NAMED_SEASON = re.compile(r"(?<![a-z])(n?djfm?|mam|jjas?|son|amjjas|ondjfm)(?![a-z\d])")
+BY_BOUNDS = "by its time bounds, each step covers only"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class Steps:
     position: Array  # (steps,) where each is in the file, in order of time
     middle: Array  # (steps,) days
     spacing: float | None  # days; unknown for a lone step without bounds
-    partial: str = ""  # says how little of its year, month or day a step covers, if not all
+    partial: str = ""  # says how a step shows that it covers only part of its year, month or day
     season: Season = ()
 
 
@@ -110,6 +113,8 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
             f"{view.name}: {name} (units {units!r}) holds no dates ({error}). Give units such as "
             f"'days since 1850-01-01' {options.remedies.units}."
         ) from error
+    if (steps.spacing or 0) > SHORTEST_YEAR and not steps.partial:
+        steps = _with_named_season(view, steps)
     if steps.partial:
         _refuse_partial(view.name, steps.partial, options.accepted)
     calendar = _data_calendar(view.values(name), stated, days)
@@ -130,13 +135,32 @@ def decode_time(view: CFView, name: str, options: TimeOptions) -> TimeAxis:
 def _refuse_partial(file: str, partial: str, accepted: Accepted | None) -> None:
     """A season's means would be taken for a year's: by the global mean, and by a reader."""
     message = (
-        f"{file}: by its time bounds, each step {partial}, but stands for a whole one. Give "
-        "whole steps, such as all months, and take the season from the output. If the bounds are "
-        "wrong, remove them."
+        f"{file}: {partial}, but stands for a whole one. Give whole steps, such as all months, and "
+        "take the season from the output. If they are whole already, correct what says otherwise."
     )
     if accepted is None:
         raise EmulatorError(message)
     accepted.refuse_unless("partial-steps", message)
+
+
+def _with_named_season(view: CFView, steps: Steps) -> Steps:
+    """Look for JJA or the like in what a file of years says of itself, or of all its variables."""
+
+    def seasons(*texts: object) -> set[str]:
+        return set(NAMED_SEASON.findall(" ".join(map(label_text, texts)).lower()))
+
+    labels = view.values("season").flat if "season" in view.names else ()
+    initials = seasons(view.name, view.data.attrs.get("season"), *labels)
+    names = set(map(str, view.data.data_vars)) - set(map(view.bounds, view.names))
+    own = [seasons(name, view.text(name, "season"), *view.description(name)) for name in names]
+    initials |= set.intersection(*own or [set()])
+    if len(initials) != 1:
+        return steps
+    (named,) = initials
+    first = ("jfmamjjasond" * 2).index(named)
+    season = tuple(month % 12 + 1 for month in range(first, first + len(named)))
+    partial = f"it says {named.upper()}, so each step covers only {season_text(season)}"
+    return replace(steps, partial=partial, season=season)
 
 
 def _names_years(values: Array, units: str) -> bool:
@@ -176,11 +200,11 @@ def _data_calendar(values: Array, stated: str, days: Days) -> str | None:
 
 
 def _implied_units(view: CFView, name: str) -> str:
-    """Bare numbers are years, unless they are small enough to be counting the steps."""
+    """Bare numbers are years or dates, unless they are small enough to be counting the steps."""
     values = view.values(name)
-    if values.dtype.kind in "iuf" and ("year" in name.lower() or values.min() > 99):
-        return "years"
-    return ""
+    if values.dtype.kind not in "iuf" or not ("year" in name.lower() or values.min() > 99):
+        return ""
+    return {6: "yyyymm", 8: "yyyymmdd"}.get(len(f"{values.min():.0f}"), "years")
 
 
 def _bounds(view: CFView, name: str, units: str, days: Days, notes: list[str]) -> Array | None:
@@ -210,26 +234,59 @@ def _steps_from_stamps(
         )
     position = np.argsort(days.values, kind="stable")
     steps = Steps(position, days.values[position], _typical_gap(days.values))
+    if abs((steps.spacing or 0) - 1) < 1.5 * HOUR:
+        steps = _without_summer_time(steps)
     side = options.stamps
     if side is None and (steps.spacing or SHORTEST_MONTH) >= SHORTEST_MONTH:
-        side = _guess_side(view.name, days, steps, options.remedies, notes)
+        month, day = days.month_and_day(steps.middle)
+        if np.any(day > 0.5):
+            return _amid_months(days, steps, options.remedies, notes)
+        side = _guess_side(view.name, days, month, steps, options.remedies, notes)
     if side == "end":
         half_a_step = min(steps.spacing or 1, 28) / 2
         return replace(steps, middle=steps.middle - half_a_step)
     return steps
 
 
-def _guess_side(file: str, days: Days, steps: Steps, remedies: Remedies, notes: list[str]) -> str:
+def _without_summer_time(steps: Steps) -> Steps:
+    """Days that were stamped by a local clock, and are given in UTC, move by an hour in summer."""
+    even = steps.middle[0] + np.round(steps.middle - steps.middle[0])
+    is_local = np.abs(even - steps.middle).max() < 1.5 * HOUR
+    return replace(steps, middle=even, spacing=1.0) if is_local else steps
+
+
+def _amid_months(days: Days, steps: Steps, remedies: Remedies, notes: list[str]) -> Steps:
+    """Read months or years that are not stamped on the 1st. Each mostly lies in its own step."""
+    month, day = days.month_and_day(steps.middle)
+    if (steps.spacing or 0) < SHORTEST_YEAR:
+        # East of Greenwich, a month begins up to 14 hours before it does in UTC.
+        later = steps.middle + 14 * HOUR
+        is_early = np.all(days.month_and_day(later)[0] > month)
+        if is_early and (month[0] % 12, month[-1] % 12) == (11, 10):
+            notes.append(
+                "the stamps were taken as the local start of each month, in UTC. If they end their "
+                f"months, {remedies.stamps_at_end}."
+            )
+            return replace(steps, middle=later)
+    elif np.ptp(month % 12) == 0 and np.all((day > 13) & (day < 16)) and not days.counts_periods:
+        # Annual means are stamped in the middle of the year, or like their first or last month.
+        name = month_name[month[0] % 12 + 1]
+        stamped = f"each step is stamped in mid-{name} and has no usable bounds"
+        if name == "January":
+            notes.append(f"{stamped}. If it is the mean of a season, it is not an annual mean.")
+        elif name not in ("June", "July", "December"):
+            return replace(steps, partial=f"{stamped}, so it seems to cover only part of a year")
+    return steps
+
+
+def _guess_side(
+    file: str, days: Days, month: Array, steps: Steps, remedies: Remedies, notes: list[str]
+) -> str:
     """Tell whether stamps on the 1st start their step or, as in CESM, end it.
 
     The choice is noted, unless the file's name or its whole years of months bear it out.
     """
-    month, day = days.month_and_day(steps.middle)
     annual = (steps.spacing or 0) > SHORTEST_YEAR
-    if np.any(day > 0.5):
-        if annual and not days.counts_periods:
-            _note_if_one_month(month, day, notes)
-        return "start"
     from_february_to_january = not annual and month[0] % 12 == 1 and month[-1] % 12 == 0
     from_january_to_december = not annual and month[0] % 12 == 0 and month[-1] % 12 == 11
     named_start = _is_named(file, month, annual)
@@ -259,16 +316,6 @@ def _is_named(file: str, month: Array, annual: bool) -> bool:
         if annual or named_months == (first % 12 + 1, last % 12 + 1):
             return True
     return False
-
-
-def _note_if_one_month(month: Array, day: Array, notes: list[str]) -> None:
-    """Annual means are stamped at an end of the year or its middle, not amid some other month."""
-    of_year = np.unique(month % 12 + 1).tolist()
-    if len(of_year) == 1 and of_year[0] not in (6, 7, 12) and np.all((day > 13) & (day < 16)):
-        notes.append(
-            f"each step is stamped in mid-{month_name[of_year[0]]} and has no usable "
-            "bounds. If it is the mean of that month or its season, it is not an annual mean."
-        )
 
 
 # Check time bounds against their stamps, step by step, and use those that are sound.
@@ -415,7 +462,7 @@ def _partial_cover(
     # to a month of each year, a day of each month, or half of each day.
     if spacing <= SHORTEST_YEAR:
         is_partial = width < (spacing - 3.5 if spacing > SHORTEST_MONTH else spacing / 2)
-        return f"covers only {width:g} of its {spacing:g} days" if is_partial else "", ()
+        return f"{BY_BOUNDS} {width:g} of its {spacing:g} days" if is_partial else "", ()
     if width >= min(spacing, 366) - 35:
         return "", ()
     months, _ = days.month_and_day(np.array([lower[step], upper[step] - 0.01]))
@@ -424,7 +471,7 @@ def _partial_cover(
     if stamps[step] == lower[step] and first in (6, 7) and last == 12 and width < 175:
         return "", ()
     season = tuple(month % 12 + 1 for month in range(months[0], months[1] + 1))
-    return f"covers only {season_text(season)}", season
+    return f"{BY_BOUNDS} {season_text(season)}", season
 
 
 def _when(days: Days, times: Array) -> str:

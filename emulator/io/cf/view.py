@@ -55,6 +55,12 @@ class CFView:
     def values(self, name: str) -> Array:
         """Return a small variable's values, such as a coordinate's, unpacked."""
         variable = self.data.variables[name]
+        if hasattr(variable.dtype, "tz"):  # the local clock says which day and month it is
+            stamps: Any = variable.to_index()
+            return np.asarray(stamps.tz_localize(None))
+        if hasattr(variable.dtype, "freq"):
+            periods: Any = variable.to_index()
+            return np.asarray(periods.start_time + (periods.end_time - periods.start_time) / 2)
         if variable.dtype.kind in "iuf" and variable.attrs.keys() & {"scale_factor", "add_offset"}:
             return self.packing(name).numbers(variable.values)
         return variable.values
@@ -70,7 +76,8 @@ class CFView:
         return None
 
 
-NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")  # some files give their fill value as text
+NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")  # some files give their numbers as text
+OTHER_FILLS = re.compile(r"_?fill_?value|no_?data(_?value)?|missing|.+missing_?value", re.I)
 # What netCDF leaves where nothing was written, unless `_FillValue` says otherwise. Bytes have none.
 DEFAULT_FILLS = {
     "i2": -32_767,
@@ -96,6 +103,8 @@ class Packing:
     def of(cls, variable: "xr.Variable") -> Self:
         attrs = variable.attrs
         fills = _numbers(attrs, "_FillValue") + _numbers(attrs, "missing_value")
+        for key in filter(OTHER_FILLS.fullmatch, map(str, attrs)):
+            fills += filter(None, _numbers(attrs, key))  # some tools write 0 when they mean none
         is_unsigned = str(attrs.get("_Unsigned")).lower() == "true"
         if not is_unsigned:
             fills += _default_fill(variable)
@@ -140,7 +149,9 @@ class Packing:
 
 
 def _numbers(attrs: Mapping[Hashable, Any], key: str) -> list[float]:
-    return [float(each) for each in np.ravel(attrs.get(key, [])) if NUMBER.fullmatch(str(each))]
+    stated = attrs.get(key, [])
+    each = re.split(r"[\s,\[\]]+", stated) if isinstance(stated, str) else np.ravel(stated)
+    return [float(one) for one in each if NUMBER.fullmatch(str(one))]
 
 
 def _default_fill(variable: "xr.Variable") -> list[float]:

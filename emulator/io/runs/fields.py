@@ -18,6 +18,7 @@ from emulator.core.arrays import Array, slice_if_possible, tiles
 from emulator.core.geometry import same_places
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, listing, option
+from emulator.core.threads import check_memory
 from emulator.core.units import cf_units, is_temperature
 from emulator.core.variables import RATIO, Quantity, names_a_difference, quantity_of
 from emulator.io.cf.grids import FileGrid, decode_grid
@@ -33,6 +34,7 @@ T = TypeVar("T")
 BLOCK_VALUES = 2**22  # read at a time
 LARGEST_BLOCK = 2**25  # where a chunk spans many steps, each smaller block would inflate it anew
 
+BYTES_PER_POINT = 64  # of a grid, for its places and areas and for one map of values
 NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
 
 Box = tuple[slice, ...]  # a part of a file's grid, along its dimensions; empty for all of it
@@ -451,6 +453,9 @@ def _is_wanted(source: Source, name: str, reading: Reading) -> bool:
 def _fields(source: Source, found: Gridded, time: TimeAxis, reading: Reading) -> Iterator[Field]:
     """Yield a field for each run that one variable holds."""
     name = found.name
+    points = prod(found.grid.shape)
+    grid = f"{source.name}: a grid of {points:,} points"
+    check_memory(BYTES_PER_POINT * points, grid, "Cut it down first.")
     units = cf_units(reading.units.get(name) or source.text(name, "units"))
     time_dim = source.dims(found.time)[0]
     for member in _split_members(source, name, (time_dim, *found.grid.dims), reading):

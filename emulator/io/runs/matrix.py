@@ -32,7 +32,14 @@ from emulator.core.units import ONE_YEAR, conversion, is_temperature
 from emulator.io.runs.days import Measuring, measures_for
 from emulator.io.runs.fields import Box, Field
 from emulator.io.runs.likeness import check_alike
-from emulator.io.runs.overview import GROUP_BYTES, Overview, faults_in, look_over, vanishes
+from emulator.io.runs.overview import (
+    GROUP_BYTES,
+    Overview,
+    faults_in,
+    look_over,
+    refuse_one_season,
+    vanishes,
+)
 from emulator.io.runs.plan import Plan, check_enough
 from emulator.io.runs.reader import Block, Reader, years_at_a_time
 from emulator.io.runs.reading import Reading
@@ -100,6 +107,7 @@ def read_values(
     is_global = bool(grid.area.sum() > WHOLE_GLOBE * SPHERE)
     for fault in faults_in(overview, matrix, grid, plan, runs, is_global):
         reading.accepted.refuse_unless(ODD_VALUES, str(fault))
+    refuse_one_season(overview, grid, plan, is_global, reading.accepted)
     own_holes = reader.incomplete.get(plan.temperature or "")
     lost_cells = own_holes is not None and (
         np.count_nonzero(~own_holes[plan.cells.grid.index]) > grid.size

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emulator.core.arrays import Array, tiles
+from emulator.core.doubts import Accepted
 from emulator.core.grid import Grid
 from emulator.core.messages import counted, option
 from emulator.core.samples import Run
@@ -26,7 +27,7 @@ from emulator.io.runs.checks import (
 )
 from emulator.io.runs.fields import described
 from emulator.io.runs.plan import Plan
-from emulator.io.runs.timeline import date_text
+from emulator.io.runs.timeline import ANNUAL, date_text
 
 GROUP_BYTES = 2**24  # of the years that are handled together
 PROBED_CELLS = 256
@@ -35,6 +36,10 @@ SUSPECTS = 64  # the most lopsided cells, which are looked at again
 # The globe gets 3 mm a day: from 2 in an ice age to 4 in a hothouse. Few cells may all be dry.
 GLOBAL_RAIN = (0.3, 15.0)
 FEWEST_FOR_DRYNESS = 200
+# Over a year, the northern and southern middle latitudes of CESM2 and IPSL are within 3 K of each
+# other. From June to August the northern are 12 K warmer, and from December to February 9 K colder.
+MIDDLE_LATITUDES = (30.0, 65.0)
+ONE_SEASON = 7.0  # K
 
 
 class Overview(NamedTuple):
@@ -143,6 +148,33 @@ def _strays(
                 "If that is an error, correct it, or mark it as missing and drop its cell with "
                 f"{option('drop_incomplete')}.",
             )
+
+
+def refuse_one_season(
+    overview: Overview, grid: Grid, plan: Plan, is_global: bool, accepted: Accepted
+) -> None:
+    """Means of summers or winters that nothing labels still show in the two hemispheres."""
+    line = plan.lines[0]
+    field = line.fields[0]
+    if line.step != ANNUAL or field.time.season or not is_air_temperature(field):
+        return
+    low, high = MIDDLE_LATITUDES
+    middle = (np.abs(grid.lat) >= low) & (np.abs(grid.lat) <= high)
+    bands = middle & (grid.lat > 0), np.abs(grid.lat) < low, middle & (grid.lat < 0)
+    if min(band.sum() for band in bands) < 4 or min(grid.lat.max(), -grid.lat.min()) < 45:
+        return
+    climate = _climate(overview, 0, plan, "K")[0]
+    north, tropics, south = (np.average(climate[band], weights=grid.area[band]) for band in bands)
+    is_the_earth = tropics > (north + south) / 2 + 5
+    # The north's land alone is far colder than the south's, in any case.
+    if is_the_earth and (abs(north - south) if is_global else north - south) > ONE_SEASON:
+        accepted.refuse_unless(
+            "partial-steps",
+            f"{described(line.fields)}: {line.name} is {abs(north - south):.0f} K "
+            f"{'warmer' if north > south else 'colder'} in the northern middle latitudes than in "
+            "the southern, so each step seems to hold one season and not a year. Give all months, "
+            "and take the season from the output.",
+        )
 
 
 def _climate(overview: Overview, variable: int, plan: Plan, units: str) -> Array:
