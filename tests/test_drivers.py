@@ -187,8 +187,8 @@ def test_a_late_start_must_follow_from_the_runs(last_trained, first):
 def test_a_steady_level_is_refused_below_the_esm_and_else_stated_on_its_scale(caplog):
     with pytest.raises(EmulatorError, match=r"285.50 K over 2001-2010.*another scale"):
         prepare(pathway(np.full(30, 285.5), range(2001, 2031)))
-    driver = prepare(pathway(np.full(30, 288.65), range(2001, 2031)))
-    assert "+1.65 K from its year 1850" in driver.alignment
+    driver = prepare(pathway(np.full(30, 289.65), range(2001, 2031)))
+    assert "+2.65 K from its year 1850" in driver.alignment
     assert caplog.messages == [driver.alignment]
 
 

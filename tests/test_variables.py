@@ -200,6 +200,13 @@ def test_a_mean_and_a_range_give_the_extremes(run):
         np.testing.assert_allclose(climate(found, name), climate(expected, name), atol=2e-3)
 
 
+def test_the_extremes_give_a_range(run):
+    emu = trained(run[["tas"]].assign(tasrange=(run.tasmax - run.tasmin).assign_attrs(units="K")))
+    record = station(tmin=EXTREMES["tmin"], tmax=(WARM + BREEZE + 273.15, "K"))
+    found = climate(emu.adjust(record), "tasrange").mean()
+    assert found == pytest.approx(4 + BREEZE.mean(), abs=0.1)
+
+
 def test_a_lone_station_loses_no_variable_for_lack_of_units(emu):
     record = station(pr=SAME_AS["pr"], tmin=(WARM - 4, ""), tmax=(WARM + 4, "")).squeeze()
     with pytest.raises(EmulatorError, match="--units"):

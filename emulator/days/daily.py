@@ -39,7 +39,7 @@ from emulator.io.cf import labels
 from emulator.io.cf.coordinates import Points, lat_lon_names, points_of
 from emulator.io.cf.time import TimeOptions, decode_time, time_signs
 from emulator.io.cf.view import NO_VALUE, CFView
-from emulator.io.runs.fields import MEMBER_AXIS
+from emulator.io.runs.scanning import MEMBER_AXIS
 from emulator.model.day_change import DayChange
 
 MONTHLY = "The monthly Dataset"

@@ -263,7 +263,13 @@ class _Bounds(NamedTuple):
     years: list[int]
     low: float
     high: float
-    slack: float = SLACK
+    slack: float
+
+    def mean_of(self, pathway: Series) -> float:
+        return float(pathway.values[np.array(self.years) - pathway.span.start].mean())
+
+    def hold(self, pathway: Series) -> bool:
+        return self.low - self.slack <= self.mean_of(pathway) <= self.high + self.slack
 
 
 def _as_it_is(pathway: Series, scale: Scale, accepted: Accepted) -> Alignment:
@@ -271,11 +277,14 @@ def _as_it_is(pathway: Series, scale: Scale, accepted: Accepted) -> Alignment:
     sentence = "The driver's absolute temperatures were used as they are."
     if scale.runs_like(pathway):
         return Alignment(0.0, sentence)
-    dated = None if _is_idealised(pathway.values) else _bounds_by_date(pathway, scale)
+    dated = _bounds_by_date(pathway, scale)
+    if dated and not dated.hold(pathway) and _is_idealised(pathway.values):
+        dated = None
     first = list(pathway.span[:COMPARED_YEARS])
-    years, low, high, slack = dated or _Bounds(first, scale.coldest or -inf, inf, CONTROL_SLACK)
-    own = float(pathway.values[np.array(years) - pathway.span.start].mean())
-    if not low - slack <= own <= high + slack:
+    bounds = dated or _Bounds(first, scale.coldest or -inf, inf, CONTROL_SLACK)
+    years, low, high, _ = bounds
+    own = bounds.mean_of(pathway)
+    if not bounds.hold(pathway):
         remedy = f"Give anomalies, with their {BASELINE}."
         is_alignable = set(years) <= scale.means.keys() or years == list(PREINDUSTRIAL)
         if dated and is_alignable and years[0] <= SCENARIOS_PART:
@@ -335,7 +344,7 @@ def _late_bounds(pathway: Series, scale: Scale) -> _Bounds | None:
     if today < RECENT or scale.means[today] - scale.trained_range[0] > MOST_WARMING:
         return None  # the runs start late, or their years are no dates
     start = pathway.values[: 3 * COMPARED_YEARS]
-    rate = max(0.0, (start[-1] - start[0]) / (len(start) - 1))
+    rate = max(0.0, (start[-1] - start[0]) / max(1, len(start) - 1))
     low, high = scale.extremes([today])
     high += PAST_WARMING * (min(middle, SCENARIOS_PART) - today)
     high += rate * max(0, middle - SCENARIOS_PART)

@@ -25,12 +25,13 @@ from emulator.core.variables import MEAN, role_of
 from emulator.core.years import year_range
 from emulator.drivers.reading import read_all
 from emulator.drivers.series import Series
-from emulator.io.runs.fields import Field, file_names, gridded
+from emulator.io.runs.fields import Field, file_names
 from emulator.io.runs.matrix import read_values
 from emulator.io.runs.names import Identity, from_name, is_history
 from emulator.io.runs.plan import Plan, gather, only_temperature, plan_variables
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.runs import may_be_one_model
+from emulator.io.runs.scanning import gridded
 from emulator.io.runs.sources import NETCDF_SUFFIXES, Groups, Item, expand, open_source
 from emulator.io.runs.timeline import Timeline
 from emulator.io.runs.variables import find_temperature

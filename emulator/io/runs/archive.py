@@ -32,10 +32,10 @@ from emulator.io.catalogue import (
 )
 from emulator.io.cf.coordinates import LAT, LON, are_degrees, find_axis
 from emulator.io.downloads import NotFoundError, downloads_folder
-from emulator.io.runs.fields import find_time, read_time
 from emulator.io.runs.names import from_attributes, is_scenario
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.runs import SCENARIOS_START, may_be_one_model
+from emulator.io.runs.scanning import find_time, read_time
 from emulator.io.runs.sources import Groups, Source, flatten, list_groups
 from emulator.io.runs.timeline import MONTHLY, date_text
 from emulator.io.stores import DamagedError, Decoded, Store

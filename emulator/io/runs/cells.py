@@ -9,8 +9,9 @@ from emulator.core.geometry import areas_from_bounds, areas_from_spacing
 from emulator.core.grid import Coordinate, Grid
 from emulator.core.messages import EmulatorError, counted, listing
 from emulator.io.cf.grids import FileGrid, decode_grid, misplaced, without_bounds
-from emulator.io.runs.fields import Field, Order, area_variable, describe_grid, line_up
+from emulator.io.runs.fields import Field, Order, describe_grid, line_up
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.scanning import area_variable
 from emulator.io.runs.sources import Source
 from emulator.io.runs.survey import Possible, impossible_text, valid_range_text
 from emulator.io.runs.timeline import Timeline

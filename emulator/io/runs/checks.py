@@ -6,10 +6,10 @@ that deserts, ice sheets, monsoons and the polar night pass. A fault at one stat
 the others, so each station of a record also goes through the checks as if it were alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from math import sqrt
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -46,6 +46,8 @@ from emulator.core.variables import (
 from emulator.io.codes import CODES_IN_FIELDS, codes_beyond
 from emulator.io.runs.fields import Field, described, grouped
 from emulator.io.runs.timeline import ANNUAL, MONTHLY, Timeline, date_text
+
+T = TypeVar("T")
 
 ENOUGH_STEPS = 10
 MANY_CELLS = 20
@@ -259,7 +261,7 @@ def _fill_values(steps: Steps, sign: int) -> Iterator[Fault]:
     is_fill = bool(np.float32(value) in CODES_IN_FIELDS)
     if known := steps.field.quantity:  # any number may serve, but not a limit, where values rest
         is_a_limit = value == 0 or (isinstance(known.kind, Bounded) and value > 0)
-        is_fill |= bool(repeats >= ENOUGH_STEPS and not is_a_limit)
+        is_fill |= bool(ENOUGH_STEPS <= repeats < len(ends) / 2 and not is_a_limit)
 
     def lies_apart(others: Array) -> bool:
         others = others[sign * others < sign * value]
@@ -319,7 +321,7 @@ def _typing_rule(steps: Steps) -> tuple[Array, float, float] | None:
     field, line = steps.field, steps.line
     if field.role in (*TEMPERATURES, DEW_POINT) and (degrees := degrees_per_kelvin(field.units)):
         return line.month % 12, TYPING_ERROR * degrees, 1.5
-    if field.is_precipitation and (factor := steps.per("mm/day")):
+    if field.is_precipitation and line.step < ANNUAL and (factor := steps.per("mm/day")):
         return np.zeros_like(line.month), DELUGE / sqrt(line.step) / factor, 3.0
     if field.role == WIND and (factor := steps.per("m s-1")):
         return np.zeros_like(line.month), GALE / factor, 3.0
@@ -463,17 +465,24 @@ def _anomalies(steps: Steps, lat: Array) -> Iterator[Fault]:
         )
 
 
+def ordered_pairs(variables: Iterable[T], role_of: Callable[[T], str]) -> Iterator[tuple[T, T]]:
+    """Yield the variables of which the first should never lie above the second."""
+    by_role = grouped(variables, role_of)
+    for roles in ORDERED:
+        lower, upper = (by_role.get(role, []) for role in roles)
+        if len(lower) == len(upper) == 1:  # else it is unclear which belong together
+            yield lower[0], upper[0]
+
+
 def disorders(all_steps: Sequence[Steps]) -> Iterator[Fault]:
     """Compare those variables of one run that have an order."""
-    by_role = grouped((one for one in all_steps if len(one.mean)), lambda one: one.field.role)
-    for roles in ORDERED:
-        lower, upper = (by_role.get(one, []) for one in roles)
-        if len(lower) == len(upper) == 1:  # else it is unclear which belong together
-            for fault in _disorder(lower[0], upper[0], all(map(daily_extreme, roles))):
-                yield fault._replace(names=(lower[0].field.name, upper[0].field.name))
+    present = (steps for steps in all_steps if len(steps.mean))
+    for lower, upper in ordered_pairs(present, lambda steps: steps.field.role):
+        for fault in _disorder(lower, upper):
+            yield fault._replace(names=(lower.field.name, upper.field.name))
 
 
-def _disorder(lower: Steps, upper: Steps, are_extremes: bool) -> Iterator[Fault]:
+def _disorder(lower: Steps, upper: Steps) -> Iterator[Fault]:
     """A mean may pass an extreme now and then, as their days often begin at different hours."""
     units = BY_ROLE[lower.field.role].units
     step = lower.line.step
@@ -488,6 +497,7 @@ def _disorder(lower: Steps, upper: Steps, are_extremes: bool) -> Iterator[Fault]
     def both(steps: Array) -> tuple[Timeline, Timeline]:
         return lower.line.only(ours[steps]), upper.line.only(theirs[steps])
 
+    are_extremes = daily_extreme(lower.field.role) and daily_extreme(upper.field.role)
     are_zero = (lower.mean[ours] == 0) & (upper.mean[theirs] == 0)
     # In whole degrees, the extremes of a dull day may well be equal, but not only at 0.
     if are_extremes and are_zero.sum() > np.count_nonzero((high - low < 1.5) & ~are_zero):

@@ -1,32 +1,28 @@
-"""A field is one variable of one member in one file: what it is, and how to read its values.
+"""A field is one variable of one member in one file: what it is, and how to read its values."""
 
-`scan` lists the fields of a file. It finds their time axis, grid and members, and reads no values.
-"""
-
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from math import prod
-from typing import NamedTuple, TypeVar
+from math import inf, prod
+from typing import TypeVar
 
 import numpy as np
 
 from emulator.core.arrays import Array, slice_if_possible, tiles
 from emulator.core.geometry import same_places
 from emulator.core.grid import Grid
-from emulator.core.messages import EmulatorError, listing, option
-from emulator.core.threads import check_memory
-from emulator.core.units import cf_units, is_temperature
+from emulator.core.messages import listing
+from emulator.core.units import is_temperature
 from emulator.core.variables import RATIO, Quantity, names_a_difference, quantity_of
-from emulator.io.cf.grids import FileGrid, decode_grid
-from emulator.io.cf.time import Remedies, TimeAxis, TimeOptions, decode_time, time_signs
-from emulator.io.cf.view import Packing, label_text
-from emulator.io.runs import names
+from emulator.io.cf.time import (
+    SHORTEST_MONTH,
+    SHORTEST_YEAR,
+    TimeAxis,
+)
+from emulator.io.cf.view import Packing
 from emulator.io.runs.names import Identity, Pedigree
-from emulator.io.runs.reading import Reading
 from emulator.io.runs.sources import Source
 
 K = TypeVar("K")
@@ -34,7 +30,6 @@ T = TypeVar("T")
 BLOCK_VALUES = 2**22  # read at a time
 LARGEST_BLOCK = 2**25  # where a chunk spans many steps, each smaller block would inflate it anew
 
-BYTES_PER_POINT = 64  # of a grid, for its places and areas and for one map of values
 NEVER_ABSOLUTE = 100.0  # K: nothing on the Earth is this cold
 
 Box = tuple[slice, ...]  # a part of a file's grid, along its dimensions; empty for all of it
@@ -85,6 +80,14 @@ class Field:
     def role(self) -> str:
         """The CMIP name of its quantity, or '' if it has none."""
         return self.quantity.role if self.quantity else ""
+
+    @property
+    def step(self) -> str:
+        """What each of its values spans: "year", "month", "day", or some hours such as "3h"."""
+        days = self.time.spacing or inf
+        if days > SHORTEST_MONTH:
+            return "year" if days > SHORTEST_YEAR else "month"
+        return "day" if abs(days - 1) < 0.01 else f"{24 * days:.4g}h"
 
     @property
     def is_precipitation(self) -> bool:
@@ -240,15 +243,10 @@ def described(fields: Iterable[Field]) -> str:
     return listing(sorted({field.source.name for field in fields}), 3)
 
 
-# Find the grid of a training file, and line up the points of two files.
+# Line up the points of two files.
 
 # Where the points of one grid lie among those of a file: a whole slice if they are in its order.
 Order = Array | slice
-
-
-def _find_grid(source: Source, variable: str, time_dim: str, reading: Reading) -> FileGrid | None:
-    """Return a variable's grid, as yet without cells, if it has a latitude and a longitude."""
-    return decode_grid(source, variable, time_dim, reading.axes)
 
 
 def line_up(grid: Grid, other: Grid) -> Order | None:
@@ -286,273 +284,3 @@ def describe_grid(grid: Grid) -> str:
     return (
         f"{size}, latitude {lat.min():g} to {lat.max():g}, longitude {lon.min():g} to {lon.max():g}"
     )
-
-
-# One variable of a file may hold many runs, along dimensions of members and experiments.
-
-MEMBER_AXIS = r"number|members?|member_id|reali[sz]ation|ens|ensemble(_member)?|run|variant_label"
-EXPERIMENT_AXIS = r"scenario|scen|ssp|rcp|experiment(_id)?"
-MODEL_LABELS = (*names.MODEL_KEYS, *names.DRIVING_KEYS, "impact_model")
-
-
-class Member(NamedTuple):
-    identity: Identity
-    pedigree: Pedigree
-    selection: dict[str, int]  # its place along each dimension that is neither time nor space
-    part: str  # what sets it apart from the file's other members; empty if there are none
-
-
-def _role(source: Source, dim: str, reading: Reading) -> str | None:
-    """Say whether a dimension or scalar coordinate runs over members, experiments or models."""
-    stated = source.text(dim, "standard_name") if dim in source.names else ""
-    if dim == reading.axes.get("member") or stated == "realization":
-        return "member"
-    if re.fullmatch(MEMBER_AXIS, dim, re.I):
-        return "member"
-    if re.fullmatch(EXPERIMENT_AXIS, dim, re.I):
-        return "experiment"
-    return "model" if dim.lower() in MODEL_LABELS and dim in source.names else None
-
-
-def _text(source: Source, name: str, selection: dict[str, int]) -> str:
-    """Return a coordinate's label at one place, or the place if there is no such coordinate."""
-    if name not in source.names:
-        return str(selection[name])
-    variable = source.data.variables[name]
-    value = variable.isel(selection, missing_dims="ignore").values
-    label = value.tobytes().rstrip(b"\0") if value.ndim else value.item()  # a row of characters
-    return label_text(label)
-
-
-def _model_labels(source: Source, selection: dict[str, int]) -> dict[str, str]:
-    """Return what the coordinates say of the model at one place, as if they were attributes."""
-    labels = {}
-    for name in source.names:
-        if name.lower() in MODEL_LABELS:
-            is_characters = source.data.variables[name].dtype == "S1"
-            dims = source.dims(name)[:-1] if is_characters else source.dims(name)
-            if set(dims) <= set(selection):
-                labels[name.lower()] = re.sub(r"\s+", "_", _text(source, name, selection))
-    return labels
-
-
-def _member(source: Source, name: str, selection: dict[str, int], reading: Reading) -> Member:
-    attrs = source.attrs(name) | source.data.attrs
-    labels = _model_labels(source, selection)
-    if set(labels) & set(names.MODEL_KEYS):  # then the attributes are those of just one member
-        attrs = {key: value for key, value in attrs.items() if key not in names.MODEL_KEYS}
-    if set(labels) & set(names.DRIVING_KEYS):
-        attrs = {key: value for key, value in attrs.items() if key not in names.DRIVING_KEYS}
-    attrs |= labels
-    identity = names.identify(source.file_name, attrs)
-
-    scalars = [key for key in source.names if not source.dims(key) and key in source.data.coords]
-    parts = []
-    for dim in sorted({*scalars, *selection}):
-        role = _role(source, dim, reading)
-        if role is None:
-            continue
-        label = names.tidy_experiment(_text(source, dim, selection))
-        label = re.sub(r"^(\d+)(\.0)?$", r"member\1", label)
-        is_one_of_several = source.data.sizes.get(dim, 1) > 1
-        if is_one_of_several:
-            parts.append(label)
-        if role == "model":
-            continue
-        if is_one_of_several and not labels:
-            identity = identity._replace(esm=names.model_in_label(label) or identity.esm)
-        # A lone number says less than a label in the attributes.
-        if is_one_of_several or not (label.startswith("member") and getattr(identity, role)):
-            identity = identity._replace(**{role: label})
-    pedigree = names.pedigree(source.file_name, attrs, identity)
-    return Member(identity, pedigree, selection, "_".join(parts))
-
-
-def _split_members(
-    source: Source, name: str, time_and_space: tuple[str, ...], reading: Reading
-) -> Iterator[Member]:
-    """Yield each run that a variable holds. Its other dimensions must have length 1."""
-    sizes = {dim: source.data.sizes[dim] for dim in source.dims(name) if dim not in time_and_space}
-    for dim, size in sizes.items():
-        if size != 1 and not _role(source, dim, reading):
-            raise EmulatorError(
-                f"{source.name}: {name} has a dimension {dim} of length {size} besides time and "
-                f"space. If it holds members, use {option('axes', f'member={dim}')}. Otherwise "
-                f"select one level first, or choose others with {option('variables')}."
-            )
-    for places in product(*map(range, sizes.values())):
-        yield _member(source, name, dict(zip(sizes, places, strict=True)), reading)
-
-
-# Find the fields of one file: its variables that vary in both time and space.
-
-# Counts of stations, flags and errors, which observations carry beside their values.
-HELPER_NAMES = r"stn|maea?|nobs|numgauge|(n|num)_?(obs|stations?)|(.*_)?(count|flags?|qc)"
-HELPER_STANDARD_NAMES = r".*(number_of_observations|status_flag|quality_flag|standard_error)"
-AREA_NAMES = ("areacella", "cell_area", "cellarea", "area")
-
-
-class Gridded(NamedTuple):
-    """A variable that varies in time and space."""
-
-    name: str
-    time: str  # the name of its time coordinate
-    grid: Grid
-
-
-def _is_helper(source: Source, name: str) -> bool:
-    return bool(
-        re.fullmatch(HELPER_NAMES, name, re.I)
-        or re.fullmatch(HELPER_STANDARD_NAMES, source.text(name, "standard_name"))
-        or source.text(name, "flag_meanings")
-    )
-
-
-def _descriptions(source: Source, reading: Reading) -> set[str | None]:
-    """Name the variables that only describe others: bounds, areas, coordinates and flags."""
-    names = {source.bounds(name) for name in source.names}
-    names |= {area_variable(source)} - set(reading.variables)
-    for name in source.names:
-        for link in ("coordinates", "ancillary_variables"):
-            names.update(source.text(name, link).split())
-    return names
-
-
-def gridded(source: Source, reading: Reading) -> Iterator[Gridded]:
-    """Yield the file's variables that vary in time and space, whether they are wanted or not."""
-    candidates = set(source.names) & set(source.data.data_vars) - _descriptions(source, reading)
-    grids: dict[object, Grid | None] = {}  # variables along the same dimensions share one
-    # The first of them says which coordinates the grid has, so those that were asked for lead.
-    for name in sorted(candidates, key=lambda name: (name not in reading.variables, name)):
-        time = find_time(source, name, reading)
-        if not time or source.data.variables[name].dtype.kind not in "iuf":
-            continue
-        key = (source.dims(name), source.text(name, "grid_mapping"))
-        if key not in grids:
-            grids[key] = _find_grid(source, name, source.dims(time)[0], reading)
-        grid = grids[key]
-        # At a lone station, only its units or name tell a variable from a counter of the steps.
-        is_variable = source.text(name, "units") or name in reading.units or quantity_of(name)
-        if grid and (set(grid.dims) & set(source.dims(name)) or is_variable):
-            yield Gridded(name, time, grid)
-
-
-def _is_wanted(source: Source, name: str, reading: Reading) -> bool:
-    if reading.variables:
-        return name in reading.variables
-    if _is_helper(source, name):
-        reading.note(
-            name,
-            "left out, as it seems to describe the data and not the climate. To emulate it, name "
-            f"it in {option('variables')}.",
-        )
-        return False
-    return True
-
-
-def _fields(source: Source, found: Gridded, time: TimeAxis, reading: Reading) -> Iterator[Field]:
-    """Yield a field for each run that one variable holds."""
-    name = found.name
-    points = prod(found.grid.shape)
-    grid = f"{source.name}: a grid of {points:,} points"
-    check_memory(BYTES_PER_POINT * points, grid, "Cut it down first.")
-    units = cf_units(reading.units.get(name) or source.text(name, "units"))
-    time_dim = source.dims(found.time)[0]
-    for member in _split_members(source, name, (time_dim, *found.grid.dims), reading):
-        yield Field(
-            source=source,
-            name=name,
-            units=units,
-            identity=member.identity,
-            pedigree=member.pedigree,
-            grid=found.grid,
-            time_dim=time_dim,
-            time=time,
-            selection=member.selection,
-            part=member.part,
-        )
-
-
-def scan(source: Source, reading: Reading) -> tuple[list[Field], set[str]]:
-    """Return the wanted fields of a file that is in use, and the names of all that it offers."""
-    offered = list(gridded(source, reading))
-    if not offered:
-        _explain_nothing(source, reading)
-    fields: list[Field] = []
-    times: dict[str, TimeAxis] = {}
-    for found in offered:
-        if _is_wanted(source, found.name, reading):
-            if found.time not in times:
-                times[found.time] = read_time(source, found.time, reading)
-            fields += _fields(source, found, times[found.time], reading)
-    return fields, {found.name for found in offered}
-
-
-def _lacking_axis(source: Source, name: str, reading: Reading) -> str | None:
-    """Return "lat" or "time" if a variable looks like a field of which that axis was not found."""
-    dims = {dim for dim in source.dims(name) if source.data.sizes[dim] > 1}
-    if len(dims) < 2:
-        return None
-    if find_time(source, name, reading):
-        return "lat"
-    grid = _find_grid(source, name, "", reading)
-    return "time" if len(dims) > 2 or (grid and dims - set(grid.dims)) else None
-
-
-def _explain_nothing(source: Source, reading: Reading) -> None:
-    """Pass over a file of areas or masks, but refuse one whose axes were not understood."""
-    bounds = {source.bounds(name) for name in source.names}
-    for name in map(str, source.data.data_vars):
-        if name in bounds or (reading.variables and name not in reading.variables):
-            continue
-        if axis := _lacking_axis(source, name, reading):
-            lacking = "latitude and longitude" if axis == "lat" else "time coordinate"
-            raise EmulatorError(
-                f"{source.name}: found no {lacking} for {name}{source.dims(name)}. Name the "
-                f"coordinates with {option('axes', f'{axis}=NAME')}."
-            )
-    if not area_variable(source):
-        reading.note(source.name, "not used, as nothing in it varies in both time and space.")
-
-
-def area_variable(source: Source) -> str | None:
-    """Name the variable that holds cell areas."""
-    measures = " ".join(source.text(name, "cell_measures") for name in source.names)
-    stated = [name for name in source.names if source.text(name, "standard_name") == "cell_area"]
-    names = [*re.findall(r"area:\s*(\S+)", measures), *stated, *AREA_NAMES]
-    return next((name for name in names if name in source.names and source.dims(name)), None)
-
-
-# The time axis of a training file, with the user's options applied.
-
-
-def find_time(source: Source, variable: str, reading: Reading) -> str | None:
-    """Name the time coordinate of a variable."""
-    dims = source.dims(variable)
-    signs = {
-        name: (name == reading.axes.get("time"), *time_signs(source, name))
-        for name in source.names
-        if len(source.dims(name)) == 1 and source.dims(name)[0] in dims
-    }
-    found = [name for name in signs if any(signs[name])]
-    return max(found, key=lambda name: (signs[name], name in dims), default=None)
-
-
-def read_time(source: Source, name: str, reading: Reading) -> TimeAxis:
-    """Decode a time coordinate, and note what had to be guessed or mended."""
-    remedies = Remedies(
-        calendar=f"with {option('calendar')}",
-        units=(
-            f"with {option('units', f'{name}=UNITS')}, or name the time axis with "
-            f"{option('axes', 'time=NAME')}"
-        ),
-        stamps_at_start=f"use {option('stamps', 'start')}",
-        stamps_at_end=f"use {option('stamps', 'end')}",
-    )
-    options = TimeOptions(
-        reading.units.get(name), reading.calendar, reading.stamps, remedies, reading.accepted
-    )
-    axis = decode_time(source, name, options)
-    for note in axis.notes:
-        reading.note(source.name, note)
-    return axis

@@ -82,6 +82,7 @@ FOR_A_WEATHER = (
 FORMULAS = (
     *FOR_A_WEATHER,
     Formula(MEAN, (MINIMUM, MAXIMUM), "midpoint", _midpoint),
+    Formula(DAILY_RANGE, (MAXIMUM, MINIMUM), "difference", np.subtract),
     Formula(MINIMUM, (MEAN, DAILY_RANGE), "lower end", lambda mean, span: mean - span / 2),
     Formula(MAXIMUM, (MEAN, DAILY_RANGE), "upper end", lambda mean, span: mean + span / 2),
     Formula(

@@ -5,7 +5,7 @@ range of other cells. Here each column, a cell in one calendar month, is compare
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +17,13 @@ from emulator.core.messages import counted, option
 from emulator.core.samples import Run
 from emulator.core.scratch import ScratchArray
 from emulator.core.units import converts, degrees_per_kelvin, in_units
-from emulator.core.variables import MAXIMUM, MEAN, MINIMUM, RAIN
+from emulator.core.variables import RAIN
 from emulator.io.runs.checks import (
     CROSSED,
     TYPING_ERROR,
     Fault,
     is_air_temperature,
+    ordered_pairs,
     reach_before_gap,
 )
 from emulator.io.runs.fields import described
@@ -97,17 +98,15 @@ def faults_in(
     is_global: bool,
 ) -> Iterator[Fault]:
     """Yield the faults that show only in a cell's own climate, or in that of the whole globe."""
-    temperatures: dict[str, list[int]] = {MINIMUM: [], MEAN: [], MAXIMUM: []}
+    temperatures = []
     for variable, line in enumerate(plan.lines):
-        field = line.fields[0]
-        if is_air_temperature(field):
-            temperatures[field.role].append(variable)
+        if is_air_temperature(line.fields[0]):
+            temperatures.append(variable)
             yield from _strays(overview, values, variable, grid, plan, runs)
-        elif field.role == RAIN and is_global:
+        elif line.fields[0].role == RAIN and is_global:
             yield from _global_rain(overview, variable, grid, plan)
-    for lower, upper in combinations(temperatures.values(), 2):
-        if len(lower) == len(upper) == 1:  # else it is unclear which belong together
-            yield from _crossed_climates(overview, lower[0], upper[0], grid, plan)
+    for lower, upper in ordered_pairs(temperatures, lambda n: plan.lines[n].fields[0].role):
+        yield from _crossed_climates(overview, lower, upper, grid, plan)
 
 
 def _strays(

@@ -19,20 +19,20 @@ from emulator.core.units import is_temperature
 from emulator.core.variables import daily_extreme
 from emulator.core.years import covers, span_text
 from emulator.io.runs.cells import Cells, find_cells, point_orders
-from emulator.io.runs.fields import Field, described, file_names, scan
+from emulator.io.runs.fields import Field, described, file_names
 from emulator.io.runs.formulas import stored_lines
 from emulator.io.runs.matching import held_out_names, named_as
 from emulator.io.runs.observed import open_observed
 from emulator.io.runs.reading import Reading
 from emulator.io.runs.renaming import with_true_names
 from emulator.io.runs.runs import Pieces, check_complete, find_runs, one_esm, runs_by_hand
+from emulator.io.runs.scanning import scan
 from emulator.io.runs.sources import Groups, Source, open_groups
 from emulator.io.runs.timeline import Timeline, common_years, join, join_steps, months_per_year
 from emulator.io.runs.variables import (
     check_can_be_averaged,
     common_units,
     find_temperature,
-    with_units,
 )
 
 FEWEST_YEARS = 10  # of a record
@@ -98,13 +98,6 @@ def _fields_of(runs: dict[str, list[Timeline]]) -> list[Field]:
     return list(dict.fromkeys(field for line in lines for field in line.fields))
 
 
-def _scan(source: Source, reading: Reading) -> tuple[list[Field], set[str]]:
-    with source.in_use():
-        found, offered = scan(source, reading)
-        trimmed = [_without_padding(field, reading) for field in found]
-        return [with_units(field, reading) for field in trimmed if field], offered
-
-
 def gather(
     groups: Groups, reading: Reading, emulated: Sequence[Variable] = (), with_tables: bool = True
 ) -> Gathered:
@@ -121,7 +114,7 @@ def gather(
     sources = list(dict.fromkeys(source for group in opened.values() for source in group))
     if emulated:
         reading = replace(reading, variables=held_out_names(emulated, sources), kinds={})
-    scanned = {source: _scan(source, reading) for source in track(sources, "Looking")}
+    scanned = {source: scan(source, reading) for source in track(sources, "Looking")}
     offered = {name for _, names in scanned.values() for name in names}
     sources.sort(key=lambda source: source.name)
     if not offered:
@@ -299,7 +292,7 @@ def record_line(name: str, gathered: Gathered, reading: Reading) -> Timeline:
     return join_steps(pieces.of_variable(name), run, reading)
 
 
-def _whole_years(line: Timeline) -> range:
+def _mostly_whole_years(line: Timeline) -> range:
     """Return the years from the first to the last that lacks no more than a few steps."""
     years, counts = np.unique(line.month // 12, return_counts=True)
     whole = years[counts * line.step >= (1 - MOST_MISSING) * 365].tolist()
@@ -310,7 +303,7 @@ def _choose_years(
     lines: Sequence[Timeline], wanted: range | None, purpose: str, reading: Reading
 ) -> range:
     record = f"record ({described(field for line in lines for field in line.fields)})"
-    spans = [_whole_years(line) for line in lines]
+    spans = [_mostly_whole_years(line) for line in lines]
     held = range(max(span.start for span in spans), min(span.stop for span in spans))
     if held and wanted and not covers(held, wanted):
         raise EmulatorError(
@@ -329,42 +322,3 @@ def _choose_years(
         if not wanted and line.years != years:
             reading.note(line.name, f"kept {span_text(years)}, which all variables have whole.")
     return years
-
-
-def _leading_empty(field: Field, positions: Array) -> int:
-    """Count the steps without any value at the start of `positions`, reading as few as can be."""
-    most_steps = field.steps_at_a_time(field.boxes()[0])
-    empty = 0
-    while empty < len(positions):
-        count = min(max(empty + 1, field.time_chunk), most_steps)  # twice as many each time
-        steps = positions[empty : empty + count]
-        has_data = field.has_data(steps)
-        if has_data.any():
-            return empty + int(has_data.argmax())
-        empty += len(steps)
-    return empty
-
-
-def _without_padding(field: Field, reading: Reading) -> Field | None:
-    """Cut the empty steps from both ends of a field. Return None for a member that has no data.
-
-    Joining runs of unequal length into one array pads the shorter ones with missing values.
-    """
-    time = field.time
-    years = time.month[-1] // 12 - time.month[0] // 12 + 1
-    if not field.part and years < FEWEST_SAMPLES:
-        return field  # one piece of a run, and looking would take as long as reading it
-    if field.has_data(time.position[[0, -1]]).all():
-        return field
-    place = f"{field.name} of {field.part}" if field.part else field.name
-    start = _leading_empty(field, time.position)
-    if start == len(time.position):
-        if not field.part:
-            return field  # refused later, with the reason
-        reading.note(field.source.name, f"{place} is left out, as it has no data.")
-        return None
-    stop = len(time.position) - _leading_empty(field, time.position[::-1])
-    time = time.only(slice(start, stop))
-    span = f"{time.month[0] // 12}-{time.month[-1] // 12}"
-    reading.note(field.source.name, f"{place} has data only in {span}; the empty steps were cut.")
-    return replace(field, time=time)

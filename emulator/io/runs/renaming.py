@@ -24,9 +24,9 @@ from emulator.core.variables import (
     role_of,
     time_methods,
 )
-from emulator.io.runs.fields import find_time, read_time
 from emulator.io.runs.names import temporal_label
 from emulator.io.runs.reading import Reading
+from emulator.io.runs.scanning import find_time, read_time
 from emulator.io.runs.sources import Source
 
 DESCRIPTIONS = ("standard_name", "long_name", "description", "var_desc", "GRIB_name")

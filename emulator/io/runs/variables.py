@@ -133,42 +133,39 @@ def _is_from_ecmwf(field: Field) -> bool:
 
 def _period(field: Field) -> str:
     """Return the ending that gives an amount its period, or '' if the file leaves that open."""
-    spacing = field.time.spacing or 365
-    methods = time_methods(field.text("cell_methods"))
-    is_sum = methods[-1:] == ["sum"]
+    last_method = time_methods(field.text("cell_methods"))[-1:]
     step_type = field.text("GRIB_stepType")
-    if abs(spacing - 1) < 0.01:
+    if field.step == "day":
         # ERA5's amounts are those of an hour, and so is their mean over a day.
-        is_mean = methods[-1:] == ["mean"] or "daily-mean" in field.source.file_name
+        is_mean = last_method == ["mean"] or "daily-mean" in field.source.file_name
         return "" if is_mean and step_type == "accum" else " day-1"
-    if spacing < 1:
-        hours = round(24 * spacing)
-        is_whole = abs(24 * spacing - hours) < 0.01
-        return f"/{hours}h" if is_whole and (hours == 1 or is_sum) else ""
-    if is_sum:
-        return " year-1" if spacing > 300 else " month-1" if 27 < spacing < 32 else ""
+    if last_method == ["sum"] and field.step in ("month", "year"):
+        return f" {field.step}-1"
+    if field.step == "1h" or (last_method == ["sum"] and re.fullmatch(r"\d\d?h", field.step)):
+        return f"/{field.step}"
     # How ECMWF marks its monthly means of daily totals.
     return " day-1" if step_type == "avgad" else ""
 
 
 def _period_remedy(field: Field) -> str:
-    spacing = field.time.spacing or 365
-    period = "year" if spacing > 300 else "month" if spacing > 27 else f"{24 * spacing:g}h"
-
     def per(period: str) -> str:
         return option("units", shlex.quote(f"{field.name}={field.units}/{period}"))
 
-    remedy = f"If each value is the total of its step, use {per(period)}."
-    if spacing < 27:
-        return f"{remedy} ERA5's hold one hour, however far apart they are: use {per('hour')}."
-    return f"{remedy} For means of daily totals, as ECMWF's are, use {per('day')}."
+    remedy = f"If each value is the total of its step, use {per(field.step)}."
+    if field.step in ("month", "year"):
+        return f"{remedy} For means of daily totals, as ECMWF's are, use {per('day')}."
+    return f"{remedy} ERA5's hold one hour, however far apart they are: use {per('hour')}."
+
+
+def _is_averaged(field: Field, months: int) -> bool:
+    """Say whether an emulator with so many `months` in a year has longer steps than the field."""
+    return field.step != "year" and (months == 1 or field.step != "month")
 
 
 def check_can_be_averaged(field: Field, months: int) -> None:
     """Refuse to average bare amounts to fewer steps: their mean would pass for their total."""
-    spacing = field.time.spacing or 365
-    is_monthly_mean = spacing > 27 and _is_from_ecmwf(field)
-    if lacks_period(field) and spacing < (300 if months == 1 else 27) and not is_monthly_mean:
+    is_monthly_mean = field.step == "month" and _is_from_ecmwf(field)
+    if lacks_period(field) and _is_averaged(field, months) and not is_monthly_mean:
         raise no_period(field)
 
 
@@ -206,10 +203,8 @@ def cell_methods(field: Field, months: int) -> str:
     plain = ("mean", "point", "sum") if is_rate(field.units) else ("mean", "point")
     if all(method.split()[0] in plain for method in methods):
         return ""
-    spacing = field.time.spacing or 365
-    if spacing < (300 if months == 1 else 27) and not methods[-1].startswith("mean"):
-        step = "month" if spacing > 27 else "day" if spacing > 0.9 else "step"
-        return f"time: mean (comment: of the {methods[-1].split()[0]} of each {step})"
+    if _is_averaged(field, months) and not methods[-1].startswith("mean"):
+        return f"time: mean (comment: of the {methods[-1].split()[0]} of each {field.step})"
     return " ".join(f"time: {method}" for method in methods)
 
 
