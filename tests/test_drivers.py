@@ -192,6 +192,19 @@ def test_a_steady_level_is_refused_below_the_esm_and_else_stated_on_its_scale(ca
     assert caplog.messages == [driver.alignment]
 
 
+def test_a_few_level_years_are_no_steady_climate():
+    with pytest.raises(EmulatorError, match="another scale"):
+        prepare(pathway(290.5 + 0.01 * np.arange(6), range(2020, 2026)))
+
+
+@pytest.mark.parametrize("name", ["tas_land", "temp (°F)", "tasmax"])
+def test_a_series_name_is_heeded_unless_it_is_that_of_a_run(name):
+    emu = trained({name: MEANS["cool"]})
+    np.testing.assert_array_equal(prepare(None, emu, run=name).values, MEANS["cool"])
+    with pytest.raises(EmulatorError, match="no global-mean air temperature"):
+        prepare(emu.runs[name])
+
+
 def test_a_history_must_lead_up_to_the_scenarios():
     past = range(1981, 2011)
     own = np.linspace(286.3, 286.9, 30)

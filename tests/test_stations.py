@@ -437,3 +437,16 @@ def test_real_tables(name):
     data = read(file, **options).isel(time=slice(whole_years))
     for variable, mean in means.items():
         np.testing.assert_allclose(data[variable].mean("time"), mean, atol=0.006)
+
+
+def test_a_sparse_variable_of_the_emulator_is_not_left_out_with_a_note():
+    frame = record(12).isel(lat=1, lon=0)[["tas", "hurs"]].to_dataframe()[["tas", "hurs"]]
+    frame.loc[:"1992", "hurs"] = np.nan
+    emu = trained(esm_run()[["tas", "hurs"]])
+    options = {"place": (44, 0), "units": {"tas": "K", "hurs": "%"}}
+    with pytest.raises(EmulatorError, match=r"hurs has far fewer values.*--variables"):
+        emu.adjust(frame, **options)
+    emu.adjust(frame, variables="tas", **options)
+    both = emu.adjust(frame, variables=["tas", "hurs"], years=(1993, 2002), **options)
+    made = both.forced(DRIVER, years=(1993, 2002))
+    assert made.hurs.mean() == pytest.approx(frame.hurs.mean(), abs=1)

@@ -149,13 +149,13 @@ QUANTITIES = (
     Quantity(
         MINIMUM, "K", ADDITIVE, AIR,
         names="(tas|t|t2m?|te?mp|air)_min min_t(emp)? tnk? tmm?n mn2t(3|6|24)? "
-        "trefhtmn trefmnav",
+        "low_temp trefhtmn trefmnav",
         standard_names="air_temperature",
     ),
     Quantity(
         MAXIMUM, "K", ADDITIVE, AIR,
         names="(tas|t|t2m?|te?mp|air)_max max_t(emp)? txk? tmm?x mx2t(3|6|24)? "
-        "trefhtmx trefmxav",
+        "high_temp trefhtmx trefmxav",
         standard_names="air_temperature",
     ),
     Quantity(
@@ -253,6 +253,7 @@ QUANTITIES = (
         names="rsds fsds sw_down qq ssrd msdwswrf sdswrf dswrf allsky_sfc_sw_dwn srad radn irrad "
         "swg?dn ghi solar_rad (solar_|global_|shortwave_)?radiation(_flux)? "
         "surface_solar_radiation_downwards",
+        loose_names="solar",
         standard_names="surface_downwelling_shortwave_flux_in_air "
         "(integral_wrt_time_of_)?surface_downwelling_shortwave_flux(_in_air)?",
     ),

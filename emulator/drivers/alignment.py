@@ -365,7 +365,8 @@ def _is_a_ramp(pathway: Series) -> bool:
 def _is_idealised(values: Array) -> bool:
     """A steady climate, or a ramp that is steeper than any scenario, belongs to no date."""
     start = values[:COMPARED_YEARS]
-    return bool(np.ptp(values) < HELD or abs(start[-1] - start[0]) > FASTEST * (len(start) - 1))
+    is_steady = np.ptp(values) < HELD * min(1, len(values) / 100)  # any scenario is, for a while
+    return bool(is_steady or abs(start[-1] - start[0]) > FASTEST * (len(start) - 1))
 
 
 def shared_baseline(

@@ -38,7 +38,7 @@ _OTHER_QUANTITIES = (
     r"tgaveq|equilibrium|\w*land|\w*ocean|sst|ohc|[ns]h(em)?|\d\d[ns]|co2|ch4|conc|"
     "concentrations?|emis|emissions?|forcing|e?rf|heat|probability|uncertainty|sd|std|pr|"
     "precipitation|max|maximum|min|minimum|hottest|coldest|deep|sea|regional|hemispheres?|"
-    "(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
+    "(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania|layer [1-9]"
 )
 _PLACE_LABELS = (
     *("region", "country", "continent", "hemisphere", "basin", "location", "entity"),
@@ -102,6 +102,12 @@ def is_other_temperature(name: str) -> bool:
     """Recognise a temperature other than the air's mean, such as its maximum or the sea's."""
     known = quantity_of(name)
     return known is not None and known.units == "K" and known.role not in (MEAN, "ts")
+
+
+def names_another_temperature(name: str) -> bool:
+    """Tell whether a name speaks of a temperature, but of the land's, say, or of one in °F."""
+    is_one = is_other_temperature(name) or re.search(r"\b(tas|temp\w*|warming)\b", _words(name))
+    return bool(is_one) and _quantity_rank(name) == Rank.UNFIT
 
 
 def names_temperature(name: str) -> bool:

@@ -26,6 +26,7 @@ from emulator.drivers.choice import (
     each_temperature,
     is_other_temperature,
     label_key,
+    names_another_temperature,
     names_temperature,
 )
 from emulator.drivers.series import MONTH_DAYS, Series, Steps, predictor_series, temperature_series
@@ -156,8 +157,8 @@ def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
 
 
 def _title(series: Any) -> str:
-    """The name of a lone series is often an accident, but `tasmax` is none."""
-    return str(series.name) if is_other_temperature(str(series.name)) else "value"
+    """The name of a lone series is often an accident, but `tasmax` or `land_tas` is none."""
+    return str(series.name) if names_another_temperature(str(series.name)) else "value"
 
 
 def _as_frame(source: Any) -> tuple[str, Any]:

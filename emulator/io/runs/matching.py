@@ -101,6 +101,12 @@ def match_observed(
         role = ours[variable.name]
         if variable.name not in names and not (role in TEMPERATURES and has_temperature):
             _refuse_if_meant(variable, role, unused, theirs)
+            for name in sorted(name for name in reading.sparse if role_of(name) == role):
+                raise EmulatorError(
+                    f"{described(offered.values())}: {name} has far fewer values than temperature "
+                    f"and rain. Name the variables to use with {option('variables')}: without it, "
+                    f"or with it and the {option('years')} that it has."
+                )
     if not names:
         raise EmulatorError(
             f"The observations ({described(offered.values())}) hold {listing(offered)}, and the "

@@ -95,6 +95,7 @@ class Reading:
     threads: int | None = None
     held_out: bool = False  # an emulator has decided the variables, kinds and frequency
     remarks: dict[str, set[str]] = field(default_factory=dict)  # {note: where it applies}
+    sparse: set[str] = field(default_factory=set)  # the columns left out for having few values
 
     @classmethod
     def from_keywords(

@@ -416,6 +416,7 @@ def _without_sparse(
         if is_wanted or (counts[name].any() and np.all(counts[name] >= SPARSE * usual)):
             kept[name] = variable
         elif counts[name].any():
+            reading.sparse.add(name)
             reading.note(
                 name,
                 "left out, as it has far fewer values than temperature and rain. To use it, name "
