@@ -165,8 +165,9 @@ def refuse_one_season(
     climate = _climate(overview, 0, plan, "K")[0]
     north, tropics, south = (np.average(climate[band], weights=grid.area[band]) for band in bands)
     is_the_earth = tropics > (north + south) / 2 + 5
-    # The north's land alone is far colder than the south's, in any case.
-    if is_the_earth and (abs(north - south) if is_global else north - south) > ONE_SEASON:
+    # The north's land alone is far colder than the south's, and no winter is dated in mid-year.
+    may_be_winter = is_global and line.month[0] % 12 + 1 not in (6, 7)
+    if is_the_earth and (abs(north - south) if may_be_winter else north - south) > ONE_SEASON:
         accepted.refuse_unless(
             "partial-steps",
             f"{described(line.fields)}: {line.name} is {abs(north - south):.0f} K "
