@@ -33,6 +33,8 @@ def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it takes port 8787
     with (
+        # Or 15 s after one kill, the cluster gives up a worker that a later one has just hit.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
         Client(local, set_as_default=False) as client,
     ):
