@@ -62,6 +62,13 @@ def pcse(file):
     return read | {"dates": dates, "yields": [grain], "description": weather.description}
 
 
+def pcse_unchecked(file):
+    from pcse.settings import settings
+
+    settings.METEO_RANGE_CHECKS = False
+    return pcse(file)
+
+
 def dssat(file):
     """DSSAT itself reads the file, unchanged, and DSSATTools sets up the rest of the run."""
     from DSSATTools import filex

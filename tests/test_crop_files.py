@@ -17,7 +17,7 @@ from daily_records import DRIVER, WARMING, daily_record, model, record, weather
 from outputs import contents
 
 import emulator
-from emulator import EmulatorError
+from emulator import EmulatorError, EmulatorWarning
 
 FORMATS = {"aquacrop": ".txt", "pcse": ".csv", "dssat": ".WTH", "apsim": ".met"}
 NAME = "Zoë's farm; a=b @DATE"
@@ -157,24 +157,54 @@ def harsh():
     return emulator.train_weather(data, accept="odd-values")
 
 
-def test_pcse_gets_a_deluge_over_several_days_only_if_that_is_accepted(tmp_path):
+@cache
+def monsoon():
+    """An emulator of a wet site, a request for its deluges, and their true amounts."""
     data = at_farm(daily_record([45.0], [350.0], range(2015, 2045), warming=WARMING))
-    runs = {"run": data[["tas"]].assign(pr=(data.pr * 10).assign_attrs(data.pr.attrs))}
+    runs = {"run": data[["tas"]].assign(pr=(data.pr * 20).assign_attrs(data.pr.attrs))}
     emu = emulator.train(runs, global_mean=DRIVER, smoothing=0)
     request = {"years": YEARS, "weather": harsh(), "calendar": "standard"}
-    with pytest.raises(EmulatorError, match=r"rejects pr outside 0 to 250 mm/day.*crop-limits"):
-        emu.write(tmp_path, PATHWAY, 1, 1, format="pcse", **request)
-    assert not contents(tmp_path)
-    emu.write(tmp_path, PATHWAY, 1, 1, format="pcse", accept="crop-limits", resume=True, **request)
+    rain = emu.generate(PATHWAY, 1, 1, units={"pr": "mm/day"}, **request).pr.values.ravel()
+    assert rain.max() > 1000
+    return emu, request, rain
+
+
+def test_days_that_pcse_rejects_stop_no_run_and_keep_their_values(tmp_path):
+    emu, request, rain = monsoon()
+    with pytest.warns(EmulatorWarning, match=r"pr outside 0 to 250 mm/day.*RANGE_CHECKS.*crop-lim"):
+        emu.write(tmp_path, PATHWAY, 3, 1, format="pcse", **request)
+    first, *others = sorted(tmp_path.glob("*.csv"))
+    assert len(others) == 2
+    with pytest.raises(AssertionError, match="'RAIN' outside allowed range"):
+        crop_models.run("pcse", first)
+    (read,) = crop_models.run("pcse_unchecked", first)
+    np.testing.assert_allclose(read["RAIN"], rain / 10, 1e-6, 5.01e-4)
+    with pytest.raises(EmulatorError, match="another ensemble"):
+        emu.write(
+            tmp_path, PATHWAY, 4, 1, format="pcse", accept="crop-limits", resume=True, **request
+        )
+
+
+def test_pcse_gets_a_deluge_over_several_days_if_that_is_accepted(tmp_path):
+    emu, request, rain = monsoon()
+    emu.write(tmp_path, PATHWAY, 1, 1, format="pcse", accept="crop-limits", **request)
     assert "crop-limits" in run("info --json", tmp_path)
     emulator.remake(tmp_path, emu, tmp_path.with_name("again"), weather=request["weather"])
     assert contents(tmp_path.with_name("again")) == contents(tmp_path)
     table = pd.read_csv(*tmp_path.glob("*.csv"), skiprows=8)
-    rain = emu.generate(PATHWAY, 1, 1, units={"pr": "mm/day"}, **request).pr
-    assert rain.max() > 500
     assert table["RAIN"].max() == 250
-    assert table["RAIN"].sum() == pytest.approx(float(rain.sum()), rel=1e-4)
+    end = np.flatnonzero(table["RAIN"] < 250)[-1] + 1  # what is then left falls after the last day
+    assert table["RAIN"][:end].sum() == pytest.approx(rain[:end].sum(), rel=1e-4)
     assert (table["TMIN"] <= table["TMAX"]).all()
+
+
+def test_dssat_gets_a_metre_of_rain_within_its_column(tmp_path):
+    emu, request, rain = monsoon()
+    emu.write(tmp_path, PATHWAY, 1, 1, format="dssat", **request)
+    heading, *rows = next(tmp_path.glob("*.WTH")).read_text("utf-8").splitlines()[4:]
+    end = heading.index("RAIN") + 4
+    assert {len(row) for row in rows} == {len(heading)}
+    np.testing.assert_allclose([float(row[end - 5 : end]) for row in rows], rain, 1e-3, 0.0501)
 
 
 def test_dssat_gets_no_day_that_stops_it(tmp_path):

@@ -7,7 +7,7 @@ limits, and lays out a heading and the rows. docs/crops.md lists their columns a
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import inf, isnan
 from pathlib import Path
@@ -17,9 +17,9 @@ import numpy as np
 
 from emulator.core.arrays import Array, checksum, tiles
 from emulator.core.calendars import GREGORIAN, REFORM
-from emulator.core.doubts import CROP_LIMITS, Accepted
+from emulator.core.doubts import CROP_LIMITS
 from emulator.core.grid import within_180
-from emulator.core.messages import EmulatorError, choice, option
+from emulator.core.messages import EmulatorError, choice, option, warn
 from emulator.core.threads import Pool
 from emulator.core.variables import (
     DEW_POINT,
@@ -38,13 +38,14 @@ from emulator.generate.request import Part, Request
 from emulator.generate.source import BLOCK_BYTES, Source
 from emulator.generate.writers.folder import DescribedFolder
 from emulator.generate.writers.frame import step_dates
-from emulator.generate.writers.target import RESUME, Running
-from emulator.io.text import format_rows
+from emulator.generate.writers.target import Running
+from emulator.io.text import Names, format_rows
 
 YEARS = range(REFORM + 1, 10_000)  # that crop models, Python and the standard calendar date alike
 BASICS = {MINIMUM: "degC", MAXIMUM: "degC", RAIN: "mm/day"}
 
 Days = dict[str, Array]  # of one site and member: each variable (days,) by role, and the dates
+Columns = Sequence[tuple[str, Array | Names]]  # each one's template for `format_rows`, and values
 
 
 class Site(NamedTuple):
@@ -59,6 +60,7 @@ class CropFolder(DescribedFolder):
 
     needs: ClassVar[Needs]
     limits: ClassVar[Mapping[str, tuple[float, float]]] = {}  # beyond which the crop model stops
+    remedy = ""  # how to make it take such a day all the same
     value_bytes = 10
 
     def __init__(
@@ -79,7 +81,8 @@ class CropFolder(DescribedFolder):
     @cached_property
     def recipe(self) -> dict[str, str]:
         sites = checksum(repr(self.sites).encode())
-        return super().recipe | {"format": self.storage.format, "sites": sites}
+        limits = {"limits": "accepted"} if self._stops_at_limits else {}
+        return super().recipe | {"format": self.storage.format, "sites": sites} | limits
 
     def files_per_member(self) -> int:
         return self.request.grid.size + 1
@@ -108,8 +111,8 @@ class CropFolder(DescribedFolder):
         """Return the lines above the rows."""
 
     @abstractmethod
-    def columns(self, days: Days) -> list[tuple[str, Array]]:
-        """Return each column's template for `format_rows`, and its values."""
+    def columns(self, days: Days) -> Columns:
+        """Lay out the rows."""
 
     def labels(self) -> list[str]:
         """Spell the sites' names plainly, and number them if two might pass for one."""
@@ -133,32 +136,41 @@ class CropFolder(DescribedFolder):
         """Return the heading and the rows for a site's values (variables, days)."""
         site, values = task
         roles = (field.variable.name for field in self.request.fields)
-        days = self._within_limits(site, dict(zip(roles, values.copy(), strict=True))) | self._dates
+        days = self._for_limits(dict(zip(roles, values.copy(), strict=True))) | self._dates
         templates, columns = zip(*self.columns(days), strict=True)
         return self.heading(site, days).encode(), format_rows("".join(templates) + "\n", columns)
 
-    def _within_limits(self, site: Site, days: Days) -> Days:
-        """Refuse days that the crop model rejects, or if that is accepted, change them to fit."""
-        accepted = Accepted(frozenset(self.request.attrs.get("accepted", "").split(", ")))
+    @cached_property
+    def _stops_at_limits(self) -> bool:
+        return CROP_LIMITS in self.request.attrs.get("accepted", "")
+
+    def _for_limits(self, days: Days) -> Days:
+        """Keep the true value of a day that the crop model rejects, unless it may be changed.
+
+        Real records have such days, and a large ensemble would come upon one in mid-run. So they
+        are not refused here. The crop model names the value, and PCSE can be told to take it.
+        """
         for role, (lowest, highest) in self.limits.items():
             values = days.get(role)
             if values is None or lowest <= values.min() <= values.max() <= highest:
                 continue
-            # A floor just above 0 moves a value by no more than its rounding does.
-            if values.max() > highest or values.min() < lowest < 0:
+            if self._stops_at_limits:
+                while role == RAIN and len(over := np.flatnonzero(values[:-1] > highest)):
+                    excess = values[over] - highest
+                    values[over] = highest
+                    values[over + 1] += excess
+                np.clip(values, lowest, highest, out=values)
+                continue
+            if lowest >= 0:  # Such a floor moves a value by little more than its rounding does.
+                np.maximum(values, lowest, out=values)
+            if values.min() < lowest or values.max() > highest:
                 units = (self.needs.required | self.needs.optional)[role]
-                worst = values.max() if values.max() > highest else values.min()
-                accepted.refuse_unless(
-                    CROP_LIMITS,
-                    f"{self.storage.format} rejects {role} outside {lowest:g} to {highest:g} "
-                    f"{units}, and a day at {site.name} has {worst:.5g}. For the true values, "
-                    f"choose another {option('format')}. {RESUME} keeps the finished members.",
+                warn(
+                    f"Some days have {role} outside {lowest:g} to {highest:g} {units}, and "
+                    f"{self.storage.format} rejects a file with such a day. They keep their true "
+                    f"values. Do not drop those members, as they hold the extremes. {self.remedy}"
+                    f"To stop such days at the limits, write with {choice('accept', CROP_LIMITS)}."
                 )
-            while role == RAIN and len(over := np.flatnonzero(values[:-1] > highest)):
-                excess = values[over] - highest
-                values[over] = highest
-                values[over + 1] += excess
-            np.clip(values, lowest, highest, out=values)
         return days
 
     @cached_property
@@ -185,7 +197,7 @@ class AquaCropFolder(CropFolder):
     def heading(self, site: Site, days: Days) -> str:
         return "Day Month Year Tmin(C) Tmax(C) Prcp(mm) Et0(mm)\n"
 
-    def columns(self, days: Days) -> list[tuple[str, Array]]:
+    def columns(self, days: Days) -> Columns:
         dates = [("{:d}", days["day"]), (" {:d}", days["month"]), (" {:d}", days["year"])]
         return dates + [(" {:.2f}", days[role]) for role in self.needs.required]
 
@@ -206,6 +218,7 @@ class PcseFolder(CropFolder):
         SUNLIGHT: (0, 40_000),
         VAPOUR_PRESSURE: (0.007, 19.9),
     }
+    remedy = "With its setting METEO_RANGE_CHECKS = False it takes them as they are. "
 
     def labels(self) -> list[str]:
         """PCSE's cache goes by a file's name alone, and would give one level another's days."""
@@ -230,7 +243,7 @@ class PcseFolder(CropFolder):
             "DAY,IRRAD,TMIN,TMAX,VAP,WIND,RAIN,SNOWDEPTH\n"
         )
 
-    def columns(self, days: Days) -> list[tuple[str, Array]]:
+    def columns(self, days: Days) -> Columns:
         return [
             ("{:d}", 10_000 * days["year"] + 100 * days["month"] + days["day"]),
             (",{:.0f}", days[SUNLIGHT]),
@@ -252,7 +265,7 @@ class DssatFolder(CropFolder):
     # Five characters have to hold each value, and -99 means "missing".
     limits: ClassVar = {
         SUNLIGHT: (0.1, 100),
-        RAIN: (0, 999.9),
+        RAIN: (0, 9999),
         DEW_POINT: (-89, 99),
         WIND_AT_2_M: (1, 9999),
     }
@@ -278,15 +291,19 @@ class DssatFolder(CropFolder):
             f"@  DATE{names}\n"
         )
 
-    def columns(self, days: Days) -> list[tuple[str, Array]]:
+    def columns(self, days: Days) -> Columns:
         # DSSAT stops where the extremes are both 0, and before 4.8 wherever they are equal.
         lowest = np.round(days[MINIMUM], 1)
         days = days | {MINIMUM: lowest, MAXIMUM: np.maximum(days[MAXIMUM], lowest + 0.1)}
-        return [("{:7d}", 1000 * days["year"] + days["day of year"])] + [
-            (" {:5.0f}" if role == WIND_AT_2_M else " {:5.1f}", days[role])
+        columns: dict[str, tuple[str, Array | Names]] = {
+            role: (" {:5.0f}" if role == WIND_AT_2_M else " {:5.1f}", days[role])
             for role in self.HEADINGS
             if role in days
-        ]
+        }
+        if days[RAIN].max() > 999.9:  # A metre of rain has no room for its decimal.
+            texts = [f"{rain:5.1f}"[:5] for rain in days[RAIN]]
+            columns[RAIN] = " {}", Names(texts, np.arange(len(texts)))
+        return [("{:7d}", 1000 * days["year"] + days["day of year"]), *columns.values()]
 
 
 class ApsimFolder(CropFolder):
@@ -321,7 +338,7 @@ class ApsimFolder(CropFolder):
             f"() () {' '.join(units)}\n"
         )
 
-    def columns(self, days: Days) -> list[tuple[str, Array]]:
+    def columns(self, days: Days) -> Columns:
         dates = [("{:d}", days["year"]), (" {:d}", days["day of year"])]
         return dates + [(" {:.2f}", days[role]) for role in self.HEADINGS if role in days]
 
