@@ -402,6 +402,14 @@ def test_region_0_is_kept_where_a_fill_marks_the_outside(fill, dtype):
     assert read_regions(GLOBE, labels).names == ("0", "1")
 
 
+@pytest.mark.parametrize(("outside", "dtype"), [(0, "u1"), (-1, "i2"), (0.0, object)])
+def test_255_alone_marks_the_region(outside, dtype):
+    labels = np.full(GLOBE.shape, outside, dtype)
+    labels[3] = 255.0
+    regions = read_regions(GLOBE, xr.DataArray(labels, dims=GLOBE.dims))
+    assert_allclose(regions.shares(GLOBE.size)[regions.names.index("255")], labels.ravel() == 255)
+
+
 def test_long_labels_keep_their_digits_and_percentages_are_no_labels():
     labels = np.zeros(GLOBE.shape, "f4")
     labels[3], labels[4] = 20_400_000, 20_401_000
@@ -423,10 +431,13 @@ def test_places_beyond_memory_are_refused(monkeypatch):
         globe().quantile(np.linspace(0.1, 0.9, 10**6))
 
 
-def test_global_grids_without_bounds_reach_the_poles_and_close_at_the_seam():
-    gaussian = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(96)[0]))
-    grid = regular(gaussian, np.arange(0.0, 360, 20))
-    assert geometry.footprints(grid).areas.sum() == pytest.approx(geometry.SPHERE, rel=1e-12)
-    assert read_regions(grid, {"South Pole": (-90, -89.9, -1, 1)}).cell.tolist() == [0]
+def test_a_last_row_short_of_the_pole_keeps_the_share_that_it_had_in_0_2():
+    grid = regular(np.arange(-85.0, 90, 8), np.arange(0.0, 360, 20))  # its last row is 79 to 87
+    regions = read_regions(grid, {"a": (79, 85, -10, 10)})
+    south, north, edge = np.sin(np.radians([79, 85, 87]))
+    assert regions.share == pytest.approx([(north - south) / (edge - south)])
+
+
+def test_a_global_curvilinear_grid_without_bounds_closes_at_its_seam():
     lat, lon = np.meshgrid(np.arange(-75.0, 90, 30), np.arange(15.0, 360, 30), indexing="ij")
     assert read_regions(irregular(lat, lon), {"field": (44, 44.1, 0.1, 0.2)}).cell.tolist() == [48]

@@ -36,7 +36,6 @@ from emulator.core.spacing import (
     global_mesh,
     halfway,
     halfway_round,
-    halfway_to_poles,
     has_rows_and_columns,
     kept_of_steps,
     lattice_of,
@@ -101,7 +100,7 @@ def footprints(grid: Grid, unknown: float = POINT) -> Footprints:
     lon_bounds = _sound_bounds(grid, grid.lon_name)
     if grid.is_regular:
         place = dict(zip(grid.dims, np.unravel_index(grid.index, grid.shape), strict=True))
-        rows = halfway_to_poles(lat.values, unknown) if lat_bounds is None else np.sort(lat_bounds)
+        rows = halfway(lat.values, unknown) if lat_bounds is None else np.sort(lat_bounds)
         if lon_bounds is None:
             columns = halfway_round(lon.values, unknown)
         else:

@@ -49,14 +49,6 @@ def halfway(centres: Array, unknown: float) -> Array:
     return np.stack([distinct - reach[:-1], distinct + reach[1:]], axis=-1)[position]
 
 
-def halfway_to_poles(lat: Array, unknown: float) -> Array:
-    """Return intervals of latitude. A Gaussian grid's last rows stop just short, and go on."""
-    rows = halfway(lat, unknown)
-    is_at_pole = 90 - np.abs(rows) < 0.4 * np.diff(rows)
-    is_outermost = np.column_stack([lat == lat.min(), lat == lat.max()]) & (rows * [-1, 1] > 0)
-    return np.where(is_at_pole & is_outermost, [-90, 90], rows)
-
-
 def halfway_round(lon: Array, unknown: float) -> Array:
     """Return intervals of longitude. On a global grid, the last meets the first."""
     eastward = unbroken(lon)

@@ -377,9 +377,10 @@ def _outside(labels: list[str], codes: Array, has_missing: bool) -> list[str]:
     """Tell the labels that mark no region. Zero does, unless fills or missing values do."""
     if codes.dtype.kind not in "iuf":
         return [label for label in labels if not label]
-    is_fill = codes < 0
-    if len(codes) > 1 and codes[-2] < codes[-1] / 2:  # as a byte's 255, far above the labels
-        is_fill[-1] |= codes[-1] == 255 or codes[-1] > 1e19 or np.float32(codes[-1]) in CODES
+    is_fill = (codes < 0) | (codes > 1e19)
+    # A byte's 255 is a fill far above other labels. With 0 alone, it is how rasters mark a region.
+    if len(codes) > 1 and 0 < codes[-2] < codes[-1] / 2:
+        is_fill[-1] |= codes[-1] == 255 or np.float32(codes[-1]) in CODES
     fills = list(compress(labels, is_fill))
     return fills if fills or has_missing else [label for label in labels if label == "0"]
 
@@ -400,7 +401,9 @@ def _meanings(source: str, field: xr.DataArray) -> dict[str, str]:
 
 
 def _text(label: Any) -> str:
-    if isinstance(label, np.floating) and label.is_integer():  # float32 would print 2.04e+07
+    if (
+        isinstance(label, float | np.floating) and label.is_integer()
+    ):  # float32 would print 2.04e+07
         return f"{label:.15g}"
     return label_text(label) if isinstance(label, bytes | str) else str(label)
 
