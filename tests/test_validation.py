@@ -222,6 +222,23 @@ def test_snow_that_the_emulator_never_makes_fails():
     assert "<img" in as_html(found.sel(line=["snw bias"]))
 
 
+def test_months_without_any_emulated_rain_count_in_its_bias():
+    def with_dry_season(data):
+        runs = {
+            name: run.assign(pr=run.pr.where(run.time.dt.month < 10, 0))
+            for name, run in data.runs.items()
+        }
+        return replace(data, runs=runs)
+
+    shape = {"shape": (4, 6), "monthly": True}
+    emu = with_dry_season(climate(40, **shape)).train()
+    held_out = fresh(years=30, **shape)
+    assert "pr bias" in lines(validate(emu, with_dry_season(held_out), variables="pr"), "pass")
+    found = validate(emu, held_out, variables="pr")
+    assert "pr bias" in lines(found, "fail")
+    assert found["emulated"].sel(line="pr bias") == pytest.approx(-25, abs=1.5)
+
+
 def test_a_shared_history_is_left_out():
     both = climate(40, SHAPE, history=30)
     only = {name: replace(both, runs={name: both.runs[name]}) for name in both.runs}

@@ -305,7 +305,9 @@ def _of_single_run(
     key = Key(variable.name, "bias", run)
     if is_relative(variable):
         # Weighted by the normal, percentages average to that of the total, and deserts stay quiet.
+        # Where the emulator has no rain at all, the held-out runs' own is what it lacks.
         normal = runs.forced.mean(0)
+        normal = np.where(normal > 0, normal, np.abs(runs.offset[0]))
         measured.add(key, divide(100 * runs.offset, normal), area * normal)
     else:
         measured.add(key, runs.offset, area)
