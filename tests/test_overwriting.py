@@ -228,6 +228,9 @@ def test_many_small_files_need_blocks_and_inodes(write, name, monkeypatch):
     with pytest.raises(EmulatorError, match="can hold only 5 more"):
         write(name, [1], members=6)
     assert not Path("here").exists()
+    made_up = os.statvfs_result([*counts[:5], 5, 5, 5, *counts[8:]])  # as by some shared folders
+    monkeypatch.setattr(os, "statvfs", lambda _: made_up)
+    write(name, [1], members=6)
 
 
 @pytest.mark.parametrize(
@@ -246,6 +249,20 @@ def test_unfit_paths_are_refused_before_anything_is_written(few_cells, path, opt
     with pytest.raises(EmulatorError, match=cause):
         few_cells.write(path, run="high", seed=1, **options)
     assert [file.is_fifo() for file in Path().iterdir()] == [True]
+
+
+def test_links_in_a_circle_are_refused(few_cells):
+    Path("loop").symlink_to("loop")
+    for attempt, cause in [
+        (lambda: few_cells.save("loop"), "run in a circle"),
+        (lambda: few_cells.save("loop/model.h5", overwrite=True), "run in a circle"),
+        (lambda: few_cells.write("loop", run="high", seed=1), "run in a circle"),
+        (lambda: emulator.remake("loop", few_cells, "again"), "no output loop"),
+        (lambda: emulator.train_weather("loop"), "loop"),
+    ]:
+        with pytest.raises(EmulatorError, match=cause):
+            attempt()
+    assert list(Path().iterdir()) == [Path("loop")]
 
 
 def test_resuming_needs_room_only_for_what_is_missing(write, monkeypatch):

@@ -4,6 +4,7 @@ A writer checks its target before any work is spent, works in a hidden folder of
 only whole files out of it.
 """
 
+import errno
 import glob
 import hashlib
 import os
@@ -42,6 +43,11 @@ netcdf_lock = threading.RLock()
 def user_path(path: str | os.PathLike[str]) -> Path:
     """Expand `~`. `Path.expanduser` would raise on a file that is named like `~old.csv`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def real_path(path: Path) -> Path:
+    """Follow links. `Path.resolve` would raise on those that run in a circle."""
+    return Path(os.path.realpath(path))
 
 
 def local_file(source: str | os.PathLike[str]) -> Path:
@@ -100,6 +106,14 @@ def check_name(path: Path) -> None:
             f"Cannot write {path!s:.80}...: a path may have up to {LONGEST_PATH:,} bytes. Choose a "
             "shorter one."
         )
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise EmulatorError(
+                f"Cannot write {path}: its symbolic links run in a circle. Remove that link, or "
+                "choose another name."
+            ) from None
 
 
 def check_netcdf_path(path: Path) -> None:
@@ -152,11 +166,15 @@ def check_not_learnt_from(output: Path, files: Iterable[str]) -> None:
 
 
 def free_space(path: Path) -> tuple[float, float]:
-    """Return the bytes and the files that can be added at `path`. Some mounts give 0 of 0."""
+    """Return the bytes and the files that can be added at `path`.
+
+    A mount that does not count them makes up numbers, by which none is in use: 0 of 0, or all.
+    """
     folder = nearest_existing(path)
     disk = shutil.disk_usage(folder)
     files = os.statvfs(folder) if hasattr(os, "statvfs") else None  # Windows has none
-    return disk.free if disk.total else inf, files.f_favail if files and files.f_files else inf
+    free_files = files.f_favail if files and files.f_favail < files.f_files else inf
+    return disk.free if disk.total else inf, free_files
 
 
 def nearest_existing(path: Path) -> Path:

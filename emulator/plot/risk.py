@@ -150,9 +150,8 @@ def _draw(ax: Axes, chance: xr.Dataset, lines: str | None) -> list[Line2D]:
         levels = line["warming"].values
         colour = PALETTE[number % len(PALETTE)]
         ax.fill_between(levels, line.low, line.high, color=colour, alpha=0.2, linewidth=0)
-        ax.vlines(
-            levels, line.low, line.high, color=colour, linewidth=0.8
-        )  # seen even at a lone level
+        # Lines too, as a lone level has no band.
+        ax.vlines(levels, line.low, line.high, color=colour, linewidth=0.8)
         drawn += ax.plot(
             levels,
             line.best,

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from emulator.core.messages import EmulatorError
 from emulator.generate.writers.member_files import last_ending
-from emulator.io.files import check_name, replacing
+from emulator.io.files import check_name, real_path, replacing
 from emulator.sweep.folder import FORMAT, OWN, Job, Sweep, digest, files_of, lock, open_lock, write
 from emulator.sweep.spec import NAME, Row, Spec, fill, label, read_spec
 
@@ -119,7 +119,7 @@ def _originals(text: str, matched: Path | None, home: Path, root: Path) -> dict[
     if not found:
         raise EmulatorError(f"There is no input {named}, or it is empty.")
     for source in (named, *found.values()):
-        if root.is_relative_to(source.resolve()) or source.resolve().is_relative_to(root):
+        if root.is_relative_to(real_path(source)) or real_path(source).is_relative_to(root):
             raise EmulatorError(f"The input {source} overlaps {root}. Choose another -o.")
     return found
 

@@ -14,7 +14,7 @@ from emulator.generate.writers.member_files import (
 )
 from emulator.generate.writers.swaps import IN_FOLDER, warn_of_abandoned
 from emulator.io import hdf5
-from emulator.io.files import is_zarr_store
+from emulator.io.files import is_zarr_store, real_path
 
 MEMBER_FILE = "a member"
 FOLDER = "a folder of members"
@@ -49,7 +49,7 @@ def where_written(path: Path) -> Path:
 
 def outputs_at(path: Path) -> list[Output]:
     """Return what `find_outputs` does, or say why there is nothing."""
-    place = path.resolve()
+    place = real_path(path)
     warn_of_abandoned(place.parent, place.name)
     for part in takewhile(lambda one: "=" in one.name, [place, *place.parents]):
         warn_of_abandoned(part.parent, IN_FOLDER)

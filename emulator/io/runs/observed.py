@@ -13,7 +13,7 @@ from emulator.core.arrays import Array
 from emulator.core.grid import ELEVATION, Coordinate, Grid
 from emulator.core.messages import EmulatorError, listing, option
 from emulator.io.downloads import is_url
-from emulator.io.files import is_zarr_store, user_path
+from emulator.io.files import is_zarr_store, real_path, user_path
 from emulator.io.netcdf import is_netcdf
 from emulator.io.runs.cells import on_grid
 from emulator.io.runs.reading import Reading
@@ -88,7 +88,7 @@ def _is_table(given: object) -> bool:
 
 
 def _named(tables: list[object]) -> list[tuple[str, object]]:
-    paths = list({path.resolve(): path for path in tables if isinstance(path, Path)}.values())
+    paths = list({real_path(path): path for path in tables if isinstance(path, Path)}.values())
     frames = [table for table in tables if not isinstance(table, Path | str)]
     named: dict[str, object] = dict(zip(source_names(list(paths)), paths, strict=True))
     named |= {table: table for table in tables if isinstance(table, str)}
