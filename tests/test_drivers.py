@@ -171,7 +171,7 @@ def test_other_members_and_scenarios_of_the_esm_pass_untouched(first):
     np.testing.assert_array_equal(prepare(pathway(cooler, years), hot).values, cooler)
 
 
-@pytest.mark.parametrize(("last_trained", "first"), [(2014, 2015), (2100, 2040), (2100, 2070)])
+@pytest.mark.parametrize(("last_trained", "first"), [(2014, 2015), (2100, 2031), (2100, 2040)])
 def test_a_late_start_must_follow_from_the_runs(last_trained, first):
     trained_years = np.arange(1850, last_trained + 1)
     emu = trained({"only": 287 + warming(trained_years)}, trained_years)
@@ -184,12 +184,22 @@ def test_a_late_start_must_follow_from_the_runs(last_trained, first):
             prepare(pathway(levelling + shift, years), emu)
 
 
+@pytest.mark.filterwarnings("ignore:.*(trained range|overshoot)")
+@pytest.mark.parametrize(("first", "slope"), [(2071, 0.002), (2071, -0.015), (2201, 0.002)])
+def test_a_late_pathway_may_have_levelled_off_or_overshot(first, slope):
+    trained_years = np.arange(1850, 2101)
+    emu = trained({"low": 287 + np.minimum(warming(trained_years), 1.5)}, trained_years)
+    values = 291 + slope * np.arange(100)
+    driver = prepare(pathway(values, range(first, first + 100)), emu)
+    np.testing.assert_array_equal(driver.values, values)
+
+
 def test_a_steady_level_is_refused_below_the_esm_and_else_stated_on_its_scale(caplog):
     with pytest.raises(EmulatorError, match=r"285.50 K over 2001-2010.*another scale"):
         prepare(pathway(np.full(30, 285.5), range(2001, 2031)))
     driver = prepare(pathway(np.full(30, 289.65), range(2001, 2031)))
-    assert "+2.65 K from its year 1850" in driver.alignment
-    assert caplog.messages == [driver.alignment]
+    assert "+2.65 K from the ESM's year 1850" in driver.alignment
+    assert caplog.messages == []
 
 
 def test_a_few_level_years_are_no_steady_climate():
@@ -203,6 +213,15 @@ def test_a_series_name_is_heeded_unless_it_is_that_of_a_run(name):
     np.testing.assert_array_equal(prepare(None, emu, run=name).values, MEANS["cool"])
     with pytest.raises(EmulatorError, match="no global-mean air temperature"):
         prepare(emu.runs[name])
+
+
+@pytest.mark.parametrize(
+    "name", ["High emissions warming", "temp (CO2 only)", "tas_no_land_use", "tas_90S_90N"]
+)
+def test_a_series_may_be_named_after_its_scenario(name):
+    run = trained({"cool": MEANS["cool"]})
+    series = run.runs["cool"].rename(name).assign_coords(lev=992.5, domain="atmos")
+    np.testing.assert_array_equal(prepare(series, run).values, MEANS["cool"])
 
 
 def test_a_history_must_lead_up_to_the_scenarios():

@@ -201,6 +201,51 @@ def test_each_station_is_judged_as_if_it_were_alone(learn):
         assert learn(network("tx", days, value)).hash == learn(network("tx", days, np.nan)).hash
 
 
+def test_a_gap_at_a_mountain_station_is_no_fault_of_the_others():
+    record = network()
+    record.tn[100:105, 0] = record.tx[100:105, 1:] = np.nan  # so the mean minimum is the higher
+    assert "taken as missing" not in notes(emulator.train_weather(record))
+    record = network().isel(site=[0, 2])
+    record.tx[365:731, 0] = np.nan  # and their mean jumps by 14 K
+    assert "taken as missing" not in notes(emulator.train_weather(record))
+
+
+def test_a_typing_error_is_found_at_a_station_with_gaps():
+    record = network("tx", 374, 33)
+    record.tx[NOW_AND_THEN & (DAYS.year != 1992), 0] = np.nan
+    with pytest.raises(EmulatorError, match="tx is 33 degC"):
+        emulator.train_weather(record)
+
+
+def test_no_station_of_a_desert_is_taken_for_faulty():
+    rng = np.random.default_rng(0)
+    days, sites = DAYS[:3653], 300
+    chance = np.geomspace(1, 30, sites) / 365 * rng.gamma(4, 1 / 4, (10, sites))[days.year - 1991]
+    rain = ((rng.random(chance.shape) < chance) * rng.gamma(0.6, 10, chance.shape)).round(1)
+    places = {name: ("site", rng.uniform(20, 30, sites)) for name in ("lat", "lon")}
+    record = xr.Dataset({"pr": (("time", "site"), rain, {"units": "mm/day"})}, places)
+    assert not notes(emulator.train_weather(record.assign_coords(time=days)))
+
+
+SOUND = {
+    "wind by Beaufort": ("sfcWind", np.array([0, 0.9, 2.4, 4.4, 6.7])[(RAIN % 4.2).astype(int)]),
+    "an atoll in whole degrees": ("tg", (27.5 + (WARMTH - 8 - 9 * SEASON) / 7).round()),
+    "one year, repeated": ("rr", np.resize(np.r_[RAIN[:364], 90], len(DAYS))),
+    "drizzle": ("rr", np.where(RAIN > 12, 1 + RAIN % 0.7, 0).round(1)),
+    "evaporation that rises for 8 months": (
+        "pet",
+        np.interp(DAYS.day_of_year, [0, 250, 366], [2, 7, 2]),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SOUND)
+def test_rounded_repeated_or_smooth_values_are_sound(case):
+    name, values = SOUND[case]
+    units = CLEAN.get(name, CLEAN["rr"])[1]
+    assert not notes(emulator.train_weather(station({name: (values, units)})))
+
+
 def test_a_typing_error_is_found_in_one_cell_of_a_grid():
     def grid(record):
         return record.drop_vars("lon").swap_dims(site="lat").expand_dims(lon=[60.0])

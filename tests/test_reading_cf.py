@@ -25,6 +25,18 @@ def own_climate(source):
     return emu.forced(run=next(iter(emu.runs)))
 
 
+@pytest.mark.parametrize(
+    "attrs",
+    [{"missing": 5}, {"percent_missing_value": 5.0}, {"nodata": "see table 5 of the paper"}],
+)
+def test_a_count_or_a_remark_is_no_fill_value(attrs):
+    frosts = np.random.default_rng(0).integers(3, 9, RUN.tas.shape).astype("f4")
+    plain, remarked = (
+        RUN.assign(fd=(RUN.tas.dims, frosts, {"units": "1"} | a)) for a in ({}, attrs)
+    )
+    np.testing.assert_array_equal(own_climate(remarked).fd, own_climate(plain).fd)
+
+
 @as_path_or_decoded
 @pytest.mark.parametrize(
     ("kind", "odd", "attrs"),

@@ -301,8 +301,7 @@ def test_part_of_each_year_is_not_called_an_annual_mean():
         read(summer)
     assert len(read(summer, accept="partial-steps").values) == summer.sizes["time"]
     assert read(MONTHLY.isel(time=slice(0, None, 12))).noted("mid-January")
-    with pytest.raises(EmulatorError, match=r"stamped in mid-April.*--accept partial-steps"):
-        read(MONTHLY.isel(time=slice(3, None, 12)))
+    assert read(MONTHLY.isel(time=slice(8, None, 12))).noted("mid-September")  # or water years
 
 
 def test_a_season_without_bounds_is_known_by_its_name(tmp_path):
@@ -314,6 +313,30 @@ def test_a_season_without_bounds_is_known_by_its_name(tmp_path):
     emu = read(labelled[0], accept="partial-steps").emu
     assert set(emu.residuals((2020, 2021), seed=1).time.dt.strftime("%m-%d").values) == {"07-17"}
     assert read(ANNUAL.assign(tas_jja=ANNUAL.tas), variables="tas").notes == []
+    for name in ("tas_son.nc", "tas_MAM_ssp585.nc"):
+        with pytest.raises(EmulatorError, match=r"says (SON|MAM)"):
+            read(write(ANNUAL, tmp_path / name))
+
+
+def test_a_folder_or_a_place_is_no_season(tmp_path):
+    runs = {}
+    for folder in ("jja", "SON"):
+        (tmp_path / folder).mkdir()
+        run = ANNUAL.assign(tas=ANNUAL.tas.roll(lon=len(runs)))
+        runs[folder] = write(run, tmp_path / folder / "tas_son_la.nc")
+    assert read(runs).notes == []
+    assert read(ANNUAL.tas.assign_attrs(long_name="Temperature at Mam Tor")).notes == []
+
+
+def test_a_sector_or_a_maximum_may_be_warmer_in_the_north_all_year():
+    run = make_run(lat=np.arange(-75.0, 90, 10))
+    tas = run.tas.copy(data=run.tas + 6 * np.sin(np.radians(run.tas.lat)))
+    mean = run.tas.mean(["lat", "lon"]).to_pandas().set_axis(range(2015, 2015 + len(tas)))
+    run = run.assign(tas=tas)
+    with pytest.raises(EmulatorError, match="one season"):
+        read(run, global_mean=mean)
+    for clean in run.isel(lon=[0, 1]), run.rename(tas="tasmax"):
+        assert not read(clean, global_mean=mean).noted("season")
 
 
 @pytest.mark.parametrize("months", [(6, 7, 8), (12, 1, 2), range(1, 13)])

@@ -104,8 +104,15 @@ def conversion(
 
 def in_units(values: Array | float, source: str, target: str) -> Array:
     """Convert values whose units do not depend on the length of their step."""
+    scale, offset = plain_conversion(source, target)
+    return np.asarray(values * scale + offset)
+
+
+@cache
+def plain_conversion(source: str, target: str) -> tuple[float, float]:
+    """Return the scale and the offset of `in_units`."""
     scale, offset = conversion(source, target, ONE_YEAR)
-    return np.asarray(values * scale.item() + offset)
+    return scale.item(), offset
 
 
 def converts(source: str, target: str) -> bool:

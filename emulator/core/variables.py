@@ -409,7 +409,7 @@ def time_methods(cell_methods: str) -> list[str]:
 
 def may_be_surface_air(description: str) -> bool:
     """Say whether an unknown temperature's names leave it open that it is the air's mean."""
-    extremes = r"max|min|hot|cold|heat|percentile|_p\d"
+    extremes = r"max|min|(?<![a-z])(hot|cold|heat)|percentile|_p\d"
     surfaces = r"sea[_ ]|ocean|water|\bice|snow"
     names = r"\b(utci|wbgt|tw|tmrt|lst|tob|tsoi|stl\d)\b"
     return not re.search("|".join([_NOT_AIR, extremes, surfaces, names]), description, re.I)

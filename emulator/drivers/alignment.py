@@ -41,7 +41,7 @@ COMPARED_YEARS = 10
 RECENT = 1970  # runs that end sooner say little of today's climate
 SCENARIOS_PART = 2025
 PARTING = 0.07  # K a year, between the highest scenario and the lowest
-DRIFT = 0.01  # K a year, by which a pathway may since have left its own course
+DRIFT = 0.01  # K a year, by which a pathway may since have cooled, or outrun the highest scenario
 FASTEST = 0.15  # K a year, over a decade
 PAST_WARMING = 0.04  # K a year, at most, before the scenarios begin
 MOST_WARMING = 2.5  # K, in any ESM by the time its scenarios part
@@ -298,11 +298,8 @@ def _as_it_is(pathway: Series, scale: Scale, accepted: Accepted) -> Alignment:
     if dated or "other-scale" in accepted.keys:
         return Alignment(0.0, sentence)
     year = min(scale.means)
-    level = (
-        f" Nothing shows their scale. On this ESM's, they start {own - scale.means[year]:+.2f} K "
-        f"from its year {year}. If that is not meant, give anomalies or {option('warming')}."
-    )
-    return Alignment(0.0, sentence + level, assumed=True)
+    level = f"They start {own - scale.means[year]:+.2f} K from the ESM's year {year}."
+    return Alignment(0.0, f"{sentence} {level}")
 
 
 def _bounds_by_date(pathway: Series, scale: Scale) -> _Bounds | None:
@@ -334,7 +331,7 @@ def _bounds_by_date(pathway: Series, scale: Scale) -> _Bounds | None:
 def _late_bounds(pathway: Series, scale: Scale) -> _Bounds | None:
     """A pathway that starts after the scenarios part, or after the runs end, must follow from them.
 
-    It is not much colder than today, and warmer than the runs only if it rises fast enough.
+    It may have overshot or levelled off by then, so its own slope says nothing of its past.
     """
     years = list(pathway.span[:COMPARED_YEARS])
     middle = float(np.mean(years))
@@ -343,15 +340,12 @@ def _late_bounds(pathway: Series, scale: Scale) -> _Bounds | None:
     today = max((year for year in scale.means if year <= SCENARIOS_PART), default=0)
     if today < RECENT or scale.means[today] - scale.trained_range[0] > MOST_WARMING:
         return None  # the runs start late, or their years are no dates
-    start = pathway.values[: 3 * COMPARED_YEARS]
-    rate = max(0.0, (start[-1] - start[0]) / max(1, len(start) - 1))
+    since = max(0, middle - SCENARIOS_PART)
     low, high = scale.extremes([today])
-    high += PAST_WARMING * (min(middle, SCENARIOS_PART) - today)
-    high += rate * max(0, middle - SCENARIOS_PART)
-    last = max(year for year in scale.means if year <= middle)
-    last_low, last_high = scale.extremes([last])
-    slack = SLACK + DRIFT * (max(0, middle - SCENARIOS_PART) + middle - last)
-    return _Bounds(years, min(low, last_low), max(high, last_high + rate * (middle - last)), slack)
+    high += PAST_WARMING * (min(middle, SCENARIOS_PART) - today) + PARTING * since
+    last_low, last_high = scale.extremes([max(year for year in scale.means if year <= middle)])
+    slack = SLACK + DRIFT * (middle - today)
+    return _Bounds(years, min(low, last_low), max(high, last_high), slack)
 
 
 def _is_a_ramp(pathway: Series) -> bool:

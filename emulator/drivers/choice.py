@@ -34,21 +34,27 @@ class Rank(IntEnum):
 
 Preferences = dict[str, Callable[[str], Rank]]
 
+_ELSEWHERE = (
+    r"(tas|[ns]h|green)?(land(?! use)|ocean)|sst|[ns]h(em)?|regional|hemispheres?|(ant)?arctic|"
+    r"(?!90[ns])\d\d[ns]|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
+)
 _OTHER_QUANTITIES = (
-    r"tgaveq|equilibrium|\w*land|\w*ocean|sst|ohc|[ns]h(em)?|\d\d[ns]|co2|ch4|conc|"
-    "concentrations?|emis|emissions?|forcing|e?rf|heat|probability|uncertainty|sd|std|pr|"
-    "precipitation|max|maximum|min|minimum|hottest|coldest|deep|sea|regional|hemispheres?|"
-    "(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania|layer [1-9]"
+    "tgaveq|equilibrium|ohc|co2|ch4|conc|concentrations?|emis|emissions?|forcing|e?rf|heat|"
+    "probability|uncertainty|sd|std|pr|precipitation|max|maximum|min|minimum|hottest|coldest|"
+    f"deep|sea|land use|layer [1-9]|{_ELSEWHERE}"
 )
 _PLACE_LABELS = (
     *("region", "country", "continent", "hemisphere", "basin", "location", "entity"),
     *("area", "domain", "zone"),
 )
-_LAYER_LABELS = ("layer", "depth", "lev", "plev")
-_WORLD = r"(the )?(world|global|globe|earth|glb|wld|welt|monde|mundo|all|total)( mean| total)?"
+_LAYER_LABELS = ("layer", "depth", "plev")
+_WORLD = (
+    "(the )?(world|global|globe|earth|glb|wld|welt|monde|mundo|all|total)( mean| total)?|"
+    "atmos(phere)?|90s 90n"
+)
 # The first pattern that matches whole words of a name gives its rank.
 _QUANTITIES = (
-    (Rank.BLENDED, "gmst|blended|land (and )?(ocean|sea)"),
+    (Rank.BLENDED, "gmst|blended|land ?(and )?(ocean|sea)"),
     (Rank.UNFIT, _OTHER_QUANTITIES),
     (Rank.RAW, "raw surface temperature"),
     (Rank.BEST, "tas|tgav|gsat|surface air temperature|surface annualmeantemp"),
@@ -105,9 +111,13 @@ def is_other_temperature(name: str) -> bool:
 
 
 def names_another_temperature(name: str) -> bool:
-    """Tell whether a name speaks of a temperature, but of the land's, say, or of one in °F."""
-    is_one = is_other_temperature(name) or re.search(r"\b(tas|temp\w*|warming)\b", _words(name))
-    return bool(is_one) and _quantity_rank(name) == Rank.UNFIT
+    """Tell whether a name speaks of a temperature, but of the land's, say, or of one in °F.
+
+    Other words, as in "high emissions warming", more likely name its scenario.
+    """
+    patterns = r"tas|temp\w*|warming", rf"{_ELSEWHERE}|(deg ?)?f|fahrenheit"
+    is_one = all(re.search(rf"\b({pattern})\b", _words(name)) for pattern in patterns)
+    return (is_one or is_other_temperature(name)) and _quantity_rank(name) == Rank.UNFIT
 
 
 def names_temperature(name: str) -> bool:

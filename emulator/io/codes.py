@@ -5,6 +5,7 @@ they suspect, and in what else they ask of a number before they take it as missi
 """
 
 import re
+from functools import cache
 
 import numpy as np
 
@@ -26,6 +27,7 @@ CODES_IN_SERIES = np.r_[CODES, 9.99, 9.999].astype("f4")
 CODES_IN_FIELDS = np.r_[CODES, -9.9, 888, 8888, _POWERS_OF_TEN, -_POWERS_OF_TEN].astype("f4")
 
 
+@cache
 def codes_beyond(greatest: float) -> Array:
     """Return the codes in fields that lie outside 0 to `greatest`, where a cell may well rest."""
     is_beyond = np.less(CODES_IN_FIELDS, 0) | np.greater(CODES_IN_FIELDS, greatest)

@@ -7,6 +7,7 @@ fault, which `Remedies` holds.
 import re
 from calendar import month_name
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -30,7 +31,10 @@ NAMED_SPAN = re.compile(r"(?<!\d)(\d{4})(\d\d)?\d*[-_](\d{4})(\d\d)?\d*")
 SHORTEST_YEAR = 300  # days between steps
 SHORTEST_MONTH = 27
 HOUR = 1 / 24  # days
-NAMED_SEASON = re.compile(r"(?<![a-z])(n?djfm?|mam|jjas?|son|amjjas|ondjfm)(?![a-z\d])")
+# Son and Mam are words too, so they count only in capitals or at the end of a name.
+NAMED_SEASON = re.compile(
+    r"(?<![a-z])(n?djfm?|jjas?|amjjas|ondjfm|(?-i:MAM|SON|(?:mam|son)(?=\.|$)))(?![a-z\d])", re.I
+)
 BY_BOUNDS = "by its time bounds, each step covers only"
 
 
@@ -147,10 +151,10 @@ def _with_named_season(view: CFView, steps: Steps) -> Steps:
     """Look for JJA or the like in what a file of years says of itself, or of all its variables."""
 
     def seasons(*texts: object) -> set[str]:
-        return set(NAMED_SEASON.findall(" ".join(map(label_text, texts)).lower()))
+        return {one.lower() for text in texts for one in NAMED_SEASON.findall(label_text(text))}
 
     labels = view.values("season").flat if "season" in view.names else ()
-    initials = seasons(view.name, view.data.attrs.get("season"), *labels)
+    initials = seasons(PurePath(view.name).name, view.data.attrs.get("season"), *labels)
     names = set(map(str, view.data.data_vars)) - set(map(view.bounds, view.names))
     own = [seasons(name, view.text(name, "season"), *view.description(name)) for name in names]
     initials |= set.intersection(*own or [set()])
@@ -262,20 +266,18 @@ def _amid_months(days: Days, steps: Steps, remedies: Remedies, notes: list[str])
         # East of Greenwich, a month begins up to 14 hours before it does in UTC.
         later = steps.middle + 14 * HOUR
         is_early = np.all(days.month_and_day(later)[0] > month)
-        if is_early and (month[0] % 12, month[-1] % 12) == (11, 10):
+        if is_early and days.calendar in GREGORIAN and (month[0] % 12, month[-1] % 12) == (11, 10):
             notes.append(
                 "the stamps were taken as the local start of each month, in UTC. If they end their "
                 f"months, {remedies.stamps_at_end}."
             )
             return replace(steps, middle=later)
     elif np.ptp(month % 12) == 0 and np.all((day > 13) & (day < 16)) and not days.counts_periods:
-        # Annual means are stamped in the middle of the year, or like their first or last month.
+        # This may be the middle of a season, but also the first or last month of a water year.
         name = month_name[month[0] % 12 + 1]
         stamped = f"each step is stamped in mid-{name} and has no usable bounds"
-        if name == "January":
+        if name not in ("June", "July", "December"):
             notes.append(f"{stamped}. If it is the mean of a season, it is not an annual mean.")
-        elif name not in ("June", "July", "December"):
-            return replace(steps, partial=f"{stamped}, so it seems to cover only part of a year")
     return steps
 
 

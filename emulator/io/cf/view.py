@@ -77,7 +77,7 @@ class CFView:
 
 
 NUMBER = re.compile(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?")  # some files give their numbers as text
-OTHER_FILLS = re.compile(r"_?fill_?value|no_?data(_?value)?|missing|.+missing_?value", re.I)
+OTHER_FILLS = re.compile(r"_?fill_?value|no_?data(_?value)?|(code|grib_|f)?missing_?value", re.I)
 # What netCDF leaves where nothing was written, unless `_FillValue` says otherwise. Bytes have none.
 DEFAULT_FILLS = {
     "i2": -32_767,
@@ -150,8 +150,9 @@ class Packing:
 
 def _numbers(attrs: Mapping[Hashable, Any], key: str) -> list[float]:
     stated = attrs.get(key, [])
-    each = re.split(r"[\s,\[\]]+", stated) if isinstance(stated, str) else np.ravel(stated)
-    return [float(one) for one in each if NUMBER.fullmatch(str(one))]
+    each = re.findall(r"[^\s,\[\]]+", stated) if isinstance(stated, str) else np.ravel(stated)
+    is_prose = isinstance(stated, str) and not all(map(NUMBER.fullmatch, each))
+    return [] if is_prose else [float(one) for one in each if NUMBER.fullmatch(str(one))]
 
 
 def _default_fill(variable: "xr.Variable") -> list[float]:

@@ -7,7 +7,6 @@ the others, so each station of a record also goes through the checks as if it we
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
 from math import sqrt
 from typing import NamedTuple, TypeVar
 
@@ -17,12 +16,11 @@ from emulator.core.arrays import Array, divide
 from emulator.core.grid import Grid
 from emulator.core.messages import listing, option
 from emulator.core.units import (
-    ONE_YEAR,
-    conversion,
     converts,
     degrees_per_kelvin,
     in_units,
     is_water_flux,
+    plain_conversion,
 )
 from emulator.core.variables import (
     BY_ROLE,
@@ -68,6 +66,7 @@ CLIMATES = {
     WIND: (0.05, 30.0),
 }
 HOTTEST_SPELL = 333.0  # K, which the air may pass in a twentieth of the steps at most
+ARID = 1.0  # mm/day, below which the rain may all but fail for a year or two
 DRIEST_CLIMATE = 0.015  # mm/day: a thousandth of a rain forest's
 DRIEST_WET_STEP = 0.02  # mm/day: even a desert has a step above this
 # The pairs of roles of which the first should never lie above the second, the surest first.
@@ -77,7 +76,7 @@ ORDERED = (
 )
 CROSSED = 0.5  # K or %, by which rounding may lift a value above one that is higher
 MOST_DISORDER = 0.2  # the share of steps in which a mean temperature may pass an extreme
-STATION_DISORDER = 0.01  # the same for the extremes, which are often interpolated apart
+STATION_DISORDER = 0.02  # the same for the extremes, which are often interpolated apart
 DECLARE = "If it marks missing data, declare it as the variable's _FillValue."
 
 
@@ -105,9 +104,8 @@ class Steps(NamedTuple):
     least: Array
     greatest: Array
     mean: Array
-    # If these are the values of just one station among several, its point and its place in words.
-    point: int | None = None
-    station: str = ""
+    # If these are the values of just one station among several, their grid and its point.
+    station: tuple[Grid, int] | None = None
 
     @property
     def field(self) -> Field:
@@ -115,16 +113,19 @@ class Steps(NamedTuple):
 
     def at_station(self, grid: Grid, point: int, values: Array) -> "Steps":
         """Return the steps of one station, whose values (steps,) may have gaps."""
-        kept = np.flatnonzero(~np.isnan(values))
+        gaps = np.isnan(values)
+        kept = np.flatnonzero(~gaps) if gaps.any() else slice(None)
         own = values[kept].astype("f8")
-        return Steps(self.line.only(kept), self.day[kept], own, own, own, point, grid.place(point))
+        return Steps(self.line.only(kept), self.day[kept], own, own, own, (grid, point))
 
     def fault(self, fact: str, remedy: str, steps: Array | slice = slice(None)) -> Fault:
         """Say what the variable does in some steps, and in which files."""
-        files = described(self.line.fields[piece] for piece in np.unique(self.line.piece[steps]))
-        place = f"{files}, at {self.station}" if self.station else files
-        name = self.field.name
-        return Fault(place, f"{name} {fact}", remedy, names=(name,), point=self.point)
+        place = described(self.line.fields[piece] for piece in np.unique(self.line.piece[steps]))
+        name, point = self.field.name, None
+        if self.station:
+            grid, point = self.station
+            place += f", at {grid.place(point)}"
+        return Fault(place, f"{name} {fact}", remedy, names=(name,), point=point)
 
     def date(self, step: int) -> str:
         month = date_text(self.line.month[step], self.line.step)
@@ -132,25 +133,29 @@ class Steps(NamedTuple):
 
     def per(self, units: str) -> float:
         """Return the factor that turns the values into these units, or 0 if none does."""
-        if not converts(self.field.units, units):
-            return 0.0
-        return float(conversion(self.field.units, units, ONE_YEAR)[0].item())
+        own = self.field.units
+        return plain_conversion(own, units)[0] if converts(own, units) else 0.0
 
     def in_kelvin(self, values: Array) -> Array:
         return in_units(values, self.field.units, "K")
 
 
-def faults_of(steps: Steps, lat: Array) -> Iterator[Fault]:
-    """Yield the faults of one variable, the most telling first. `lat` is that of its cells."""
+def faults_of(steps: Steps, lat: Array, is_network: bool = False) -> Iterator[Fault]:
+    """Yield the faults of one variable, the most telling first. `lat` is that of its cells.
+
+    The mean of a network, whose stations are also judged alone, jumps whenever one has a gap.
+    """
     if len(steps.mean) < ENOUGH_STEPS:
         return
     yield from _running_totals(steps)
     yield from _steps_of_zeros(steps, len(lat))
     for sign in (-1, 1):
         yield from _fill_values(steps, sign)
-    yield from typing_errors(steps)
+    if not steps.station:  # it is quicker to look at all stations at once
+        yield from typing_errors(steps)
     yield from _stuck_values(steps)
-    yield from _changed_units(steps)
+    if not is_network:
+        yield from _changed_units(steps)
     yield from _wrong_units(steps)
     if not steps.station:  # one island among others may well have no seasons
         yield from _anomalies(steps, lat)
@@ -169,7 +174,11 @@ def _running_totals(steps: Steps) -> Iterator[Fault]:
         return
     change = np.diff(steps.mean)
     noise = 1e-6 * np.abs(steps.mean).max() + 2 * field.precision
+    rises = np.count_nonzero(change > noise)
     falls = 1 + np.flatnonzero(change < -noise)
+    # A desert with a single wet month also has all its falls in one, but it has no more rises.
+    if rises <= max(2 * ENOUGH_STEPS, 1.1 * len(falls)):
+        return
     phases = {"year": line.month % 12}
     if line.step < MONTHLY:
         phases["month"] = steps.day.astype(int)
@@ -180,16 +189,12 @@ def _running_totals(steps: Steps) -> Iterator[Fault]:
         for period, phase in phases.items()
         if len(falls) >= ENOUGH_STEPS - 1 and np.bincount(phase[falls]).max() >= 0.98 * len(falls)
     ]
-    rises = np.count_nonzero(change > noise)
-    # A desert with a single wet month also has all its falls in one, but it has no more rises.
-    if rises <= max(2 * ENOUGH_STEPS, 1.1 * len(falls)):
-        return
     if periods[:1] == ["year"] and rises < 3 * len(falls):
         return
     if periods or not len(falls):
         restart = f"starts again each {periods[0]}" if periods else "never falls"
-    elif line.step == 1 and rises > 1.5 * len(falls) + 5 * sqrt(rises):  # days have no rhythm
-        restart = "starts again every few days"
+    elif field.is_precipitation and line.step == 1 and rises > 1.5 * len(falls) + 5 * sqrt(rises):
+        restart = "starts again every few days"  # unlike evaporation, rain has no rhythm
     else:
         return
     yield steps.fault(
@@ -205,19 +210,26 @@ def _steps_of_zeros(steps: Steps, cells: int) -> Iterator[Fault]:
     A dry region may have no rain at all, but then it also has steps with very little. Rounding
     turns a faint sun or wind into 0, and leaves only a few other values.
     """
-    field, month = steps.field, steps.line.month % 12
+    field = steps.field
     if cells < MANY_CELLS and field.role not in BY_ROLE:  # a harvest may fail in a whole district
         return
     is_zero = (steps.least == 0) & (steps.greatest == 0)
+    is_local_rain = field.is_precipitation and cells < MANY_CELLS
+    # Where most steps are dry, a drizzle may well be of much the same size whenever it comes.
+    if not is_zero.any() or (is_local_rain and is_zero.mean() > 0.5):
+        return
+    month, all_sizes = steps.line.month % 12, _size(steps)
     suspect = np.zeros_like(is_zero)
-    for one in np.unique(month[is_zero]):
-        own = (month == one) & ~is_zero
-        sizes = _size(steps)[own]
-        if len(sizes) >= ENOUGH_STEPS - 1:
-            is_steady = sizes.mean() > 4 * sizes.std() and sizes.min() > 0.3 * sizes.mean()
-            is_steady &= len(np.unique(sizes)) >= ENOUGH_STEPS / 2
-            if is_steady or (is_air_temperature(field) and cells >= MANY_CELLS):
-                suspect |= (month == one) & is_zero
+    counts, sums, squares = (np.bincount(month, w, 12) for w in (~is_zero, all_sizes, all_sizes**2))
+    is_even = 17 * sums**2 > 16 * counts * squares  # the mean is over 4 standard deviations
+    is_plain = is_air_temperature(field) and cells >= MANY_CELLS
+    fewest = ENOUGH_STEPS * (2 if is_local_rain else 1) - 1
+    has_both = (counts >= fewest) & (np.bincount(month[is_zero], minlength=12) > 0)
+    for one in np.flatnonzero(has_both & (is_even | is_plain)):
+        sizes = all_sizes[(month == one) & ~is_zero]
+        is_steady = sizes.min() > 0.3 * sizes.mean() and len(np.unique(sizes)) >= ENOUGH_STEPS / 2
+        if is_steady or is_plain:
+            suspect |= (month == one) & is_zero
     # At a lone station, a day or two at 0 may be a late frost or a calm.
     if suspect.sum() > (2 if cells == 1 and steps.line.step < MONTHLY else 0):
         yield _unwritten(steps, np.flatnonzero(suspect), "unlike at other times")
@@ -255,29 +267,35 @@ def _odd_value(steps: Steps, step: int, value: float, sign: str, remedy: str) ->
 def _fill_values(steps: Steps, sign: int) -> Iterator[Fault]:
     """Look among the least (sign -1) or the greatest values, where a fill value would show."""
     ends = steps.greatest if sign > 0 else steps.least
-    step = int(np.argmax(sign * ends))
+    step = int(ends.argmax() if sign > 0 else ends.argmin())
     value = ends[step]
     repeats = np.count_nonzero(ends == value)
     is_fill = bool(np.float32(value) in CODES_IN_FIELDS)
-    if known := steps.field.quantity:  # any number may serve, but not a limit, where values rest
-        is_a_limit = value == 0 or (isinstance(known.kind, Bounded) and value > 0)
-        is_fill |= bool(ENOUGH_STEPS <= repeats < len(ends) / 2 and not is_a_limit)
+    known = steps.field.quantity
+    # Any number may serve, but not a limit, where values rest.
+    is_a_limit = value == 0 or not known or (isinstance(known.kind, Bounded) and value > 0)
+    if ENOUGH_STEPS <= repeats < len(ends) / 2 and not is_a_limit:
+        # Values that are rounded or resampled repeat too, but then so does the next one.
+        next_one = sign * np.max(sign * ends[ends != value])
+        is_fill |= bool(repeats > 3 * np.count_nonzero(ends == next_one))
 
-    def lies_apart(others: Array) -> bool:
-        others = others[sign * others < sign * value]
-        if len(others) < ENOUGH_STEPS or not np.ptp(others) > 0:
+    def lies_apart(*values: Array) -> bool:
+        others = sign * np.concatenate(values)
+        others = others[others < sign * value]
+        if len(others) < ENOUGH_STEPS:
             return False
+        nearest, farthest = others.max(), others.min()
         # A true maximum of 99.9 may well stand out from a skewed variable's other values.
         ranges = 1000 if not is_fill else 0.25 if value < 0 or repeats > 2 else 1
-        return bool(np.abs(others - value).min() > ranges * np.ptp(others))
+        return bool(sign * value - nearest > ranges * (nearest - farthest) > 0)
 
-    extremes = np.r_[steps.least, steps.greatest]
+    extremes = [steps.mean] if steps.station else [steps.least, steps.greatest]
     # A fill that every step has leaves no other ends, so only a map can show it to lie apart.
-    is_suspect = lies_apart(extremes) or (is_fill and repeats == len(ends) and abs(value) > 100)
-    if is_suspect and lies_apart(np.r_[extremes, _map_of(steps, step)]):
+    is_suspect = lies_apart(*extremes) or (is_fill and repeats == len(ends) and abs(value) > 100)
+    if is_suspect and lies_apart(*extremes, _map_of(steps, step)):
         fault = _odd_value(steps, step, value, "far from all its other values", DECLARE)
         yield fault._replace(missing=(steps.line,) if is_fill else (), fill=value)
-    else:
+    elif sign > 0 or not steps.station:  # whose least and greatest values are the same
         yield from _too_common(steps, ends)
 
 
@@ -289,15 +307,16 @@ def _too_common(steps: Steps, ends: Array) -> Iterator[Fault]:
     fills = fills[(fills >= np.float32(ends.min())) & (fills <= np.float32(ends.max()))]
     if not len(fills) or np.isin(ends.astype("f4"), fills).sum() < ENOUGH_STEPS:
         return
-    values, first, counts = np.unique(ends.astype("f4"), return_index=True, return_counts=True)
+    values, counts = np.unique(ends.astype("f4"), return_counts=True)
     for place in np.flatnonzero(np.isin(values, fills) & (counts >= ENOUGH_STEPS)):
         around = np.r_[counts[max(0, place - 12) : place], counts[place + 1 : place + 13]]
         if len(around) >= ENOUGH_STEPS and counts[place] > 5 * max(around.max(), 2):
-            value = ends[first[place]]
+            step = int(np.argmax(ends.astype("f4") == values[place]))
+            value = ends[step]
             sign = (
                 f"and in {counts[place] - 1:,} other steps, far more often than any value near it"
             )
-            fault = _odd_value(steps, first[place], value, sign, DECLARE)
+            fault = _odd_value(steps, step, value, sign, DECLARE)
             yield fault._replace(missing=(steps.line,), fill=value)
 
 
@@ -333,11 +352,22 @@ def _typing_gaps(steps: Steps, least: Array, greatest: Array) -> Iterator[tuple[
     if not (rule := _typing_rule(steps)):
         return
     groups, least_gap, times = rule
-    for (sign, ends), group in product([(-1, least), (1, greatest)], np.unique(groups)):
+    for group in np.flatnonzero(np.bincount(groups) >= ENOUGH_STEPS):
         own = np.flatnonzero(groups == group)
-        if len(own) >= ENOUGH_STEPS:
-            ordered = np.sort(sign * ends[..., own])
+        lowest = _in_order(least.take(own, -1))
+        highest = lowest if greatest is least else _in_order(greatest.take(own, -1))
+        for sign, ordered in (-1, -lowest[..., ::-1]), (1, highest):
             yield sign, own, sign * reach_before_gap(ordered, 1 + len(own) // 50, least_gap, times)
+
+
+def _in_order(values: Array) -> Array:
+    """Sort each row in place, with its mean in its gaps."""
+    if (gaps := np.isnan(values)).any():
+        values[gaps] = 0
+        means = divide(values.sum(-1, keepdims=True), (~gaps).sum(-1, keepdims=True))
+        np.copyto(values, means, where=gaps)
+    values.sort()
+    return values
 
 
 def typing_errors(steps: Steps) -> Iterator[Fault]:
@@ -353,10 +383,7 @@ def typing_errors(steps: Steps) -> Iterator[Fault]:
 
 def may_have_typing_errors(steps: Steps, values: Array) -> Array:
     """Return the cells of values (cells, steps) that are worth a look by themselves."""
-    present = ~np.isnan(values)
-    means = divide(values.sum(1, where=present), present.sum(1)).astype("f4")
-    filled = np.where(present, values, means[:, None])
-    found = [~np.isnan(reach) for *_, reach in _typing_gaps(steps, filled, filled)]
+    found = [~np.isnan(reach) for *_, reach in _typing_gaps(steps, values, values)]
     return np.flatnonzero(np.any(found, 0))
 
 
@@ -365,12 +392,17 @@ def _stuck_values(steps: Steps) -> Iterator[Fault]:
     field = steps.field
     if field.role not in (*TEMPERATURES, *CLIMATES):
         return
-    changes = (np.diff(steps.least) != 0) | (np.diff(steps.greatest) != 0)
-    starts = np.r_[0, 1 + np.flatnonzero(changes)]
-    lengths = np.diff(starts, append=len(steps.mean))
+    least, greatest = steps.least, steps.greatest
+    changes = (least[1:] != least[:-1]) | (greatest[1:] != greatest[:-1])
+    # A desert's few dry spells do not show how long one may last.
+    fewest_days, fewest_changes = (300, 100) if field.role == RAIN else (28, 2 * ENOUGH_STEPS)
+    count = np.count_nonzero(changes)
+    if count < fewest_changes or (len(least) - count) * steps.line.step < fewest_days:
+        return
+    starts = np.flatnonzero(np.concatenate([[True], changes, [True]]))
+    lengths = np.diff(starts)
     longest = lengths.argmax()
-    fewest_days = 300 if field.role == RAIN else 28
-    if len(lengths) < 2 * ENOUGH_STEPS or lengths[longest] * steps.line.step < fewest_days:
+    if lengths[longest] * steps.line.step < fewest_days:
         return
     if lengths[longest] >= 6 * np.partition(lengths, -5)[-5]:
         spell = starts[longest] + np.arange(lengths[longest])
@@ -387,9 +419,12 @@ def _stuck_values(steps: Steps) -> Iterator[Fault]:
 def _changed_units(steps: Steps) -> Iterator[Fault]:
     """Look for years that lie far from all the others, where those are alike among themselves."""
     field, line = steps.field, steps.line
-    years, year, counts = np.unique(line.month // 12, return_inverse=True, return_counts=True)
+    years = np.arange(line.years.start, line.years.stop + 1)
+    edges = np.searchsorted(line.month, 12 * years)
+    counts = np.diff(edges)
     is_whole = counts * line.step > 0.9 * ANNUAL
-    years, means = years[is_whole], (np.bincount(year, steps.mean) / counts)[is_whole]
+    sums = np.add.reduceat(steps.mean, edges[:-1])
+    years, means = years[:-1][is_whole], sums[is_whole] / counts[is_whole]
     if len(years) < ENOUGH_STEPS - 1:
         return
     if is_air_temperature(field):
@@ -398,12 +433,17 @@ def _changed_units(steps: Steps) -> Iterator[Fault]:
         sizes = np.log(means) / np.log(YEARS_UNLIKE)
     else:
         return
+    if sizes.max() - sizes.min() <= 1:
+        return
     gaps = np.diff(np.sort(sizes))
     is_high = sizes > np.sort(sizes)[gaps.argmax()]
     is_odd = is_high if is_high.mean() < 0.5 else ~is_high
     # A desert's years are far apart too, but so are its ordinary ones, and El Niño comes and goes.
     is_one_spell = np.all(np.diff(np.flatnonzero(is_odd)) == 1)
-    if gaps.max() > 1 and is_one_spell and np.ptp(sizes[~is_odd]) < gaps.max() / 1.5:
+    is_arid = field.role == RAIN and means[~is_odd].mean() * steps.per("mm/day") < ARID
+    if is_arid and is_odd.sum() <= 2:
+        return
+    if is_one_spell and gaps.max() > max(1, 1.5 * np.ptp(sizes[~is_odd])):
         yield steps.fault(
             f"averages {means[is_odd].mean():.3g} {field.units} in {listing(years[is_odd], 3)}, "
             f"but {means[~is_odd].mean():.3g} in its other years.",
@@ -418,7 +458,8 @@ def _wrong_units(steps: Steps) -> Iterator[Fault]:
     mean = steps.mean.mean()
     fits = True
     if is_air_temperature(field):
-        fits = np.quantile(steps.in_kelvin(steps.mean), 0.95) < HOTTEST_SPELL
+        too_hot = steps.mean >= in_units(HOTTEST_SPELL, "K", field.units)
+        fits = bool(np.count_nonzero(too_hot) <= len(too_hot) / 20)
     elif field.is_precipitation and (factor := steps.per("mm/day")):
         wettest = steps.greatest.max() * factor
         # Deserts are as dry as this too, but not all the time. A part of the rain may be rare.
@@ -482,23 +523,31 @@ def disorders(all_steps: Sequence[Steps]) -> Iterator[Fault]:
             yield fault._replace(names=(lower.field.name, upper.field.name))
 
 
+def _shared_steps(first: Steps, second: Steps) -> tuple[Array, Array]:
+    """Return where the steps that both have lie among those of each."""
+    step = first.line.step
+    days = (31 * one.line.month + one.day * (step < MONTHLY) for one in (first, second))
+    ours, theirs = (np.floor(day / min(step, 1)) for day in days)
+    if np.array_equal(ours, theirs):
+        return np.arange(len(ours)), np.arange(len(ours))
+    return np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)[1:]
+
+
 def _disorder(lower: Steps, upper: Steps) -> Iterator[Fault]:
     """A mean may pass an extreme now and then, as their days often begin at different hours."""
     units = BY_ROLE[lower.field.role].units
     step = lower.line.step
     if step != upper.line.step or not (lower.per(units) and upper.per(units)):
         return
-    days = (31 * one.line.month + one.day * (step < MONTHLY) for one in (lower, upper))
-    our_keys, their_keys = (np.floor(day / min(step, 1)) for day in days)
-    _, ours, theirs = np.intersect1d(our_keys, their_keys, return_indices=True)
-    low = in_units(lower.mean[ours], lower.field.units, units)
-    high = in_units(upper.mean[theirs], upper.field.units, units)
+    ours, theirs = _shared_steps(lower, upper)
+    lows, highs = lower.mean[ours], upper.mean[theirs]
+    low, high = in_units(lows, lower.field.units, units), in_units(highs, upper.field.units, units)
 
     def both(steps: Array) -> tuple[Timeline, Timeline]:
         return lower.line.only(ours[steps]), upper.line.only(theirs[steps])
 
     are_extremes = daily_extreme(lower.field.role) and daily_extreme(upper.field.role)
-    are_zero = (lower.mean[ours] == 0) & (upper.mean[theirs] == 0)
+    are_zero = (lows == 0) & (highs == 0)
     # In whole degrees, the extremes of a dull day may well be equal, but not only at 0.
     if are_extremes and are_zero.sum() > np.count_nonzero((high - low < 1.5) & ~are_zero):
         fault = _unwritten(lower, ours[are_zero], f"and so is {upper.field.name}")

@@ -17,7 +17,7 @@ from emulator.core.messages import counted, option
 from emulator.core.samples import Run
 from emulator.core.scratch import ScratchArray
 from emulator.core.units import converts, degrees_per_kelvin, in_units
-from emulator.core.variables import RAIN
+from emulator.core.variables import MEAN, RAIN
 from emulator.io.runs.checks import (
     CROSSED,
     TYPING_ERROR,
@@ -155,12 +155,20 @@ def refuse_one_season(
     """Means of summers or winters that nothing labels still show in the two hemispheres."""
     line = plan.lines[0]
     field = line.fields[0]
-    if line.step != ANNUAL or field.time.season or not is_air_temperature(field):
+    if (
+        line.step != ANNUAL
+        or field.time.season
+        or field.role != MEAN
+        or not is_air_temperature(field)
+    ):
         return
     low, high = MIDDLE_LATITUDES
+    high = min(high, grid.lat.max(), -grid.lat.min())
     middle = (np.abs(grid.lat) >= low) & (np.abs(grid.lat) <= high)
     bands = middle & (grid.lat > 0), np.abs(grid.lat) < low, middle & (grid.lat < 0)
-    if min(band.sum() for band in bands) < 4 or min(grid.lat.max(), -grid.lat.min()) < 45:
+    # The Atlantic alone is far warmer in the north, all year round.
+    goes_round = len(np.unique(grid.lon[bands[0]] % 360 // 90)) == 4
+    if high < 45 or not goes_round or min(band.sum() for band in bands) < 4:
         return
     climate = _climate(overview, 0, plan, "K")[0]
     north, tropics, south = (np.average(climate[band], weights=grid.area[band]) for band in bands)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulator.core.arrays import Array
+from emulator.core.arrays import Array, slice_if_possible
 from emulator.core.grid import Grid
 from emulator.core.messages import EmulatorError, counted, option
 from emulator.core.units import is_temperature, possible_values
@@ -282,22 +282,22 @@ class Survey:
         stored = {line.name: line for line in by_length}  # each once, though it is a part too
         all_steps = [steps for line in stored.values() for steps in self._steps(line)]
         lat = self.grid.points()[0]
+        by_cell = [(one, self._by_cell(one)) for one in all_steps if self._judges_cells(one.field)]
+        is_network = self._are_stations and bool(by_cell)
         for steps in all_steps:
             yield from self._stuck_cells(steps)
-            yield from faults_of(steps, lat[self._has_data[steps.field.name]])
-        yield from disorders(all_steps)
-
-        by_cell = [(one, self._by_cell(one)) for one in all_steps if self._judges_cells(one.field)]
-        if not self._are_stations:
-            for steps, values in by_cell:
-                for point in may_have_typing_errors(steps, values):
-                    yield from typing_errors(steps.at_station(self.grid, point, values[point]))
-        elif by_cell:
+            yield from faults_of(steps, lat[self._has_data[steps.field.name]], is_network)
+        if is_network:
             for point in range(len(lat)):
                 own = [one.at_station(self.grid, point, values[point]) for one, values in by_cell]
                 for steps in own:
-                    yield from faults_of(steps, lat[[point]])
+                    yield from faults_of(steps, lat[point : point + 1])
                 yield from disorders(own)
+        else:
+            yield from disorders(all_steps)
+        for steps, values in by_cell:
+            for point in may_have_typing_errors(steps, values):
+                yield from typing_errors(steps.at_station(self.grid, point, values[point]))
 
     def _by_cell(self, steps: Steps) -> Array:
         """Return the values (points, steps) that were kept."""
@@ -309,7 +309,9 @@ class Survey:
             step_at[line.position[line.piece == piece]] = np.flatnonzero(line.piece == piece)
             for positions, points, block in seen.blocks:
                 kept = step_at[positions] >= 0
-                values[np.ix_(points, step_at[positions][kept])] = block[kept].T
+                rows, columns = points, slice_if_possible(step_at[positions][kept])
+                at = (rows, columns) if isinstance(columns, slice) else np.ix_(rows, columns)
+                values[at] = block[kept].T
         return values
 
     def _steps(self, line: Timeline) -> Iterator[Steps]:
