@@ -35,8 +35,8 @@ class Rank(IntEnum):
 Preferences = dict[str, Callable[[str], Rank]]
 
 _ELSEWHERE = (
-    r"(tas|[ns]h|green)?(land(?! use)|ocean)|sst|[ns]h(em)?|regional|hemispheres?|(ant)?arctic|"
-    r"(?!90[ns])\d\d[ns]|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
+    r"(t|tas|temp|[ns]h|green)?land(?! use)|\w*ocean|sst|[ns]h(em)?|(?!90[ns])\d\d[ns]|regional|"
+    "hemispheres?|(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
 )
 _OTHER_QUANTITIES = (
     "tgaveq|equilibrium|ohc|co2|ch4|conc|concentrations?|emis|emissions?|forcing|e?rf|heat|"
