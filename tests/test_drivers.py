@@ -207,18 +207,8 @@ def test_a_few_level_years_are_no_steady_climate():
         prepare(pathway(290.5 + 0.01 * np.arange(6), range(2020, 2026)))
 
 
-@pytest.mark.parametrize("name", ["tas_land", "temp (°F)", "tasmax"])
-def test_a_series_name_is_heeded_unless_it_is_that_of_a_run(name):
-    emu = trained({name: MEANS["cool"]})
-    np.testing.assert_array_equal(prepare(None, emu, run=name).values, MEANS["cool"])
-    with pytest.raises(EmulatorError, match="no global-mean air temperature"):
-        prepare(emu.runs[name])
-
-
-@pytest.mark.parametrize(
-    "name", ["High emissions warming", "temp (CO2 only)", "tas_no_land_use", "tas_90S_90N"]
-)
-def test_a_series_may_be_named_after_its_scenario(name):
+@pytest.mark.parametrize("name", ["High emissions warming", "tasmax", "tas_land"])
+def test_a_series_may_keep_the_name_of_what_it_was_computed_from(name):
     run = trained({"cool": MEANS["cool"]})
     series = run.runs["cool"].rename(name).assign_coords(lev=992.5, domain="atmos")
     np.testing.assert_array_equal(prepare(series, run).values, MEANS["cool"])

@@ -55,7 +55,7 @@ def test_one_table_may_hold_the_global_mean_of_each_run(tmp_path):
 
 def test_a_series_that_is_labelled_as_something_else_is_no_global_mean():
     mean = MEMBERS.global_mean["first"]
-    others = [mean.rename("tasmax"), mean.to_series().rename("tos"), mean.to_dataframe("Tocean")]
+    others = [mean.to_dataset(name="tasmax"), mean.to_dataframe("tos"), mean.to_dataframe("Tocean")]
     others += [mean.assign_coords(plev=85_000), mean.to_dataframe("tas").assign(area="Europe")]
     for other in others:
         with pytest.raises(EmulatorError, match=r"no global-mean air temperature.*relabel it"):

@@ -34,14 +34,12 @@ class Rank(IntEnum):
 
 Preferences = dict[str, Callable[[str], Rank]]
 
-_ELSEWHERE = (
-    r"(t|tas|temp|[ns]h|green)?land(?! use)|\w*ocean|sst|[ns]h(em)?|(?!90[ns])\d\d[ns]|regional|"
-    "hemispheres?|(ant)?arctic|tropics|tropical|europe|asia|africa|americas?|australia|oceania"
-)
 _OTHER_QUANTITIES = (
     "tgaveq|equilibrium|ohc|co2|ch4|conc|concentrations?|emis|emissions?|forcing|e?rf|heat|"
     "probability|uncertainty|sd|std|pr|precipitation|max|maximum|min|minimum|hottest|coldest|"
-    f"deep|sea|land use|layer [1-9]|{_ELSEWHERE}"
+    r"deep|sea|layer [1-9]|(t|tas|temp|[ns]h|green)?land|\w*ocean|sst|[ns]h(em)?|"
+    r"(?!90[ns])\d\d[ns]|regional|hemispheres?|(ant)?arctic|tropics|tropical|europe|asia|africa|"
+    "americas?|australia|oceania"
 )
 _PLACE_LABELS = (
     *("region", "country", "continent", "hemisphere", "basin", "location", "entity"),
@@ -108,16 +106,6 @@ def is_other_temperature(name: str) -> bool:
     """Recognise a temperature other than the air's mean, such as its maximum or the sea's."""
     known = quantity_of(name)
     return known is not None and known.units == "K" and known.role not in (MEAN, "ts")
-
-
-def names_another_temperature(name: str) -> bool:
-    """Tell whether a name speaks of a temperature, but of the land's, say, or of one in °F.
-
-    Other words, as in "high emissions warming", more likely name its scenario.
-    """
-    patterns = r"tas|temp\w*|warming", rf"{_ELSEWHERE}|(deg ?)?f|fahrenheit"
-    is_one = all(re.search(rf"\b({pattern})\b", _words(name)) for pattern in patterns)
-    return (is_one or is_other_temperature(name)) and _quantity_rank(name) == Rank.UNFIT
 
 
 def names_temperature(name: str) -> bool:

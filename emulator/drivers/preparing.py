@@ -53,11 +53,9 @@ def prepare_driver(
     wanted = None if years is None else year_range(years)
     period = None if baseline is None else year_range(baseline, "baseline")
 
-    name = getattr(source, "name", None)
-    if hasattr(source, "dims") and any(name == run.name for run in scale.runs):
-        source = source.rename(None)  # a run may be called anything, such as `tas_land`
     pathway = read_series(source, select=select).dated(first_year, wanted)
     same_runs = scale.runs_like(pathway)
+    name = getattr(source, "name", None)
     run = name if name in same_runs else None
     if run is not None:
         pathway = replace(pathway, source=f"the training run {run}")

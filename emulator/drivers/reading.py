@@ -26,7 +26,6 @@ from emulator.drivers.choice import (
     each_temperature,
     is_other_temperature,
     label_key,
-    names_another_temperature,
     names_temperature,
 )
 from emulator.drivers.series import MONTH_DAYS, Series, Steps, predictor_series, temperature_series
@@ -140,11 +139,9 @@ def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
     if isinstance(source, xr.Dataset | xr.DataArray):
         name = f"an xarray {type(source).__name__}"
         if isinstance(source, xr.DataArray):
-            # Its attributes are often left over from what it was computed from.
+            # Its name and attributes are often left over from what it was computed from.
             units = {"units": source.attrs.get("units", "")}
-            source = (
-                source.drop_attrs(deep=False).assign_attrs(units).to_dataset(name=_title(source))
-            )
+            source = source.drop_attrs(deep=False).assign_attrs(units).to_dataset(name="value")
         return Shortlist.of(name, _in_dataset(name, source, stamps))
     name, frame = _as_frame(source)
     candidates = in_table(frame_table(frame, name), stamps, is_meant)
@@ -156,11 +153,6 @@ def _in_memory(source: Any, stamps: str | None, is_meant: IsMeant) -> Shortlist:
     return Shortlist.of(name, [replace(one, read=partial(read, one)) for one in candidates])
 
 
-def _title(series: Any) -> str:
-    """The name of a lone series is often an accident, but `tasmax` or `land_tas` is none."""
-    return str(series.name) if names_another_temperature(str(series.name)) else "value"
-
-
 def _as_frame(source: Any) -> tuple[str, Any]:
     """Return what to call an object, and its content as a DataFrame."""
     import pandas as pd
@@ -168,7 +160,7 @@ def _as_frame(source: Any) -> tuple[str, Any]:
     if isinstance(source, pd.DataFrame):
         return "a pandas DataFrame", source
     if isinstance(source, pd.Series):
-        return "a pandas Series", source.to_frame(_title(source))
+        return "a pandas Series", source.to_frame("value")
     if isinstance(source, Mapping):
         return "a mapping", pd.Series(dict(source)).rename_axis("year").to_frame("value")
     if isinstance(source, list | tuple | np.ndarray) and np.array(source, object).ndim == 1:
