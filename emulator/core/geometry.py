@@ -451,7 +451,7 @@ def _eastward(bounds: Array, centres: Array) -> Array:
     """Order pairs of longitudes as west and east, also where they straddle the date line."""
     middle = centres.astype("f8")[:, None]
     offsets = bounds - middle
-    return np.sort(middle + offsets - 360 * np.round(offsets / 360))
+    return np.asarray(np.sort(middle + offsets - 360 * np.round(offsets / 360)))
 
 
 def _near_greenwich(columns: Array) -> Array:

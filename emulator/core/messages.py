@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, SupportsInt, TypeVar
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: SupportsInt, noun: str) -> str:
     """Write '1 member' or '2,000 members'."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -109,8 +109,9 @@ def warming_pattern(
 
 
 def _change_per_kelvin(emu: Emulator, variable: Variable) -> xr.DataArray:
-    def response(run: xr.DataArray, year: xr.DataArray) -> xr.DataArray:
-        forced = emu.forced(run, years=(int(year), int(year)), variables=variable.name)
+    def response(run: xr.DataArray, position: np.integer) -> xr.DataArray:
+        year = int(run.year[position])
+        forced = emu.forced(run, years=(year, year), variables=variable.name)
         return forced[variable.name].astype("f8").mean("time")
 
     coolest = min(emu.runs.values(), key=lambda run: float(run.min()))
@@ -118,8 +119,8 @@ def _change_per_kelvin(emu: Emulator, variable: Variable) -> xr.DataArray:
     warming = float(warmest.max() - coolest.min())
     if warming < 1e-3:
         raise EmulatorError("The training runs do not warm, so there is no warming pattern.")
-    cool = response(coolest, coolest.idxmin())
-    warm = response(warmest, warmest.idxmax())
+    cool = response(coolest, coolest.values.argmin())
+    warm = response(warmest, warmest.values.argmax())
     change = (warm - cool) / warming
     if variable.kind == RATIO:
         return (100 * change / cool.where(cool > 0)).assign_attrs(units="% per K")

@@ -23,7 +23,7 @@ TIME = {"standard_name": "time", "long_name": "time", "axis": "T"}
 
 def grid_coords(grid: Grid, bounds: bool = False) -> dict[str, xr.Variable]:
     """Return copies of the coordinates. Bounds add dimensions, so only files carry them."""
-    coords = {}
+    coords: dict[str, xr.Variable] = {}
     for name, coord in grid.coords.items():
         if bounds or set(coord.dims) <= set(grid.dims):
             attrs = {k: deepcopy(v) for k, v in coord.attrs.items() if bounds or k != "bounds"}

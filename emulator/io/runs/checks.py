@@ -469,12 +469,12 @@ def _wrong_units(steps: Steps) -> Iterator[Fault]:
             and mean * factor < DRIEST_CLIMATE
             and wettest < BY_ROLE[RAIN].possible[1] / sqrt(steps.line.step) / 1000
         )
-        is_too_dry = wettest > 0 and (wettest < DRIEST_WET_STEP or is_a_thousandth)
+        is_too_dry = bool(wettest > 0 and (wettest < DRIEST_WET_STEP or is_a_thousandth))
         is_too_dry &= field.role != SNOWFALL and not steps.station
-        fits = mean * factor < CLIMATES[RAIN][1] and not is_too_dry
+        fits = bool(mean * factor < CLIMATES[RAIN][1]) and not is_too_dry
     elif field.role in CLIMATES and (factor := steps.per(BY_ROLE[field.role].units)):
         least, greatest = CLIMATES[field.role]
-        fits = least < mean * factor < greatest
+        fits = bool(least < mean * factor < greatest)
     if not fits:
         yield steps.fault(
             f"runs from {steps.least.min():.4g} to {steps.greatest.max():.4g} and averages about "
