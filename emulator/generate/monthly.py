@@ -59,7 +59,6 @@ class Draw:
     # Whole-number EOF weights (rows, modes): a row for each year, then any for the fit's error.
     weights: Array
     terms: Terms
-    has_error: bool  # whether there are such rows: see FitError
 
 
 class Noise:
@@ -102,7 +101,7 @@ class Noise:
                 drawn = error.weights(record.chains, record.modes, request.seed, group)
                 weights[:, count:] = self._rounded(drawn)
             rows = product.compact(weights.reshape(-1, self._header.modes))
-            draws += [Draw(own, terms, bool(error)) for own in rows.reshape(*weights.shape[:2], -1)]
+            draws += [Draw(own, terms) for own in rows.reshape(*weights.shape[:2], -1)]
         return draws
 
     def training_years(self) -> Draw:
@@ -110,7 +109,7 @@ class Noise:
         modes = self._record.modes
         terms = Terms.at_mean(len(modes), len(self._header.predictors.names))
         weights = product.compact(self._rounded(modes * np.sqrt(len(modes))))
-        return Draw(weights, terms, has_error=False)
+        return Draw(weights, terms)
 
     def _rounded(self, weights: Array) -> Array:
         weights /= eofs.MODE_UNIT * self._header.weight_step
@@ -242,10 +241,11 @@ class MonthlySource(Source):
         values = by_member([one.values for one in terms])
         warming = by_member([one.warming for one in terms])
         with_response = self.request.driver is not None
+        has_error = len(draws[0].weights) > count
         forcings = []
         for marginal, error in zip(self._marginals, self._errors, strict=True):
             offset = by_member([marginal.offset(one) for one in terms])
-            multiples = error.multiples() if error and draws[0].has_error else np.empty(0, "f4")
+            multiples = error.multiples() if error and has_error else np.empty(0, "f4")
             forcings.append(Forcing(values, offset, warming, multiples, with_response))
         return _Group(
             members, self.request.years[years], weights, [terms[at] for at in which], forcings
